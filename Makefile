@@ -2,7 +2,7 @@
 PG_CONFIG ?= pg_config
 export PG_CONFIG DESTDIR
 
-.PHONY: all install deb demo test test-install test-compilers test-aarch64 lint bench clean
+.PHONY: all install uninstall installcheck deb demo test test-install test-compilers test-distributions test-aarch64 lint bench clean
 
 all:
 	@scripts/build.sh
@@ -11,6 +11,14 @@ all:
 install:
 	@scripts/build.sh if-stale
 	@scripts/install.sh
+
+uninstall:
+	@scripts/install.sh remove
+
+# On the running server that the PG variables name, which must have preloaded the library.
+installcheck:
+	@"$$(dirname "$$($(PG_CONFIG) --pgxs)")/../test/regress/pg_regress" --bindir="$$($(PG_CONFIG) --bindir)" \
+		--inputdir=tests/regress --dbname=$(or $(CONTRIB_TESTDB),contrib_regression) installed
 
 deb: all
 	@scripts/deb.sh
@@ -26,6 +34,9 @@ test-install:
 
 test-compilers:
 	@scripts/test-compilers.sh
+
+test-distributions:
+	@scripts/test-distributions.sh
 
 test-aarch64:
 	@scripts/test-aarch64.sh $(if $(FULL),full)

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod instructions;
+mod queue;
 mod ratio;
 mod reading;
 mod report;
@@ -17,7 +18,12 @@ type Benchmark = fn(usize);
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("wait", wait::run),
     ("instructions", instructions::run),
+    ("tags", instructions::run_tags),
     ("throughput", throughput::run),
+    ("uncontended", throughput::run_uncontended),
+    ("waiting", throughput::run_waiting),
+    ("blocking", throughput::run_blocking),
+    ("queue", queue::run),
     ("start", start::run),
     ("reading", reading::run),
     ("report", report::run),

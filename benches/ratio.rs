@@ -3,11 +3,13 @@
 /// One measurement from each round.
 pub struct Series(pub Vec<f64>);
 
-/// Runs every contender once a round, each round starting with another, so that drift hits all alike.
+/// Runs every contender once a round, in changing orders, so that drift and leftovers hit all alike.
 pub fn interleave<const N: usize>(rounds: usize, mut measure: impl FnMut(usize) -> f64) -> [Series; N] {
     let mut series = std::array::from_fn(|_| Series(Vec::new()));
     for round in 0..rounds {
-        for contender in (0..N).map(|turn| (round + turn) % N) {
+        for contender in
+            (0..N).map(|turn| (round + if (round / N).is_multiple_of(2) { turn } else { N - turn }) % N)
+        {
             series[contender].0.push(measure(contender));
         }
     }
@@ -36,6 +38,12 @@ impl Series {
         (sorted[outside], sorted[sorted.len() - 1 - outside])
     }
 
+    /// Of the median, from that interval.
+    pub fn standard_error(&self) -> f64 {
+        let (low, high) = self.interval();
+        (high - low) / (2.0 * 1.96)
+    }
+
     fn sorted(&self) -> Vec<f64> {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
@@ -48,8 +56,6 @@ pub enum Target {
     None,
     AtMost(f64),
     AtLeast(f64),
-    /// The second is the lower end of what stock against stock gave.
-    AtLeastOrWithin(f64, f64),
 }
 
 pub fn report(measure: &str, ratios: &Series, target: Target, medians: &str) {
@@ -58,12 +64,7 @@ pub fn report(measure: &str, ratios: &Series, target: Target, medians: &str) {
     let (target, met) = match target {
         Target::None => (String::new(), ""),
         Target::AtMost(limit) => (format!("≤ {limit}"), verdict(median <= limit)),
-        Target::AtLeastOrWithin(limit, noise) if (noise..limit).contains(&median) => {
-            (format!("≥ {limit}"), "within noise")
-        }
-        Target::AtLeast(limit) | Target::AtLeastOrWithin(limit, _) => {
-            (format!("≥ {limit}"), verdict(median >= limit))
-        }
+        Target::AtLeast(limit) => (format!("≥ {limit}"), verdict(median >= limit)),
     };
     let interval = if ratios.0.len() > 1 { format!("{low:.3} to {high:.3}") } else { String::new() };
     println!("| {measure} | {median:.3} | {interval} | {target} | {met} | {medians} |");

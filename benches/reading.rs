@@ -1,5 +1,7 @@
 //! Reading the views, by the server's own timing and without sending the rows.
 
+use std::time::Instant;
+
 use harness::{Server, Session};
 
 use crate::ratio::{Series, Target, interleave, report};
@@ -8,6 +10,7 @@ use crate::setups::on_server_core;
 pub fn run(length: usize) {
     totals(length);
     statements(length);
+    cancel(length);
 }
 
 fn milliseconds(session: &mut Session, view: &str) -> f64 {
@@ -45,6 +48,19 @@ fn totals(length: usize) {
         "ms",
     );
     report_pair("The same at 1,000 connections ÷ at 100", [&many, &few], 10.0, "ms");
+
+    // Over three periods.
+    let session = &mut crowds[1].0[0];
+    let used = "SELECT cpu_us::float8 FROM pg_stat_waitaccum_cpu WHERE backend_type = 'pg_waitaccum history'";
+    let (start, before) = (Instant::now(), session.value::<f64>(used));
+    std::thread::sleep(std::time::Duration::from_secs(30));
+    let percent = (session.value::<f64>(used) - before) / start.elapsed().as_micros() as f64 * 100.0;
+    report(
+        "The history worker at 1,000 connections, % of a core",
+        &Series(vec![percent]),
+        Target::AtMost(1.0),
+        "",
+    );
 }
 
 fn statements(length: usize) {
@@ -64,4 +80,17 @@ fn statements(length: usize) {
     let [ours, theirs] =
         interleave(30 * length, |view| 1e3 * milliseconds(&mut session, views[view]) / rows[view] as f64);
     report_pair("A row of a full _statements ÷ one of pg_stat_statements", [&ours, &theirs], 1.0, "us");
+}
+
+/// A cancel is seen between places, whether or not they hold rows.
+fn cancel(length: usize) {
+    let server =
+        on_server_core(|| Server::start("pg_waitaccum.max = 5000000\npg_waitaccum.history_interval = 0"));
+    let mut session = server.connect();
+    let [seconds] = interleave(5 * length, |_| {
+        let start = Instant::now();
+        session.error("SET statement_timeout = 1; SELECT count(*) FROM pg_stat_waitaccum_statements");
+        start.elapsed().as_secs_f64()
+    });
+    report("Canceling _statements at the greatest max ÷ one second", &seconds, Target::AtMost(1.0), "");
 }

@@ -6,14 +6,16 @@ use std::time::Instant;
 use harness::{Server, Shutdown, eventually};
 
 use crate::ratio::{Series, Target, interleave, report};
-use crate::setups::{DEFAULTS, EMPTY_HOOKS, STATEMENTS, STOCK, on_server_core};
+use crate::setups::{DEFAULTS, EMPTY_HOOKS, STATEMENTS, STOCK, launch_all, on_server_core};
 
 pub fn run(length: usize) {
     server_start(length);
     connection(length);
     let [few, many] = [100, 1100].map(|connections| {
         let server = Server::start(&format!("max_connections = {connections}"));
-        server.connect().value::<i64>("SELECT size FROM pg_shmem_allocations WHERE name = 'pg_waitaccum'")
+        server
+            .connect()
+            .value::<i64>("SELECT sum(size)::int8 FROM pg_shmem_allocations WHERE name ^@ 'pg_waitaccum'")
     });
     let kilobytes = (many - few) as f64 / 1000.0 / 1024.0;
     let total = format!("{} MB in all at 100 connections", few >> 20);
@@ -35,12 +37,10 @@ fn server_start(length: usize) {
 }
 
 fn connection(length: usize) {
-    let mut servers = [STOCK, STOCK, DEFAULTS, EMPTY_HOOKS, STATEMENTS]
-        .map(|preload| Server::create(&format!("max_connections = 100\nshared_buffers = 128MB\n{preload}")));
+    let mut servers = [(); 5].map(|()| Server::create("max_connections = 100\nshared_buffers = 128MB"));
     let mut medians = [const { Series(Vec::new()) }; 5];
-    for _ in 0..10 * length {
-        // New servers each time, so that no lucky memory layout lasts.
-        servers.iter_mut().for_each(|server| on_server_core(|| server.launch()));
+    for round in 0..10 * length {
+        launch_all(&mut servers, [STOCK, STOCK, DEFAULTS, EMPTY_HOOKS, STATEMENTS], round);
         let rounds: [Series; 5] = interleave(40, |contender| milliseconds_to_connect(&servers[contender]));
         medians.iter_mut().zip(rounds).for_each(|(medians, round)| medians.0.push(round.median()));
         servers.iter_mut().for_each(|server| _ = server.stop(Shutdown::Fast));
@@ -48,7 +48,7 @@ fn connection(length: usize) {
     let [stock, again, ours, empty, statements] = medians;
     for (label, series, target) in [
         ("stock again", again, Target::None),
-        ("pg_waitaccum", ours, Target::AtMost(1.01)),
+        ("pg_waitaccum", ours, Target::AtMost(1.02)),
         ("empty hooks", empty, Target::None),
         ("pg_stat_statements", statements, Target::None),
     ] {

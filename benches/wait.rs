@@ -8,7 +8,20 @@ use crate::setups::on_server_core;
 const WAITS: u32 = 500_000;
 const WATCHED_WAITS: u32 = 1000;
 
+/// A traced process against one that is not.
+fn trace(length: usize) {
+    let server = on_server_core(|| Server::start(""));
+    let mut sessions = [server.connect(), server.connect()];
+    sessions[0].run("SELECT pg_waitaccum_trace_start()");
+    let [traced, plain] = interleave(40 * length, |turn| {
+        sessions[turn].value(&format!("SELECT lab_waits(extension_event(), {WAITS})"))
+    });
+    let medians = format!("{:.1} ns, {:.1} ns", traced.median(), plain.median());
+    report("A traced wait ÷ any other", &traced.over(&plain), Target::AtMost(2.0), &medians);
+}
+
 pub fn run(length: usize) {
+    trace(length);
     for (mode, clock, setting, limit) in [
         ("counts only", counter(), "track_wait_timing = off", Some(0.5)),
         (counter(), counter(), "track = statements", Some(1.5)),

@@ -26,6 +26,17 @@ pg_waitaccum:
     - calls_total: {usage: COUNTER, description: Waits begun}
     - seconds_total: {usage: COUNTER, description: "Time waited, waits in progress included"}
 
+pg_waitaccum_process:
+  master: true
+  query: |
+    SELECT backend_type, cpu_us / 1e6::float8 AS cpu_seconds_total,
+           run_queue_us / 1e6::float8 AS run_queue_seconds_total
+    FROM pg_stat_waitaccum_cpu
+  metrics:
+    - backend_type: {usage: LABEL}
+    - cpu_seconds_total: {usage: COUNTER, description: Time on a core}
+    - run_queue_seconds_total: {usage: COUNTER, description: "Time ready to run with no core free; NaN where the kernel does not tell"}
+
 pg_waitaccum_wait:
   master: true
   query: |
@@ -68,3 +79,15 @@ pg_waitaccum_statement:
     - wait_event_type: {usage: LABEL}
     - wait_event: {usage: LABEL}
     - seconds_total: {usage: COUNTER, description: Active time in the 200 heaviest rows by statement}
+
+# From history, which alone tells applications apart.
+pg_waitaccum_application:
+  master: true
+  query: |
+    SELECT CASE WHEN rank <= 20 AND key IS NOT NULL THEN key ELSE '(others)' END AS application, sum(sessions) AS sessions
+    FROM pg_waitaccum_top(last => '1 min', by => 'application')
+         WITH ORDINALITY AS top (key, label, times, sessions, share, count, waits, rank)
+    GROUP BY 1
+  metrics:
+    - application: {usage: LABEL}
+    - sessions: {usage: GAUGE, description: "Average active sessions in the last minute, for the 20 busiest applications and the others"}

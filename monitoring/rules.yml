@@ -21,11 +21,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanize }} sessions wait for locks on {{ $labels.instance }}"
-          description: SELECT pg_waitaccum_report() names the statements.
-      - alert: WaitaccumSlowCommits
-        expr: instance_event:pg_waitaccum_wait_duration_seconds:p99_5m{wait_event=~"(?i)WALSync|SyncRep"} > 0.25
+          description: SELECT * FROM pg_waitaccum_blocking() names the root.
+      - alert: WaitaccumMostlyBlocked
+        expr: >-
+          (instance_type:pg_waitaccum_active_sessions:rate2m{wait_event_type="Lock"} > 1)
+          / ignoring (wait_event_type) sum without (wait_event_type) (instance_type:pg_waitaccum_active_sessions:rate2m) > 0.5
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The p99 of {{ $labels.wait_event }} is {{ $value | humanizeDuration }} on {{ $labels.instance }}"
+          summary: "Statements on {{ $labels.instance }} are blocked for {{ $value | humanizePercentage }} of their time"
+          description: SELECT * FROM pg_waitaccum_top(by => 'blocker') names the statements that block them.
+      - alert: WaitaccumSlowCommits
+        expr: >-
+          instance_event:pg_waitaccum_wait_duration_seconds:p99_5m{wait_event_type="IO", wait_event=~"(?i)WALSync"} > 0.25
+          or instance_event:pg_waitaccum_wait_duration_seconds:p99_5m{wait_event_type="IPC", wait_event="SyncRep"} > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The p99 of {{ $labels.wait_event_type }}:{{ $labels.wait_event }} is {{ $value | humanizeDuration }}
+            on {{ $labels.instance }}
           description: Check the WAL's disk, or the synchronous standby.

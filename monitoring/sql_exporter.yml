@@ -12,6 +12,10 @@ metrics:
      key_labels: [backend_type, phase, wait_event_type, wait_event], help: Waits begun}
   - {metric_name: pg_waitaccum_seconds_total, type: counter, query_ref: summary, values: [seconds],
      key_labels: [backend_type, phase, wait_event_type, wait_event], help: "Time waited, waits in progress included"}
+  - {metric_name: pg_waitaccum_process_cpu_seconds_total, type: counter, query_ref: cpu, values: [seconds],
+     key_labels: [backend_type], help: Time on a core}
+  - {metric_name: pg_waitaccum_process_run_queue_seconds_total, type: counter, query_ref: run_queue, values: [seconds],
+     key_labels: [backend_type], help: Time ready to run with no core free}
   # This exporter has no histogram type, so the three parts of one are counters.
   - {metric_name: pg_waitaccum_wait_duration_seconds_bucket, type: counter, query_ref: buckets, values: [within],
      key_labels: [wait_event_type, wait_event, le], help: Finished waits up to a length}
@@ -22,6 +26,8 @@ metrics:
   - {metric_name: pg_waitaccum_statement_seconds_total, type: counter, query_ref: statements, values: [seconds],
      key_labels: [userid, dbid, queryid, toplevel, top_queryid, backend_type, phase, wait_event_type, wait_event],
      help: Active time in the 200 heaviest rows by statement}
+  - {metric_name: pg_waitaccum_application_sessions, type: gauge, query_ref: applications, values: [sessions],
+     key_labels: [application], help: "Average active sessions in the last minute, for the 20 busiest applications and the others"}
 
 queries:
   - query_name: info
@@ -33,6 +39,10 @@ queries:
     query: |
       SELECT backend_type, phase, wait_event_type, wait_event, calls, times / 1e6::float8 AS seconds
       FROM pg_stat_waitaccum_summary
+  - query_name: cpu
+    query: SELECT backend_type, cpu_us / 1e6::float8 AS seconds FROM pg_stat_waitaccum_cpu
+  - query_name: run_queue
+    query: SELECT backend_type, run_queue_us / 1e6::float8 AS seconds FROM pg_stat_waitaccum_cpu WHERE run_queue_us IS NOT NULL
   - query_name: buckets
     query: |
       SELECT wait_event_type, wait_event, coalesce((4 ^ power / 1e6)::text, '+Inf') AS le,
@@ -53,3 +63,9 @@ queries:
       FROM pg_stat_waitaccum_statements
       WHERE phase IN ('plan', 'execute', 'commit') AND NOT evicted
       ORDER BY times DESC LIMIT 200
+  - query_name: applications
+    query: |
+      SELECT CASE WHEN rank <= 20 AND key IS NOT NULL THEN key ELSE '(others)' END AS application, sum(sessions) AS sessions
+      FROM pg_waitaccum_top(last => '1 min', by => 'application')
+           WITH ORDINALITY AS top (key, label, times, sessions, share, count, waits, rank)
+      GROUP BY 1

@@ -13,17 +13,26 @@ fi
 PG_CONFIG=$(command -v "$("$PG_CONFIG" --bindir)/pg_config" || command -v "$PG_CONFIG")
 major=$(major_of "$PG_CONFIG")
 case $major in
-14 | 15 | 16 | 17 | 18) ;;
-*) die "$("$PG_CONFIG" --version) is not supported; set PG_CONFIG to the pg_config of a version from 14 to 18" ;;
+14 | 15 | 16 | 17 | 18) rust=1.94 ;;
+19) rust=1.96 ;;
+*) die "$("$PG_CONFIG" --version) is not supported; set PG_CONFIG to the pg_config of a version from 14 to 19" ;;
 esac
 if [ "${1:-}" = if-stale ]; then
     [ -z "$(find Cargo.* src crates -newer "$TARGET/pg$major/pg_waitaccum_check" 2>&1)" ] && exit
     set -- build
 fi
 
-remedy="install version 1.94 or later, as https://rustup.rs describes"
+remedy="install version $rust or later, as https://rustup.rs describes"
+is_recent() { printf 'rustc %s\n%s\n' "$rust" "$(rustc --version)" | sort --check=quiet --version-sort; }
 command -v cargo >/dev/null || die "Rust is missing; $remedy"
-printf 'rustc 1.94\n%s\n' "$(rustc --version)" | sort --check=quiet --version-sort || die "$(rustc --version) is too old; $remedy"
+build=$TARGET
+# Tests fetch a server of 19, and so the Rust that it takes. Two versions must not share a folder.
+if [[ $major = 19 && $PG_CONFIG = "$CACHE"/* ]] && ! is_recent; then
+    PATH=$(conda_rust $rust):$PATH
+    build=$TARGET/rust-$rust
+    export CARGO_TARGET_DIR=$build "CARGO_TARGET_$(uname -m | tr '[:lower:]' '[:upper:]')_UNKNOWN_LINUX_GNU_LINKER=cc"
+fi
+is_recent || die "$(rustc --version) is too old for PostgreSQL $major; $remedy"
 if [ ! -e "$("$PG_CONFIG" --includedir-server)/postgres.h" ]; then
     [[ $("$PG_CONFIG" --bindir) = /usr/lib/postgresql/* ]] ||
         die "the server's headers are missing; install the development package of PostgreSQL $major"
@@ -35,10 +44,11 @@ command -v cc >/dev/null || need_packages build-essential
 
 export PGRX_PG_CONFIG_PATH=$PG_CONFIG
 export BINDGEN_EXTRA_CLANG_ARGS="${BINDGEN_EXTRA_CLANG_ARGS:+$BINDGEN_EXTRA_CLANG_ARGS }-idirafter $PWD/scripts/include"
-cargo "${1:-build}" --locked --release --package pg_waitaccum --no-default-features --features "pg$major" "${@:2}"
-
-if [ "${1:-build}" = build ]; then
-    cargo build --locked --release --package waitaccum-patch --bin pg_waitaccum_check
-    install -D "$TARGET/release/libpg_waitaccum.so" "$TARGET/pg$major/pg_waitaccum.so"
-    install "$TARGET/release/pg_waitaccum_check" "$TARGET/pg$major/"
+options=(--locked --release --package pg_waitaccum --no-default-features --features "pg$major")
+if [ "${1:-build}" != build ]; then
+    cargo "$1" "${options[@]}" "${@:2}"
+else
+    cargo build "${options[@]}" --package waitaccum-patch --features waitaccum-patch/cli "${@:2}"
+    install -D "$build/release/libpg_waitaccum.so" "$TARGET/pg$major/pg_waitaccum.so"
+    install "$build/release/pg_waitaccum_check" "$TARGET/pg$major/"
 fi

@@ -3,7 +3,7 @@
 
 PG_CONFIG=${PG_CONFIG:-pg_config}
 # shellcheck disable=SC2034 # for the scripts that source this
-MAJORS=(14 15 16 17 18)
+CONDA_MAJORS=(14 15 16 17 18)
 TARGET=${CARGO_TARGET_DIR:-$PWD/target}
 
 # Servers that tests fetch or build. PostgreSQL refuses to run as root, so
@@ -22,6 +22,12 @@ die() {
     exit 1
 }
 
+# Runs a package manager, which fails if a script beside this one is running another.
+in_turn() {
+    mkdir -p "$CACHE"
+    flock "$CACHE/lock" "$@"
+}
+
 # Installs the Debian packages that are missing, or prints the command that would.
 need_packages() {
     local package missing=()
@@ -34,19 +40,25 @@ need_packages() {
     [ "$(id -u)" = 0 ] ||
         die "packages are missing; run: sudo apt-get update && sudo apt-get install ${missing[*]}"
     say "installing ${missing[*]}"
-    apt-get update -qq >&2 || say "some package lists could not be refreshed"
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+    in_turn apt-get update -qq >&2 || say "some package lists could not be refreshed"
+    DEBIAN_FRONTEND=noninteractive in_turn apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Runs apt-get on Debian 12's lists of kind $2, kept in the folder $1. The system's own stay as they are.
+debian_mirror() {
+    # shellcheck disable=SC2016 # apt expands these
+    apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p | grep . ||
+        die "no Debian mirror is known; run: sudo apt-get update"
+}
+
+# Runs apt-get on lists of kind $2 for Debian's $SUITE, or else 12, kept in the folder $1. The system's own stay as they are.
 private_apt() {
     local mirror
-    # shellcheck disable=SC2016 # apt expands these
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-    [ -n "$mirror" ] || die "no Debian mirror is known; run: sudo apt-get update"
+    mirror=$(debian_mirror)
     chmod 755 "$1"
     mkdir -p "$1/lists/partial" "$1/archives/partial" "$1/parts"
-    echo "$2 [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bookworm main" >"$1/sources.list"
+    echo "$2 [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror ${SUITE:-bookworm} main" >"$1/sources.list"
+    # That one only adds to another.
+    [ "${SUITE:-}" != experimental ] || sed -i 'p; s/ experimental / forky /' "$1/sources.list"
     apt-get -qq -o "Dir::Etc::sourcelist=$1/sources.list" -o "Dir::Etc::sourceparts=$1/parts" -o Debug::NoLocking=true \
         -o "Dir::State::lists=$1/lists" -o "Dir::Cache=$1" -o "Dir::Cache::archives=$1/archives" \
         -o "APT::Sandbox::User=$(id -un)" "${@:3}"
@@ -73,7 +85,7 @@ stage_server() {
     chmod 755 "$1"
     if [ -d "$bindir/../conda-meta" ]; then
         # Conda writes the place of installation into each executable instead.
-        MAMBA_REGISTER_ENVS=false micromamba create --quiet --yes --offline \
+        MAMBA_REGISTER_ENVS=false in_turn micromamba create --quiet --yes --offline \
             --prefix "$1${bindir%/*}" --clone "${bindir%/*}" >&2
     else
         for folder in "$bindir" "$("$PG_CONFIG" --pkglibdir)" "$("$PG_CONFIG" --sharedir)"; do
@@ -96,10 +108,35 @@ conda_server() {
     local prefix=$CACHE/conda-$1
     if [ ! -x "$prefix/bin/pg_config" ]; then
         say "fetching PostgreSQL $1"
-        micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "postgresql=$1" >&2 ||
+        in_turn micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "postgresql=$1" >&2 ||
             die "could not fetch PostgreSQL $1"
     fi
     echo "$prefix/bin/pg_config"
+}
+
+# The same for a major that only Debian's experimental suite has. Its programs are pointed at that suite's C library.
+experimental_server() {
+    local root bindir libraries program
+    root=$(scripts/sysroot.sh experimental "$(dpkg --print-architecture)" "$1") || exit
+    bindir=$root/usr/lib/postgresql/$1/bin
+    if [ ! -e "$root/relinked" ]; then
+        need_packages patchelf
+        libraries=$root/usr/lib/$(uname -m)-linux-gnu
+        for program in "$bindir"/*; do
+            [ "$(head -c 2 "$program")" = '#!' ] ||
+                patchelf --set-interpreter "$(echo "$libraries"/ld-linux-*)" --force-rpath --set-rpath "$libraries" "$program" || exit
+        done
+        touch "$root/relinked"
+    fi
+    echo "$bindir/pg_config"
+}
+
+# Prints the folder with the programs of conda-forge's Rust $1, fetched if need be.
+conda_rust() {
+    [ -x "$CACHE/rust-$1/bin/cargo" ] ||
+        in_turn micromamba create --quiet --yes --prefix "$CACHE/rust-$1" --channel conda-forge "rust=$1" >&2 ||
+        die "could not fetch Rust $1"
+    echo "$CACHE/rust-$1/bin"
 }
 
 # Runs the test program $1 against $PG_CONFIG's server. Further arguments go to cargo.

@@ -21,6 +21,14 @@ red-hat)
         "CFLAGS=-O2 -flto=auto -ffat-lto-objects -fexceptions -march=x86-64-v2 $hardening"
         'LDFLAGS=-Wl,-z,relro -Wl,-z,now')
     ;;
+alpine)
+    need_packages musl-tools
+    options=("CC=$PWD/scripts/musl-cc.sh" CFLAGS=-Os)
+    ;;
+arm64-Os)
+    # As before gcc 8, with no unwind table. Stripped, so that it has no other list of its functions either.
+    options=(--host=aarch64-linux-gnu 'CFLAGS=-Os -fno-asynchronous-unwind-tables -fno-unwind-tables' LDFLAGS_EX=-s)
+    ;;
 arm64-clang) options=('CC=clang --target=aarch64-linux-gnu' CFLAGS=-O2 --host=aarch64-linux-gnu) ;;
 arm64-guarded)
     # With link-time optimisation, gcc reaches the pointer from an anchor and not through the GOT.

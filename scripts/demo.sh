@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs pgbench on a throwaway copy of $PG_CONFIG's server, and prints what it waited for.
-# Then stages a lock pile-up, and prints the report on it.
+# Then stages a lock pile-up, and prints the report's findings.
 set -euo pipefail
 . scripts/common.sh
 
@@ -37,18 +37,19 @@ server pgbench --initialize --quiet --scale 4 2>/dev/null
 sql -c "SELECT pg_stat_reset_shared('waitaccum')" >/dev/null
 server pgbench --no-vacuum --client 8 --transactions 1000 | grep '^tps'
 echo
-sql --echo-queries -c "SELECT * FROM pg_stat_waitaccum WHERE wait_event_type <> 'Activity' ORDER BY times DESC LIMIT 12"
+sql --echo-queries -c "SELECT * FROM pg_stat_waitaccum_summary WHERE phase IN ('plan', 'execute', 'commit')
+ORDER BY times DESC LIMIT 12"
 
 say "staging a lock pile-up: an ALTER TABLE waits for an open transaction, and everyone for it"
-since=$(sql -At -c 'SELECT now()')
-server pgbench --no-vacuum --client 8 --time 10 --rate 800 >/dev/null &
-sleep 3
-sql -c 'BEGIN' -c 'SELECT count(*) FROM pgbench_tellers' -c '\! sleep 4' -c 'COMMIT' >/dev/null &
+since=$(sql -At -c "SELECT now() + interval '0.3 s'")
+server pgbench --no-vacuum --client 16 --time 12 --rate 100 --latency-limit 500 >/dev/null &
+sleep 5
+PGAPPNAME=billing-cron sql -c 'BEGIN' -c 'SELECT count(*) FROM pgbench_tellers' -c '\! sleep 4' -c 'COMMIT' >/dev/null &
 sleep 0.5
 PGAPPNAME=migration sql -c 'ALTER TABLE pgbench_tellers ADD COLUMN note text'
 wait
 echo
-sql -At -c "SELECT pg_waitaccum_report('$since')"
 sql -At -c "SELECT pg_waitaccum_report('$since', format => 'html')" >"$TARGET/demo-report.html"
-echo
-say "the same report with a chart: $TARGET/demo-report.html"
+sql -At -c "SELECT pg_waitaccum_report('$since')" >"$TARGET/demo-report.txt"
+say "the whole report is in $TARGET/demo-report.txt, and as a page in demo-report.html beside it"
+sed '/^$/q' "$TARGET/demo-report.txt"

@@ -4,6 +4,9 @@ set -euo pipefail
 
 command -v shellcheck >/dev/null || need_packages shellcheck
 shellcheck --external-sources .ci/run scripts/*.sh
+scripts/web.sh
+npx eslint
+npx tsc
 cargo fmt --all --check
 cargo clippy --locked --release --workspace --exclude pg_waitaccum --all-targets -- -D warnings
 with_loom clippy --all-targets -- -D warnings

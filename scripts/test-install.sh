@@ -4,7 +4,7 @@ set -euo pipefail
 . scripts/common.sh
 
 [ "$(id -u)" = 0 ] || die "this installs a package and makes a cluster; run it as root, on a machine for testing"
-need_packages lintian git
+need_packages lintian git pgxnclient
 major=$(major_of "$PG_CONFIG")
 cluster=waitaccum_test_$$
 work=$(mktemp -d)
@@ -28,7 +28,8 @@ refusal() {
 PG_CONFIG=/absent/pg_config refusal true '' 'does not exist; set it'
 PG_CONFIG=pg_config refusal pg_config 'echo PostgreSQL 13.4' 'is not supported; set PG_CONFIG'
 PG_CONFIG=pg_config refusal pg_config 'echo PostgreSQL 16.1' 'headers are missing; install'
-refusal rustc 'echo rustc 1.70.0' 'too old; install'
+refusal rustc 'echo rustc 1.70.0' 'too old for PostgreSQL'
+PG_CONFIG=pg_config refusal pg_config 'echo PostgreSQL 20devel' 'is not supported; set PG_CONFIG'
 refusal uname 'echo Linux riscv64' 'runs only on Linux, on x86-64 or aarch64'
 
 say "make install in a fresh clone, after another user's build and without Rust, as under sudo"
@@ -41,23 +42,43 @@ expect "" "$(find "$work/clone" -user root)"
 for file in "--pkglibdir pg_waitaccum.so" "--bindir pg_waitaccum_check" "--sharedir extension/pg_waitaccum.control"; do
     test -f "$work/root$("$PG_CONFIG" "${file% *}")/${file#* }"
 done
+make --quiet -C "$work/clone" uninstall DESTDIR="$work/root"
+expect "" "$(find "$work/root" -type f)"
 expect "$(cargo pkgid --offline | sed 's/.*[@#]//')" "$(sed -n 's/^  "version": "\(.*\)",/\1/p' META.json)"
 
 say "the package"
 package=$(scripts/deb.sh)
 lintian --allow-root --fail-on error,warning "$package"
-dpkg --install "$package"
+
+say "it upgrades a running 0.1.0, as the README describes"
+released=$(scripts/released.sh)
+install -D "$released/pg_waitaccum.so" "$work/old/pg$major/pg_waitaccum.so"
+install "$TARGET/pg$major/pg_waitaccum_check" "$work/old/pg$major/"
+dpkg --install "$(cd "$released" && CARGO_TARGET_DIR=$work/old scripts/deb.sh)"
 sql() { runuser -u postgres -- psql --cluster "$major/$cluster" --no-psqlrc -qAt --set ON_ERROR_STOP=1 "$@"; }
 cd /
 pg_createcluster "$major" "$cluster" -o listen_addresses= >/dev/null
 pg_conftool "$major" "$cluster" set shared_preload_libraries pg_waitaccum
 pg_ctlcluster "$major" "$cluster" start
-sql -c 'CREATE EXTENSION pg_waitaccum' -c 'SELECT pg_sleep(0.1)' >/dev/null
-expect "active true" "$(sql -c "SELECT status || ' ' || (times >= 99000) FROM pg_stat_waitaccum_info, pg_stat_waitaccum
-                                WHERE wait_event = 'PgSleep'")"
+sql -c 'CREATE EXTENSION pg_waitaccum' -c 'SELECT pg_sleep(0.1)' -c "CREATE VIEW slept AS
+    SELECT status, times, (SELECT sum(times) FROM pg_waitaccum_history('-infinity') WHERE wait_event = 'PgSleep') AS kept
+    FROM pg_stat_waitaccum_info, pg_stat_waitaccum WHERE wait_event = 'PgSleep'" >/dev/null
+expect "active|t|t" "$(sql -c 'SELECT status, times >= 99000, kept >= 99000 FROM slept')"
+before=$(sql -c 'TABLE slept')
+dpkg --install "$package"
+expect "$before" "$(sql -c 'TABLE slept')"
+pg_ctlcluster "$major" "$cluster" restart
+sql -c 'ALTER EXTENSION pg_waitaccum UPDATE'
+expect "$before" "$(sql -c 'TABLE slept')"
+expect t "$(sql -c "SELECT times >= 99000 FROM pg_waitaccum_top(by => 'event') WHERE key = 'Timeout:PgSleep'")"
+
+say "PGXN's client checks it"
+chmod 755 "$work"
+chown -R postgres "$work/clone"
+(cd "$work/clone" && runuser -u postgres -- pgxn check --pg_config "$("$PG_CONFIG" --bindir)/pg_config" --port "$(sql -c 'SHOW port')" ./)
 
 say "removing it, as docs/safety.md describes"
-sql -c 'DROP EXTENSION pg_waitaccum'
+sql -c 'DROP EXTENSION pg_waitaccum CASCADE'
 pg_conftool "$major" "$cluster" remove shared_preload_libraries
 pg_ctlcluster "$major" "$cluster" restart
 dpkg --purge "postgresql-$major-waitaccum"

@@ -5,7 +5,7 @@ set -euo pipefail
 
 scripts/build.sh
 command -v gdb >/dev/null || need_packages gdb
-command -v chromium >/dev/null || need_packages chromium fonts-dejavu-core
+scripts/web.sh
 
 say "crates"
 cargo test --locked --release --workspace --exclude pg_waitaccum --exclude waitaccum-tests --exclude waitaccum-bench
@@ -18,6 +18,17 @@ for server in $servers; do
     PG_CONFIG=$server scripts/build.sh
     PG_CONFIG=$server server_tests server
 done
+
+say "the report's findings, and its page"
+for server in "$PG_CONFIG" "${servers##*$'\n'}"; do
+    PG_CONFIG=$server server_tests findings
+    [ "$servers" != "$server" ] || break
+done
+server_tests browser
+
+say "the upgrade from 0.1.0"
+released=$(scripts/released.sh)
+WAITACCUM_RELEASED=$released server_tests upgrade
 
 if [[ $("$PG_CONFIG" --bindir) = /usr/lib/postgresql/* ]]; then
     say "JIT, and Debian's packages"

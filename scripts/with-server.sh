@@ -21,11 +21,12 @@ if [ -n "${WAITACCUM_EMULATED:-}" ]; then
     rm -r "$WAITACCUM_BINDIR/postgres" "$WAITACCUM_LIBDIR"/*.so
     cp "$WAITACCUM_EMULATED" "$WAITACCUM_BINDIR/postgres.arm64"
     find "$(dirname "$WAITACCUM_EMULATED")/../lib" -maxdepth 2 -name '*.so' -exec cp -t "$WAITACCUM_LIBDIR" {} +
-    cp "$WAITACCUM_LIBRARY" "$WAITACCUM_LIBDIR/pg_waitaccum.so"
     # shellcheck disable=SC2016 # the script expands these
     install <(printf '#!/bin/sh\nexec qemu-aarch64 "$0.arm64" "$@"\n') "$WAITACCUM_BINDIR/postgres"
     PG_CONFIG=$PWD/scripts/arm64-pg_config.sh
 fi
+# A build for another processor or C library.
+[ -z "${WAITACCUM_LIBRARY:-}" ] || cp "$WAITACCUM_LIBRARY" "$WAITACCUM_LIBDIR/pg_waitaccum.so"
 
 for module in tests/modules/*.c ${WAITACCUM_MODULES:-}; do
     # The staged file may be a link to the server's own.

@@ -9,9 +9,10 @@ use waitaccum_ledger::{Ledger, in_helper_process};
 use waitaccum_patch::process::{self, Diversion, Edit, Handlers, LoadedObject};
 use waitaccum_patch::{Image, Plan, Refusal, Site, WAIT_POINTER, map_file};
 
-use crate::local::Local;
-use crate::message::{Message, sentence};
-use crate::{capture, guc, reset, shmem};
+use crate::pg::local::Local;
+use crate::pg::message::{Message, sentence};
+use crate::pg::settings;
+use crate::{capture, shmem};
 
 /// Above this, timing every wait can show in a server's throughput.
 const SLOW_CLOCK_NS: f64 = 250.0;
@@ -70,11 +71,11 @@ impl Inactive {
     }
 }
 
-/// Returns false if the attempt was made before.
-pub fn attempt_once() -> bool {
+/// Makes the `edit` along with the rewriting. Returns false if the attempt was made before.
+pub fn attempt_once(edit: fn() -> Result<Edit, String>) -> bool {
     let is_first = OUTCOME.get().is_none();
     if is_first {
-        OUTCOME.get_or_init(attach);
+        OUTCOME.get_or_init(|| attach(edit()?));
         if let Err(inactive) = status() {
             inactive.message().warn();
         }
@@ -86,9 +87,20 @@ pub fn attempt_once() -> bool {
 /// and those that were loaded after start-up.
 pub fn blind_spots(attached: &Attached) -> Vec<PathBuf> {
     let has_stores = |library: &LoadedObject| {
-        let plan =
-            map_file(library.contents_path()).and_then(|file| Plan::new(&Image::parse(&file, WAIT_POINTER)?));
-        plan.map_or_else(|refusal| !is_bystander(library, &refusal), |plan| !plan.sites.is_empty())
+        let has_none = map_file(library.contents_path()).and_then(|file| {
+            let image = Image::parse(&file, WAIT_POINTER)?;
+            // The analysis takes memory that it cannot do without.
+            Ok(in_helper_process(|| Plan::new(&image).is_ok_and(|plan| plan.sites.is_empty())))
+        });
+        match has_none {
+            Ok(Ok(has_none)) => !has_none,
+            Ok(Err(error)) => Message::new(
+                PgSqlErrorCode::ERRCODE_INSUFFICIENT_RESOURCES,
+                format!("could not examine a library for blind spots: {error}"),
+            )
+            .raise(),
+            Err(refusal) => !is_bystander(library, &refusal),
+        }
     };
     (process::loaded_objects().iter())
         .filter(|object| {
@@ -99,30 +111,43 @@ pub fn blind_spots(attached: &Attached) -> Vec<PathBuf> {
         .collect()
 }
 
-fn attach() -> Result<Attached, String> {
-    let (source, concern) = clock::choose(guc::requested_clock());
+/// An error means that nothing has changed: the executable is rewritten first, wholly or not at all,
+/// and what follows that cannot fail.
+fn attach(edit: Edit) -> Result<Attached, String> {
+    let (source, concern) = clock::choose(settings::requested_clock());
     let calibration = Calibration::begin(source);
     let handlers = capture::handlers(source);
 
-    let (mut objects, mut is_quick) = (Vec::new(), true);
-    for object in process::loaded_objects() {
-        let extra = if object.is_executable() { vec![reset::builtin_edit()?] } else { Vec::new() };
-        match divert(&object, handlers, extra) {
-            Ok((sites, quick)) => {
-                objects.push((object.path(), sites));
-                is_quick &= quick;
-            }
-            Err(refusal) if object.is_executable() => {
-                return Err(format!("could not attach to \"{}\": {refusal}", object.path().display()));
-            }
-            Err(refusal) => Message::plain(format!(
+    let loaded = process::loaded_objects();
+    let executable = (loaded.iter().find(|object| object.is_executable()))
+        .ok_or("the dynamic linker does not list the server's executable")?;
+    let server = divert(executable, handlers, vec![edit])
+        .map_err(|refusal| format!("could not attach to \"{}\": {refusal}", executable.path().display()))?;
+    Ok(complete(server, &loaded, handlers, (source, concern, calibration)))
+}
+
+/// Returns no `Result`, because the `server` is rewritten by now.
+fn complete(
+    server: Diverted,
+    loaded: &[LoadedObject],
+    handlers: Handlers,
+    (source, concern, calibration): (Source, Option<Concern>, Calibration),
+) -> Attached {
+    let libraries = loaded.iter().filter(|object| !object.is_executable()).filter_map(|library| {
+        let warn = |refusal: &String| {
+            let path = library.path();
+            Message::plain(format!(
                 "pg_waitaccum cannot see the waits that \"{}\" reports itself",
-                object.path().display()
+                path.display()
             ))
-            .detail(sentence(&refusal))
-            .warn(),
-        }
-    }
+            .detail(sentence(refusal))
+            .warn();
+        };
+        divert(library, handlers, Vec::new()).inspect_err(warn).ok()
+    });
+    let diverted: Vec<Diverted> = [server].into_iter().chain(libraries).collect();
+    let is_quick = diverted.iter().all(|object| object.is_quick);
+    let objects = diverted.into_iter().map(|object| (object.path, object.sites)).collect();
 
     let clock = calibration.finish();
     let attached = Attached { source, clock, clock_cost_ns: clock.cost_ns(), objects };
@@ -133,14 +158,22 @@ fn attach() -> Result<Attached, String> {
             .hint("Use a release build of pg_waitaccum, with the default compiler flags and clock.")
             .log();
     }
-    Ok(attached)
+    attached
 }
 
-/// No sites for an object that does not know the pointer. Also says whether stubs take the quick way.
-fn divert(object: &LoadedObject, handlers: Handlers, extra: Vec<Edit>) -> Result<(Vec<Site>, bool), String> {
+struct Diverted {
+    path: PathBuf,
+    /// None for a library that does not know the pointer.
+    sites: Vec<Site>,
+    is_quick: bool,
+}
+
+/// After an error, `object` is as it was.
+fn divert(object: &LoadedObject, handlers: Handlers, extra: Vec<Edit>) -> Result<Diverted, String> {
+    let path = object.path();
     let diversion = match Diversion::new(object, WAIT_POINTER) {
         Err(refusal) if !object.is_executable() && is_bystander(object, &refusal) => {
-            return Ok((Vec::new(), true));
+            return Ok(Diverted { path, sites: Vec::new(), is_quick: true });
         }
         diversion => diversion.map_err(|refusal| refusal.to_string())?,
     };
@@ -156,7 +189,7 @@ fn divert(object: &LoadedObject, handlers: Handlers, extra: Vec<Edit>) -> Result
     let is_quick = rewrite.is_quick;
     // SAFETY: the postmaster has one thread and never unloads a library. The handlers are made for this.
     unsafe { diversion.apply(rewrite, extra) }
-        .map(|sites| (sites, is_quick))
+        .map(|sites| Diverted { path, sites, is_quick })
         .map_err(|refusal| refusal.to_string())
 }
 
@@ -170,7 +203,7 @@ fn warn_about_clock(attached: &Attached, concern: Option<Concern>) {
     let auto = "Set pg_waitaccum.clock to \"auto\".";
     match concern {
         Some(Concern::Absent) => {
-            let requested = guc::requested_clock().map_or("", Source::name);
+            let requested = settings::requested_clock().map_or("", Source::name);
             Message::plain(format!(
                 "clock \"{requested}\" does not exist on this machine, so pg_waitaccum uses \"{name}\""
             ))

@@ -1,52 +1,60 @@
 //! pg_waitaccum: every wait, counted and timed exactly, on a stock PostgreSQL server.
 
+#[cfg(feature = "pg19")]
+extern crate pgrx19 as pgrx;
+
 mod attach;
-mod bare_name;
 mod capture;
-mod compat;
-mod encoding;
-mod explain;
-mod guc;
-mod history;
-mod local;
-mod message;
+mod lock_wait;
+mod marks;
 mod names;
-mod reset;
+mod node_waits;
+mod pg;
+mod post;
 mod save;
 mod shmem;
-mod slow_log;
-mod statement;
-mod sys;
-mod views;
+mod slow_event;
+mod sql;
+mod worker;
 
 use pgrx::{pg_guard, pg_sys};
 
+use crate::pg::{compat, reserve, settings};
+use crate::post::Post;
+use crate::worker::mailbox::Mailbox;
+
 pgrx::pg_module_magic!(name, version);
-// The SQL is written by hand. This hands it to `cargo pgrx install`.
-pgrx::extension_sql_file!("../sql/pg_waitaccum--0.1.0.sql", name = "pg_waitaccum");
+// The SQL is written by hand. This hands it to `cargo pgrx install`, which makes one script of it.
+pgrx::extension_sql_file!("../sql/pg_waitaccum--0.1.0.sql", name = "v0_1_0");
+pgrx::extension_sql_file!("../sql/pg_waitaccum--0.1.0--0.2.0.sql", name = "v0_2_0", requires = ["v0_1_0"]);
 
 /// Loaded any other way than by preloading, the library only answers that it was not.
 #[pg_guard]
 pub extern "C-unwind" fn _PG_init() {
+    reserve::forgo_backtraces();
     // SAFETY: a plain flag, read on the process's only thread.
     if unsafe { pg_sys::process_shared_preload_libraries_in_progress } {
-        guc::define();
-        bare_name::install();
-        explain::install();
-        history::register();
-        shmem::request(start);
+        settings::define();
+        capture::define_settings();
+        compat::reserve_setting_prefix(c"pg_waitaccum");
+        sql::bare_name::install();
+        sql::explain::install();
+        worker::register();
+        shmem::request::<{ size_of::<Mailbox>() + size_of::<Post>() }>(start);
     }
 }
 
 /// Runs when shared memory is made, and again after each crash. By then every preloaded
 /// library is there to be rewritten too, and our hooks come outside all of theirs.
 fn start() {
-    let is_first_start = attach::attempt_once();
+    let is_first_start = attach::attempt_once(sql::reset::builtin_edit);
     let Ok(attached) = attach::status() else { return };
     save::restore_and_arrange(shmem::create_ledger(attached.clock));
-    history::Mailbox::create();
+    Mailbox::create();
+    Post::create();
+    marks::note_start(is_first_start);
     if is_first_start {
-        reset::install();
-        statement::install();
+        sql::reset::install();
+        capture::install();
     }
 }

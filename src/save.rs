@@ -8,34 +8,39 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use pgrx::pg_guard;
-use pgrx::pg_sys::{self, ControlFileData, DBState, Datum};
-use waitaccum_ledger::file::{self, Unusable};
-use waitaccum_ledger::{Ledger, Saved};
+use pgrx::pg_sys::{self, Datum};
+use waitaccum_history::{SavedTotals, save_totals};
+use waitaccum_ledger::Ledger;
 
-use crate::message::{Message, sentence};
 use crate::names::{self, Names};
-use crate::{guc, shmem};
+use crate::pg::control::clean_shutdown;
+use crate::pg::message::{Message, sentence};
+use crate::pg::reserve::Reserve;
+use crate::pg::settings;
+use crate::shmem;
 
 /// Relative to the data directory, which is every server process's working directory.
 const PATH: &str = "pg_stat/pg_waitaccum.stat";
 
 pub fn restore_and_arrange(ledger: Ledger<'static>) {
     // SAFETY: neither has a precondition.
-    unsafe {
-        ledger.set_reset_timestamp(pg_sys::GetCurrentTimestamp());
+    let now = unsafe {
         pg_sys::on_shmem_exit(Some(save), Datum::from(0));
-    }
-    let bytes = match fs::read(PATH) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return,
-        Err(error) => return set_aside(&format!("it cannot be read: {error}")),
-        Ok(bytes) => bytes,
+        pg_sys::GetCurrentTimestamp()
     };
-    let saved = file::decode::<Saved>(&bytes)
-        .and_then(|(saved, rest)| rest.is_empty().then_some(saved).ok_or(Unusable::Damaged));
-    match saved {
-        Err(unusable) => return set_aside(&unusable.to_string()),
-        Ok(saved) if cleanly_stopped_system() == Some(saved.system) => {
-            ledger.restore(&saved, names::ids(ledger))
+    ledger.set_reset_timestamp(now);
+    if Path::new(PATH).symlink_metadata().is_err() {
+        return;
+    }
+    match Reserve::new().and_then(|reserve| Ok((SavedTotals::open(Path::new(PATH))?, reserve))) {
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => return set_aside(&error.to_string()),
+        Err(error) => return set_aside(&format!("it cannot be read: {error}")),
+        Ok((saved, _reserve)) if clean_shutdown().is_some_and(|last| last.system == saved.system()) => {
+            if let Err(error) = saved.restore(&ledger, names::ids(ledger)) {
+                // A part would not add up.
+                ledger.try_reset(now);
+                return set_aside(&format!("it cannot be read: {error}"));
+            }
         }
         Ok(_) => Message::plain(
             "pg_waitaccum starts at zero, because its saved totals are not from this server's last shutdown",
@@ -49,7 +54,7 @@ pub fn restore_and_arrange(ledger: Ledger<'static>) {
 
 #[pg_guard]
 extern "C-unwind" fn save(_status: c_int, _argument: Datum) {
-    let (Some(ledger), Some(system), true) = (shmem::ledger(), cleanly_stopped_system(), guc::SAVE.get())
+    let (Some(ledger), Some(shutdown), true) = (shmem::ledger(), clean_shutdown(), settings::SAVE.get())
     else {
         return;
     };
@@ -57,10 +62,9 @@ extern "C-unwind" fn save(_status: c_int, _argument: Datum) {
     // A file that is still there could not be set aside, and is not ours to overwrite.
     let written = match Path::new(PATH).symlink_metadata() {
         Ok(_) => Err(io::ErrorKind::AlreadyExists.into()),
-        Err(_) => file::write_atomically(
-            Path::new(PATH),
-            &file::encode(&ledger.save(system, |event| names.of(event))),
-        ),
+        Err(_) => Reserve::new().and_then(|_reserve| {
+            save_totals(Path::new(PATH), &ledger, shutdown.system, |event| names.of(event))
+        }),
     };
     if let Err(error) = written {
         Message::plain(format!("could not write file \"{PATH}\": {error}"))
@@ -80,20 +84,4 @@ fn set_aside(reason: &str) {
     Message::plain(format!("pg_waitaccum starts at zero, because it cannot use file \"{PATH}\""))
         .detail(format!("{} {outcome}", sentence(reason)))
         .warn();
-}
-
-/// The system identifier, if the control file records a clean shutdown. Core's own
-/// reader would raise an error, in the postmaster, where the file is missing.
-fn cleanly_stopped_system() -> Option<u64> {
-    let bytes =
-        fs::read("global/pg_control").ok().filter(|bytes| bytes.len() >= size_of::<ControlFileData>())?;
-    let control = bytes.as_ptr().cast::<ControlFileData>();
-    // SAFETY: both fields are integers within `bytes`.
-    let (state, system) = unsafe {
-        (
-            (&raw const (*control).state).read_unaligned(),
-            (&raw const (*control).system_identifier).read_unaligned(),
-        )
-    };
-    matches!(state, DBState::DB_SHUTDOWNED | DBState::DB_SHUTDOWNED_IN_RECOVERY).then_some(system)
 }

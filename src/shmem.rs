@@ -7,10 +7,9 @@ use pgrx::{PgSqlErrorCode, pg_guard, pg_sys};
 use waitaccum_ledger::clock::Clock;
 use waitaccum_ledger::{Capacity, Ledger};
 
-use crate::history::Mailbox;
-use crate::local::Local;
-use crate::message::Message;
-use crate::{compat, guc};
+use crate::pg::local::Local;
+use crate::pg::message::Message;
+use crate::pg::{compat, settings};
 
 /// The hook that ours displaced, and what ours does next.
 type Startup = (pg_sys::shmem_startup_hook_type, fn());
@@ -18,12 +17,12 @@ type Startup = (pg_sys::shmem_startup_hook_type, fn());
 static STARTUP: Local<OnceCell<Startup>> = Local(OnceCell::new());
 static LEDGER: Local<Cell<Option<Ledger<'static>>>> = Local(Cell::new(None));
 
-/// Asks for the memory, and has `start` called whenever shared memory has been made.
-pub fn request(start: fn()) {
+/// Asks for the ledger's memory and `MORE` bytes, and has `start` called whenever shared memory has been made.
+pub fn request<const MORE: usize>(start: fn()) {
     compat::on_shmem_request(|| {
         check_affordable();
         // SAFETY: this is the time for requests.
-        unsafe { pg_sys::RequestAddinShmemSpace(capacity().bytes() + size_of::<Mailbox>()) };
+        unsafe { pg_sys::RequestAddinShmemSpace(capacity().bytes() + MORE) };
     });
     // SAFETY: hooks are set during preloading, on the only thread.
     unsafe {
@@ -55,7 +54,7 @@ pub fn ledger() -> Option<Ledger<'static>> {
 }
 
 fn capacity() -> Capacity {
-    Capacity { slots: compat::process_count(), statement_rows: guc::MAX.get() as usize }
+    Capacity { slots: compat::process_count(), statement_rows: settings::MAX.get() as usize }
 }
 
 /// The server's own message for too large a segment blames only its own settings.
@@ -83,7 +82,7 @@ fn check_affordable() {
         PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY,
         format!("pg_waitaccum could not allocate {megabytes} MB of shared memory: {error}"),
     )
-    .hint(format!("Reduce pg_waitaccum.max (now {}) or max_connections.", guc::MAX.get()))
+    .hint(format!("Reduce pg_waitaccum.max (now {}) or max_connections.", settings::MAX.get()))
     .raise();
 }
 

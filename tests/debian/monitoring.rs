@@ -7,11 +7,26 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use harness::{Server, Session, eventually, output_of, require, scratch_folder};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 fn shipped(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../monitoring").join(name)
+}
+
+fn dashboard() -> Value {
+    serde_json::from_slice(&fs::read(shipped("grafana.json")).unwrap()).unwrap()
+}
+
+fn targets(dashboard: &Value) -> impl Iterator<Item = &Value> {
+    dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())
+}
+
+/// A query of the dashboard, with all instances and an event of type `IO` chosen.
+fn filled_in(query: &Value, event: &str, interval: &str) -> String {
+    [("$instance", ".*"), ("$type", "IO"), ("$event", event), ("$__rate_interval", interval)]
+        .iter()
+        .fold(query.as_str().unwrap().into(), |query, (variable, value)| query.replace(variable, value))
 }
 
 /// A program that serves HTTP until it is dropped.
@@ -39,19 +54,14 @@ impl Service {
                     ),
                 )
                 .arg(format!("--extend.query-path={}", shipped("postgres_exporter.yml").display()))
-                .args([
-                    "--disable-default-metrics",
-                    "--disable-settings-metrics",
-                    "--no-collector.bgwriter",
-                    "--no-collector.database",
-                ]),
+                .args(["--disable-default-metrics", "--disable-settings-metrics"]),
         )
     }
 
     fn prometheus(folder: &TempDir, exporters: &[Self]) -> Self {
         let targets: Vec<&String> = exporters.iter().map(|exporter| &exporter.address).collect();
         // The interval is also the time that a scrape may take.
-        let configuration = serde_json::json!({
+        let configuration = json!({
             "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
             "rule_files": [shipped("rules.yml")],
             "scrape_configs": [{"job_name": "postgres", "static_configs": [{"targets": targets}]}],
@@ -161,19 +171,84 @@ fn prometheus_agrees_with_the_views_of_a_primary_and_a_standby() {
     {
         eventually(|| prometheus.values(recorded));
     }
-    let dashboard: Value = serde_json::from_slice(&fs::read(shipped("grafana.json")).unwrap()).unwrap();
-    for target in
-        dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap())
-    {
-        let query =
-            target["expr"].as_str().unwrap().replace("$instance", ".*").replace("$event", "DataFileRead");
-        eventually(|| prometheus.values(&query.replace("$__rate_interval", "20s")));
+    let dashboard = dashboard();
+    for target in targets(&dashboard) {
+        eventually(|| prometheus.values(&filled_in(&target["expr"], "DataFileRead", "20s")));
     }
     for variable in &dashboard["templating"]["list"].as_array().unwrap()[1..] {
-        let (metric, label) =
-            variable["query"].as_str().unwrap()["label_values(".len()..].split_once(", ").unwrap();
-        prometheus.values(&format!("{metric}{{{}!=''}}", label.trim_end_matches(')'))).unwrap();
+        let query = filled_in(&variable["query"], "", "");
+        let (series, label) = query["label_values(".len()..query.len() - 1].rsplit_once(", ").unwrap();
+        prometheus.values(&format!("{series} unless on ({label}) vector(0)")).unwrap();
     }
+}
+
+/// On made-up series, because no workload makes `LWLock:SyncRep` slow.
+#[test]
+fn panels_and_alerts_tell_apart_events_that_share_a_name() {
+    let mut series = Vec::new();
+    let mut add = |name: &str, labels: String, each_minute: u32| {
+        let values = format!("0+{each_minute}x30");
+        series.push(json!({"series": format!("pg_waitaccum_{name}{{{labels}}}"), "values": values}));
+    };
+    for (instance, kind, event, is_slow) in [
+        ("contended", "IO", "WALWrite", false),
+        ("contended", "LWLock", "WALWrite", true),
+        ("contended", "IPC", "SyncRep", false),
+        ("contended", "LWLock", "SyncRep", true),
+        ("far", "IPC", "SyncRep", true),
+        ("worn", "IO", "WalSync", true),
+    ] {
+        let labels = format!("instance='{instance}', wait_event_type='{kind}', wait_event='{event}'");
+        for (bound, waits) in [("0.001", if is_slow { 0 } else { 60 }), ("1", if is_slow { 600 } else { 60 })]
+        {
+            add("wait_duration_seconds_bucket", format!("{labels}, le='{bound}'"), waits);
+        }
+        add("wait_duration_seconds_bucket", format!("{labels}, le='+Inf'"), if is_slow { 600 } else { 60 });
+        for phase in ["commit", "background"].into_iter().filter(|_| event == "WALWrite") {
+            add("seconds_total", format!("{labels}, phase='{phase}'"), if is_slow { 120 } else { 60 });
+        }
+    }
+
+    for (instance, locked, running) in [("stuck", 180, 60), ("busy", 180, 600), ("quiet", 30, 6)] {
+        for (kind, each_minute) in [("Lock", locked), ("None", running)] {
+            add(
+                "seconds_total",
+                format!("instance='{instance}', phase='execute', wait_event_type='{kind}'"),
+                each_minute,
+            );
+        }
+    }
+
+    let expect = |query: String, samples: &[(&str, u32)]| {
+        let samples: Vec<Value> =
+            samples.iter().map(|(labels, value)| json!({"labels": labels, "value": value})).collect();
+        json!({"expr": query, "eval_time": "20m", "exp_samples": samples})
+    };
+    let mut checks = vec![expect(
+        "count by (instance) (ALERTS{alertname='WaitaccumSlowCommits', alertstate='firing'})".into(),
+        &[("{instance='far'}", 1), ("{instance='worn'}", 1)],
+    )];
+    checks.push(expect(
+        "count by (instance) (ALERTS{alertname='WaitaccumMostlyBlocked', alertstate='firing'})".into(),
+        &[("{instance='stuck'}", 1)],
+    ));
+    for target in targets(&dashboard()) {
+        let (query, legend) =
+            (filled_in(&target["expr"], "WALWrite", "5m"), target["legendFormat"].as_str().unwrap());
+        if query.contains("WALWrite") {
+            checks.push(expect(format!("{query} <= bool 0.001"), &[("{}", 1)]));
+        } else if legend.contains("{{wait_event}}") {
+            assert!(legend.contains("{{wait_event_type}}"), "{legend}");
+            let sessions = [("{wait_event_type='IO'}", 1), ("{wait_event_type='LWLock'}", 2)];
+            checks.push(expect(format!("round(sum by (wait_event_type) ({query} and on (wait_event) pg_waitaccum_seconds_total{{wait_event!=''}}), 0.5)"), &sessions));
+        }
+    }
+    assert_eq!(checks.len(), 7, "two alerts, three quantiles and two rankings");
+    let folder = scratch_folder();
+    let file = folder.path().join("test.yml");
+    let test = json!({"interval": "1m", "input_series": series, "promql_expr_test": checks});
+    fs::write(&file, json!({"rule_files": [shipped("rules.yml")], "tests": [test]}).to_string()).unwrap();
+    output_of(Command::new("promtool").args(["test", "rules"]).arg(file));
 }
 
 fn assert_conventional(exporter: &Service, folder: &TempDir, session: &mut Session) {
@@ -200,7 +275,7 @@ fn assert_conventional(exporter: &Service, folder: &TempDir, session: &mut Sessi
     );
 }
 
-/// Neither program is packaged for Debian, so only their queries are run.
+/// Neither program is packaged for Debian or conda-forge, so only their queries are run.
 #[test]
 fn the_queries_for_sql_exporter_and_pgwatch_give_their_columns_and_no_series_twice() {
     let server = with_monitor("");
@@ -229,6 +304,38 @@ fn the_queries_for_sql_exporter_and_pgwatch_give_their_columns_and_no_series_twi
             metric["key_labels"].as_sequence().into_iter().flatten().map(|label| label.as_str().unwrap());
         check(query["query"].as_str().unwrap(), labels.collect(), metric["values"][0].as_str().unwrap());
     }
+    let pgwatch = &read("pgwatch.yml")["metrics"];
     let tags = vec!["tag_backend_type", "tag_phase", "tag_wait_event_type", "tag_wait_event"];
-    check(read("pgwatch.yml")["metrics"]["waitaccum"]["sqls"][14].as_str().unwrap(), tags, "seconds_total");
+    for (name, tags, value) in [
+        ("waitaccum", tags, "seconds_total"),
+        ("waitaccum_applications", vec!["tag_application"], "sessions"),
+    ] {
+        server.connect().run(&format!(
+            "DROP EXTENSION pg_waitaccum CASCADE; {}",
+            pgwatch[name]["init_sql"].as_str().unwrap()
+        ));
+        check(pgwatch[name]["sqls"][14].as_str().unwrap(), tags, value);
+    }
+}
+
+#[test]
+fn any_number_of_applications_makes_21_series() {
+    let server = with_monitor("");
+    let mut session = server.connect();
+    for number in 0..50 {
+        session.run(&format!("SET application_name = 'pid {number}'"));
+        session.run(&format!("SELECT pg_sleep({})", if number == 7 { 0.5 } else { 0.01 }));
+    }
+    let exporter = Service::exporter(&server);
+    let series = eventually(|| {
+        let page = exporter.get("metrics", "");
+        let lines = page.lines().filter(|line| line.starts_with("pg_waitaccum_application_sessions"));
+        let series: Vec<(String, f64)> =
+            lines.map(|line| (line.into(), line.rsplit(' ').next().unwrap().parse().unwrap())).collect();
+        require!(!series.is_empty(), "{page}");
+        Ok(series)
+    });
+    let of = |name| series.iter().find(|(line, _)| line.contains(name)).unwrap().1;
+    let lightest = series.iter().map(|&(_, sessions)| sessions).fold(f64::MAX, f64::min);
+    assert!(series.len() == 21 && of("\"(others)\"") > lightest && of("\"pid 7\"") > lightest, "{series:?}");
 }

@@ -3,6 +3,7 @@
 
 mod server;
 mod session;
+mod witnessed;
 
 use std::fs;
 use std::os::unix::fs::chown;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 pub use server::{Server, Shutdown};
 pub use session::{Amount, Running, Session};
 use tempfile::TempDir;
+pub use witnessed::{Calls, Witnessed};
 
 const NOBODY: u32 = 65534;
 
@@ -85,6 +87,17 @@ pub fn output_of(command: &mut Command) -> String {
 pub fn signal(pid: i32, signal: i32) {
     // SAFETY: kill has no precondition.
     assert_eq!(unsafe { libc::kill(pid, signal) }, 0, "signal {signal} to {pid}");
+}
+
+/// Confines a process to the first of the cores that this one may use.
+pub fn pin(pid: i32) {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap();
+    output_of(unprivileged("taskset").args([
+        "-pc",
+        allowed.trim().split([',', '-']).next().unwrap(),
+        &pid.to_string(),
+    ]));
 }
 
 /// Tries until `attempt` succeeds. The deadline is only there to end a test that never will.

@@ -146,6 +146,12 @@ impl Running {
         self.thread.is_finished()
     }
 
+    /// The session, if its statement succeeded.
+    pub fn outcome(self) -> Option<Session> {
+        let (session, outcome) = self.thread.join().unwrap();
+        outcome.ok().map(|()| session)
+    }
+
     #[track_caller]
     pub fn succeed(self) -> Session {
         let (session, outcome) = self.thread.join().unwrap();

@@ -11,20 +11,27 @@
 #include "libpq/libpq.h"
 #include "optimizer/planner.h"
 #include "parser/analyze.h"
+#include "tcop/utility.h"
 
 PG_MODULE_MAGIC;
+
+#if PG_VERSION_NUM >= 190000
+#define SINCE_19(...) __VA_ARGS__
+#else
+#define SINCE_19(...)
+#endif
 
 void		_PG_init(void);
 
 static void
-after_analysis(ParseState *state, Query *query, JumbleState *jumble)
+after_analysis(ParseState *state, Query *query, SINCE_19(const) JumbleState *jumble)
 {
 }
 
 static PlannedStmt *
-plan(Query *query, const char *text, int options, ParamListInfo parameters)
+plan(Query *query, const char *text, int options, ParamListInfo parameters SINCE_19(, ExplainState *explain))
 {
-	return standard_planner(query, text, options, parameters);
+	return standard_planner(query, text, options, parameters SINCE_19(, explain));
 }
 
 static void
@@ -48,12 +55,6 @@ run(QueryDesc *query, ScanDirection direction, uint64 count, bool once)
 #endif
 
 static void
-finish(QueryDesc *query)
-{
-	standard_ExecutorFinish(query);
-}
-
-static void
 end(QueryDesc *query)
 {
 	standard_ExecutorEnd(query);
@@ -61,6 +62,23 @@ end(QueryDesc *query)
 
 static void
 on_transaction(XactEvent event, void *argument)
+{
+}
+
+static void
+on_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *argument)
+{
+}
+
+static void
+utility(PlannedStmt *statement, const char *text, bool read_only, ProcessUtilityContext context,
+		ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *destination, QueryCompletion *completion)
+{
+	standard_ProcessUtility(statement, text, read_only, context, parameters, environment, destination, completion);
+}
+
+static void
+on_log(ErrorData *error)
 {
 }
 
@@ -82,9 +100,11 @@ _PG_init(void)
 	planner_hook = plan;
 	ExecutorStart_hook = start;
 	ExecutorRun_hook = run;
-	ExecutorFinish_hook = finish;
 	ExecutorEnd_hook = end;
+	ProcessUtility_hook = utility;
+	emit_log_hook = on_log;
 	RegisterXactCallback(on_transaction, NULL);
+	RegisterSubXactCallback(on_subtransaction, NULL);
 	core_methods = PqCommMethods;
 	methods = *core_methods;
 	methods.putmessage = put;

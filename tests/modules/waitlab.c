@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -15,8 +16,10 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 #include "postmaster/bgworker.h"
+#include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/proc.h"
+#include "storage/procarray.h"
 #include "utils/builtins.h"
 #include "utils/wait_event.h"
 
@@ -52,7 +55,46 @@ lab_waits(PG_FUNCTION_ARGS)
 	PG_RETURN_FLOAT8((nanoseconds() - start) / count);
 }
 
-/* The same under a hardware watchpoint that only counts. Returns -1 if the kernel allows none. */
+/* The same for waits that look like those of the process with that pid, at the end of its queue. */
+PG_FUNCTION_INFO_V1(lab_lock_waits);
+Datum
+lab_lock_waits(PG_FUNCTION_ARGS)
+{
+	PGPROC	   *waiter = BackendPidGetProc(PG_GETARG_INT32(0));
+	int			count = PG_GETARG_INT32(1);
+	double		start = nanoseconds();
+
+	for (int i = 0; i < count; i++)
+	{
+		MyProc->waitLock = waiter->waitLock;
+		MyProc->waitLockMode = waiter->waitLockMode;
+		pgstat_report_wait_start(PG_WAIT_LOCK | LOCKTAG_RELATION);
+		MyProc->waitLock = NULL;
+		pgstat_report_wait_end();
+	}
+	PG_RETURN_FLOAT8((nanoseconds() - start) / count);
+}
+
+/* Uses so many more milliseconds of a core, and returns the microseconds that the process has used in all. */
+PG_FUNCTION_INFO_V1(lab_burn);
+Datum
+lab_burn(PG_FUNCTION_ARGS)
+{
+	int64		first = -1,
+				used;
+
+	do
+	{
+		struct rusage usage;
+
+		getrusage(RUSAGE_SELF, &usage);
+		used = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * 1000000L + usage.ru_utime.tv_usec + usage.ru_stime.tv_usec;
+		first = first < 0 ? used : first;
+	} while (used - first < PG_GETARG_INT32(0) * 1000L);
+	PG_RETURN_INT64(used);
+}
+
+/* lab_waits under a hardware watchpoint that only counts. Returns -1 if the kernel allows none. */
 PG_FUNCTION_INFO_V1(lab_watched_waits);
 Datum
 lab_watched_waits(PG_FUNCTION_ARGS)
@@ -193,14 +235,18 @@ lab_signal_storm(PG_FUNCTION_ARGS)
 	PG_RETURN_TEXT_P(cstring_to_text(psprintf(INT64_FORMAT " %d", count, (int) handled)));
 }
 
-/* Returns the event of a new tranche, whose name only this process knows. */
+/* Returns the event of a new tranche, whose name, before 19, only this process knows. */
 PG_FUNCTION_INFO_V1(lab_new_tranche);
 Datum
 lab_new_tranche(PG_FUNCTION_ARGS)
 {
+#if PG_VERSION_NUM >= 190000
+	int			tranche = LWLockNewTrancheId(text_to_cstring(PG_GETARG_TEXT_PP(0)));
+#else
 	int			tranche = LWLockNewTrancheId();
 
 	LWLockRegisterTranche(tranche, strdup(text_to_cstring(PG_GETARG_TEXT_PP(0))));
+#endif
 	PG_RETURN_INT64(PG_WAIT_LWLOCK | tranche);
 }
 
@@ -216,11 +262,18 @@ lab_new_event(PG_FUNCTION_ARGS)
 #endif
 }
 
-/* A worker's default handler for SIGTERM exits from wherever the signal finds it. */
+/* From wherever the signal finds it, as a worker's default handler does before 19. */
+static void
+exit_at_once(int number)
+{
+	proc_exit(1);
+}
+
 PGDLLEXPORT void lab_worker_main(Datum argument);
 void
 lab_worker_main(Datum argument)
 {
+	signal(SIGTERM, exit_at_once);
 	BackgroundWorkerUnblockSignals();
 	pgstat_report_wait_start(PG_WAIT_EXTENSION);
 	for (;;)
@@ -230,29 +283,53 @@ lab_worker_main(Datum argument)
 			pause();
 }
 
+PGDLLEXPORT void lab_brief_worker_main(Datum argument);
+void
+lab_brief_worker_main(Datum argument)
+{
+	empty_wait(PG_WAIT_EXTENSION);
+}
+
+static BackgroundWorkerHandle *
+register_worker(const char *kind, const char *function, Datum argument)
+{
+	BackgroundWorker worker = {
+		.bgw_name = "lab worker 1",
+		.bgw_flags = BGWORKER_SHMEM_ACCESS,
+		.bgw_start_time = BgWorkerStart_ConsistentState,
+		.bgw_restart_time = BGW_NEVER_RESTART,
+		.bgw_library_name = "waitlab",
+		.bgw_main_arg = argument,
+		.bgw_notify_pid = MyProcPid,
+	};
+	BackgroundWorkerHandle *handle;
+
+	snprintf(worker.bgw_type, sizeof(worker.bgw_type), "%s", kind);
+	snprintf(worker.bgw_function_name, sizeof(worker.bgw_function_name), "%s", function);
+	if (!RegisterDynamicBackgroundWorker(&worker, &handle))
+		elog(ERROR, "could not register a worker");
+	return handle;
+}
+
 /* Starts a worker that is in one long wait, or else busy with short ones. Returns its pid. */
 PG_FUNCTION_INFO_V1(lab_start_worker);
 Datum
 lab_start_worker(PG_FUNCTION_ARGS)
 {
-	BackgroundWorker worker = {
-		.bgw_name = "lab worker 1",
-		.bgw_type = "lab worker",
-		.bgw_flags = BGWORKER_SHMEM_ACCESS,
-		.bgw_start_time = BgWorkerStart_ConsistentState,
-		.bgw_restart_time = BGW_NEVER_RESTART,
-		.bgw_library_name = "waitlab",
-		.bgw_function_name = "lab_worker_main",
-		.bgw_main_arg = PG_GETARG_DATUM(0),
-		.bgw_notify_pid = MyProcPid,
-	};
-	BackgroundWorkerHandle *handle;
 	pid_t		pid;
 
-	if (!RegisterDynamicBackgroundWorker(&worker, &handle) ||
-		WaitForBackgroundWorkerStartup(handle, &pid) != BGWH_STARTED)
+	if (WaitForBackgroundWorkerStartup(register_worker("lab worker", "lab_worker_main", PG_GETARG_DATUM(0)), &pid) != BGWH_STARTED)
 		elog(ERROR, "could not start a worker");
 	PG_RETURN_INT32(pid);
+}
+
+/* Runs a worker of the given kind, which waits once and exits. */
+PG_FUNCTION_INFO_V1(lab_run_worker);
+Datum
+lab_run_worker(PG_FUNCTION_ARGS)
+{
+	WaitForBackgroundWorkerShutdown(register_worker(text_to_cstring(PG_GETARG_TEXT_PP(0)), "lab_brief_worker_main", 0));
+	PG_RETURN_VOID();
 }
 
 /* Many systems let an ordinary user trace only descendants. */

@@ -1,96 +1,8 @@
 //! Counts against witnesses that share nothing with the extension.
 
-use std::collections::BTreeMap;
-
-use harness::{Server, Session, Shutdown, eventually, major, require};
+use harness::{Calls, Server, Session, Shutdown, Witnessed, eventually, major, require};
 
 use crate::checks::{Ratchet, assert_views_add_up, while_reading};
-
-type Calls = BTreeMap<String, i64>;
-
-/// A server in which every process is watched by the witness module.
-struct Witnessed {
-    server: Server,
-    sessions: [Session; 2],
-    /// Calls from before the witness was armed.
-    head_start: Calls,
-}
-
-impl Witnessed {
-    fn start() -> Self {
-        let server = Server::start(
-            "shared_preload_libraries = 'witness, pg_waitaccum, waitlab'
-             fsync = on
-             shared_buffers = 1MB
-             work_mem = 64kB
-             max_parallel_workers = 0
-             wal_level = logical
-             checkpoint_flush_after = 16kB",
-        );
-        let mut sessions = [server.connect(), server.connect()];
-        sessions[0].run(
-            "CREATE FUNCTION witness_calls() RETURNS text AS 'witness' LANGUAGE C;
-             CREATE FUNCTION witness_processes() RETURNS bigint AS 'witness' LANGUAGE C",
-        );
-        sessions[0].wait_until("count(*) = 2 FROM pg_stat_activity WHERE backend_type = 'client backend'");
-        sessions[0].wait_until(
-            "count(*) = 1 FROM pg_stat_activity WHERE backend_type = 'logical replication launcher'",
-        );
-        server.configure("witness.armed = on");
-        eventually(|| {
-            // A process that has only just started ignores a reload.
-            sessions[0].run("SELECT pg_reload_conf()");
-            sessions[1].run("SELECT");
-            // The history worker is the one that is not listed.
-            require!(
-                sessions[0].value("SELECT witness_processes() = count(*) + 1 FROM pg_stat_activity"),
-                "not all armed"
-            );
-            Ok(())
-        });
-        let mut witnessed = Self { server, sessions, head_start: Calls::new() };
-        let (witness, ours) = witnessed.steady_reading();
-        witnessed.head_start = ours
-            .into_iter()
-            .map(|(event, calls)| (event.clone(), calls - witness.get(&event).unwrap_or(&0)))
-            .collect();
-        witnessed
-    }
-
-    /// The witness's calls and ours, from a moment at which no process was between the two.
-    fn steady_reading(&mut self) -> (Calls, Calls) {
-        let parse = |lines: String| -> Calls {
-            lines
-                .lines()
-                .map(|line| line.rsplit_once(' ').unwrap())
-                .map(|(event, calls)| (event.into(), calls.parse().unwrap()))
-                .collect()
-        };
-        let ours = "SELECT string_agg(format(E'%s:%s %s\\n', wait_event_type, wait_event, calls), '') FROM pg_stat_waitaccum";
-        let [reader, _] = &mut self.sessions;
-        let others = format!("SELECT pid FROM pg_stat_activity WHERE pid <> {}", reader.pid);
-        let others: Vec<i32> = reader.column(&others);
-        let all_asleep = || {
-            others
-                .iter()
-                .all(|pid| std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") S "))
-        };
-        eventually(|| {
-            require!(all_asleep(), "a process is running");
-            let row = &reader.rows(&format!("SELECT witness_calls(), ({ours}), witness_calls()"))[0];
-            require!(row.get::<_, &str>(0) == row.get::<_, &str>(2) && all_asleep(), "waits are going on");
-            Ok((parse(row.get(0)), parse(row.get(1))))
-        })
-    }
-
-    /// What each has counted since the start.
-    fn compare(&mut self) -> (Calls, Calls) {
-        let (witness, mut ours) = self.steady_reading();
-        ours.iter_mut().for_each(|(event, calls)| *calls -= self.head_start.get(event).unwrap_or(&0));
-        ours.retain(|_, calls| *calls != 0);
-        (witness, ours)
-    }
-}
 
 #[test]
 fn every_event_has_the_witnesses_count() {
@@ -308,11 +220,18 @@ fn no_total_falls_and_none_is_lost_while_connections_come_and_go() {
 fn more_kinds_of_event_than_a_slot_holds_are_all_counted() {
     let server = Server::start("");
     let mut session = server.connect();
-    session.run("SELECT lab_waits(lab_new_tranche('tranche ' || g), g) FROM generate_series(1, 600) g");
+    // 19 allows 256 tranches. The other events then have no name.
+    let named = if major() < 19 { 600 } else { 250 };
+    session.run(&format!(
+        "SELECT lab_waits(CASE WHEN g <= {named} THEN lab_new_tranche('tranche ' || g) ELSE x'01004000'::int + g END, g) FROM generate_series(1, 600) g"
+    ));
     let counted: i64 = server
         .connect()
         .value("SELECT count(*) FROM pg_stat_waitaccum WHERE wait_event = 'tranche ' || calls");
-    assert_eq!(counted, 600);
+    assert_eq!(
+        (counted, session.sum("pg_stat_waitaccum WHERE wait_event ~ '^tranche|^unknown'").calls),
+        (named, 600 * 601 / 2)
+    );
     drop(session);
     assert_views_add_up(&mut server.connect());
 }
@@ -331,4 +250,27 @@ fn events_that_the_server_has_no_name_for_still_have_a_row() {
         5
     );
     assert_eq!(session.sum("pg_stat_waitaccum WHERE wait_event_type = 'Extension'").calls, 7);
+}
+
+#[test]
+fn a_trace_has_the_witnesses_counts() {
+    let mut lab = Witnessed::start();
+    let (before, _) = lab.compare();
+    let [reader, client] = &mut lab.sessions;
+    reader.run(&format!("SELECT pg_waitaccum_trace_start({})", client.pid));
+    client.run("SELECT count(mark(1)) FROM (SELECT FROM generate_series(1, 9000) ORDER BY random()) sorted");
+    // Before the reading, which spills too.
+    let (after, _) = lab.compare();
+    let [reader, client] = &mut lab.sessions;
+    let traced: Calls = (reader.rows(&format!(
+        "SELECT wait_event_type || ':' || wait_event, count(*) FROM pg_waitaccum_trace({}) WHERE wait_event ~* '^BufFile|^Extension' GROUP BY 1",
+        client.pid
+    )))
+    .iter()
+    .map(|row| (row.get(0), row.get(1)))
+    .collect();
+    assert!(traced.len() >= 3, "{traced:?}");
+    for (event, calls) in traced {
+        assert_eq!(calls, after[&event] - before.get(&event).unwrap_or(&0), "{event}");
+    }
 }

@@ -1,8 +1,11 @@
 //! The worked examples of `docs/examples.md`: real work, explained by its waits.
 
 use std::process::Stdio;
+use std::time::Instant;
 
 use harness::{Amount, Server, Session, eventually, require};
+
+use crate::holding::{WallClock, hold_in_wait};
 
 /// Event names changed their letter case in 17.
 fn summary(session: &mut Session, process: &str, events: &str) -> Amount {
@@ -65,8 +68,8 @@ fn on_a_standby_replay_waits_for_a_reader_and_readers_for_replay() {
     let mut writer = primary.connect();
     writer.run("CREATE TABLE t AS SELECT generate_series(1, 1000) AS x");
     let mut standby = primary.standby();
-    standby.configure("max_standby_streaming_delay = 1s\ndeadlock_timeout = 1h");
-    standby.launch();
+    standby.configure("max_standby_streaming_delay = 30min\ndeadlock_timeout = 1h\nwal_receiver_timeout = 0");
+    let (standby, mut clock) = WallClock::launch(&mut standby);
     let (mut session, mut reader) = (standby.connect(), standby.connect());
     let catch_up = |writer: &mut Session, session: &mut Session| {
         let position: String = writer.value("SELECT pg_current_wal_flush_lsn()::text");
@@ -74,27 +77,83 @@ fn on_a_standby_replay_waits_for_a_reader_and_readers_for_replay() {
     };
 
     reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM t");
-    let long_query = reader.spawn("SELECT pg_sleep(600)");
+    let long_query = reader.spawn("SELECT pg_sleep(86400)");
     session.wait_until_waiting(long_query.pid, "PgSleep");
+    let start = Instant::now();
     writer.run("DELETE FROM t");
+    // Or replay could wait for the observer's snapshot first, and then begin its sleeps anew.
+    catch_up(&mut writer, &mut session);
     writer.run("VACUUM (TRUNCATE off) t");
     writer.run("INSERT INTO t VALUES (1)");
+    eventually(|| {
+        let so_far = summary(&mut session, "startup", "RecoveryConflictSnapshot");
+        require!(so_far.calls >= 10, "{so_far:?}");
+        Ok(())
+    });
+    clock.skip_an_hour();
     assert_eq!(long_query.fail().1.code().unwrap().code(), "40001");
     catch_up(&mut writer, &mut session);
     let conflict = summary(&mut session, "startup", "RecoveryConflictSnapshot");
-    assert!(conflict.times > 500_000, "{conflict:?}");
-    session.wait_until("confl_snapshot > 0 FROM pg_stat_database_conflicts WHERE datname = 'postgres'");
-    session.wait_until("EXISTS (SELECT FROM pg_stat_waitaccum_slow WHERE (query, sqlstate) = ('SELECT pg_sleep(600)', '40001'))");
+    // Replay sleeps for a millisecond, then twice as long each time, up to a second.
+    let slept: i64 = (0..conflict.calls).map(|sleep| (1 << sleep.min(10)).min(1000)).sum();
+    assert!((slept * 995..start.elapsed().as_micros() as i64).contains(&conflict.times), "{conflict:?}");
+    // It signals until the reader has aborted, so a slow one is hit, counted and logged twice.
+    eventually(|| {
+        let logged = standby.log().matches("due to conflict with recovery").count() as i64;
+        let counted: i64 =
+            session.value("SELECT confl_snapshot FROM pg_stat_database_conflicts WHERE datname = 'postgres'");
+        require!(counted == logged, "{counted} conflicts, and {logged} in the log");
+        Ok(())
+    });
+    session.wait_until(
+        "array_agg(sqlstate) = '{40001}' FROM pg_stat_waitaccum_slow WHERE query = 'SELECT pg_sleep(86400)'",
+    );
 
     writer.run("BEGIN; LOCK t; SELECT pg_switch_wal()");
     catch_up(&mut writer, &mut session);
     let blocked = standby.connect().spawn("SELECT count(*) FROM t");
-    session.wait_until_waiting(blocked.pid, "relation");
-    writer.run("SELECT pg_sleep(0.3); COMMIT");
+    hold_in_wait(&mut session, blocked.pid, "relation", 300);
+    writer.run("COMMIT");
     blocked.succeed();
     assert!(summary(&mut session, "client backend", "relation").times >= 300_000);
     assert_eq!(summary(&mut writer, "startup", "RecoveryConflictSnapshot").calls, 0);
     show(&mut session, "standby", "wait_event_type <> 'None'");
+}
+
+#[test]
+fn the_recipe_for_who_is_waiting_lists_a_blocked_session_and_no_idle_wal_sender() {
+    let recipe = include_str!("../../docs/recipes.md").split_once("## Who is waiting now").unwrap().1;
+    let query = recipe.split_once("```sql").unwrap().1.split_once(';').unwrap().0;
+    let server = Server::start("wal_level = logical");
+    let mut session = server.connect();
+    session.run("SELECT pg_create_logical_replication_slot('changes', 'pgoutput'), pg_advisory_lock(1)");
+    let mut receivers = [
+        ("pg_receivewal", "--no-sync -D ."),
+        (
+            "pg_recvlogical",
+            "-d postgres -S changes --start -f - -o proto_version=1 -o publication_names=none",
+        ),
+    ]
+    .map(|(program, arguments)| {
+        let mut receiver = server.client(program);
+        receiver.arg("--no-loop").args(arguments.split(' ')).current_dir(server.folder());
+        receiver.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+    });
+    let blocked = server.connect().spawn("SELECT pg_advisory_lock(1)");
+    session.wait_until(
+        "count(*) = 3 FROM pg_stat_activity
+         WHERE state = 'active' AND wait_event ~* '^(advisory|WalSenderMain|WalSenderWaitForWAL)$'",
+    );
+    // A sender may have work for a moment.
+    eventually(|| {
+        let listed: Vec<i32> = session.column(query);
+        require!(listed == [blocked.pid], "{listed:?}");
+        Ok(())
+    });
+    for receiver in &mut receivers {
+        receiver.kill().unwrap();
+        receiver.wait().unwrap();
+    }
 }
 
 #[test]
@@ -169,5 +228,10 @@ fn asynchronous_foreign_scans_overlap_and_become_append_ready() {
             Ok(())
         });
         show(&mut session, &format!("async_capable {is_on}"), "phase = 'execute'");
+        let waiting = crate::explain_nodes::calls_by_node(&mut session, "TABLE parts", "AppendReady");
+        assert!(
+            waiting.iter().map(|node| node.starts_with("Append: ")).eq(is_on.then_some(true)),
+            "{waiting:?}"
+        );
     }
 }

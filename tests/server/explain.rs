@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::checks::is_close;
 
-fn output(session: &mut Session, sql: &str) -> String {
+pub fn output(session: &mut Session, sql: &str) -> String {
     let messages = session.client.simple_query(sql).unwrap_or_else(|error| panic!("{sql}: {error:?}"));
     let line = |message: &SimpleQueryMessage| match message {
         SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
@@ -17,7 +17,7 @@ fn output(session: &mut Session, sql: &str) -> String {
 }
 
 /// The last item of the JSON output.
-fn explain(session: &mut Session, statement: &str) -> Value {
+pub fn explain(session: &mut Session, statement: &str) -> Value {
     let output = output(session, &format!("EXPLAIN (ANALYZE, WAITS, FORMAT JSON) {statement}"));
     serde_json::from_str::<Vec<Value>>(&output)
         .unwrap_or_else(|error| panic!("{error}: {output}"))
@@ -25,7 +25,7 @@ fn explain(session: &mut Session, statement: &str) -> Value {
         .unwrap()
 }
 
-fn field(waits: &Value, event: &str, name: &str) -> f64 {
+pub fn field(waits: &Value, event: &str, name: &str) -> f64 {
     let wait = waits.as_array().unwrap().iter().find(|wait| wait["Wait Event"] == event);
     wait.map_or(0.0, |wait| wait[name].as_f64().unwrap())
 }

@@ -114,8 +114,9 @@ fn waits_in_a_signal_handler_that_interrupts_the_recorder_all_count() {
             counts = session.value("SELECT lab_signal_storm(extension_event(), buffer_pin_event(), 5000)")
         });
         for view in ["pg_stat_waitaccum", "pg_stat_waitaccum_statements"] {
-            let [in_loop, in_handler] = ["Extension", "BufferPin"]
-                .map(|event| session.sum(&format!("{view} WHERE wait_event = '{event}'")).calls);
+            let [in_loop, in_handler] =
+                ["Extension", if harness::major() < 19 { "BufferPin" } else { "BufferCleanup" }]
+                    .map(|event| session.sum(&format!("{view} WHERE wait_event = '{event}'")).calls);
             assert_eq!(format!("{in_loop} {in_handler}"), counts, "{view} with timing {timing}");
         }
     }

@@ -1,6 +1,7 @@
 //! The history worker and `pg_waitaccum_history()`.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use harness::{
@@ -10,9 +11,9 @@ use postgres::error::SqlState;
 
 use crate::checks::is_close;
 
-const ALL: &str = "pg_waitaccum_history('-infinity', 'infinity')";
+pub const ALL: &str = "pg_waitaccum_history('-infinity', 'infinity')";
 
-fn start(settings: &str) -> Server {
+pub fn start(settings: &str) -> Server {
     let server =
         Server::start(&format!("pg_waitaccum.history_interval = 200ms\ndeadlock_timeout = 1h\n{settings}"));
     await_worker(&mut server.connect());
@@ -27,15 +28,15 @@ pub fn await_worker(session: &mut Session) {
     ));
 }
 
-fn marks(session: &mut Session) -> i64 {
+pub fn marks(session: &mut Session) -> i64 {
     session.sum(&format!("{ALL} WHERE wait_event = 'Extension'")).calls
 }
 
-fn folder(server: &Server) -> PathBuf {
+pub fn folder(server: &Server) -> PathBuf {
     server.data().join("pg_stat_tmp/pg_waitaccum")
 }
 
-fn worker_pid(server: &Server) -> i32 {
+pub fn worker_pid(server: &Server) -> i32 {
     eventually(|| {
         let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", server.pid())).unwrap();
         let is_worker = |pid: &&str| {
@@ -135,12 +136,7 @@ fn a_window_gives_whole_periods_and_the_unfinished_one() {
 fn it_survives_resets_restarts_and_crashes_with_nothing_lost_or_doubled() {
     let mut server = start("");
     server.expect_crash();
-    let gaps = |session: &mut Session| {
-        session.value::<String>("SELECT pg_waitaccum_report()").matches("\nGap:").count()
-    };
     server.connect().run("SELECT mark(1); SELECT pg_waitaccum_reset(); SELECT mark(2)");
-    // On a busy machine the reset leaves one.
-    let earlier_gaps = gaps(&mut server.connect());
     server.restart();
     let mut session = server.connect();
     await_worker(&mut session);
@@ -159,7 +155,7 @@ fn it_survives_resets_restarts_and_crashes_with_nothing_lost_or_doubled() {
     await_worker(&mut session);
     assert_eq!(marks(&mut session), 15);
     assert_orderly(&mut session);
-    assert_eq!(gaps(&mut session), earlier_gaps + 3);
+    assert_eq!(session.value::<String>("SELECT pg_waitaccum_report()").matches("\nGap:").count(), 3);
 }
 
 #[test]
@@ -325,19 +321,79 @@ fn its_settings_take_effect_on_reload() {
 
     let statements: String =
         (1..=300).map(|width| format!("SELECT mark(1){};", ", 0".repeat(width))).collect();
-    for _ in 0..8 {
-        session.run(&statements);
-        await_worker(&mut session);
+    let flood = server.connect().spawn_with(move |client| {
+        (0..8).try_for_each(|_| client.batch_execute(&format!("{statements} SELECT pg_sleep(0.1)")))
+    });
+    let worker = worker_pid(&server);
+    while !flood.is_finished() {
+        // Has the unfinished period written too.
+        marks(&mut session);
+        let bytes = size_while_stopped(&server, worker);
+        assert!(bytes <= 64 * 1024, "{bytes} bytes");
     }
-    let size = |entry: std::io::Result<fs::DirEntry>| {
-        entry.and_then(|entry| entry.metadata()).map_or(0, |file| file.len())
-    };
-    // A listing can count a segment both before and after its merging.
+    flood.succeed();
+    assert_eq!(marks(&mut session), 2400);
+    assert_orderly(&mut session);
+}
+
+/// A listing beside a running worker could count a segment both before and after its merging.
+fn size_while_stopped(server: &Server, worker: i32) -> u64 {
+    signal(worker, libc::SIGSTOP);
     eventually(|| {
-        let bytes: u64 = fs::read_dir(folder(&server)).unwrap().map(size).sum();
-        require!(bytes <= 64 * 1024, "{bytes} bytes");
+        let status = fs::read_to_string(format!("/proc/{worker}/status")).unwrap();
+        require!(status.contains("State:\tT"), "{status}");
         Ok(())
     });
-    assert!((300..=2400).contains(&marks(&mut session)));
+    let sizes = fs::read_dir(folder(server)).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len());
+    let bytes = sizes.sum();
+    signal(worker, libc::SIGCONT);
+    bytes
+}
+
+#[test]
+fn periods_end_on_the_round_time_and_one_that_touches_a_window_is_outside_it() {
+    let server = start("");
+    let (mut session, worker) = (server.connect(), worker_pid(&server));
+    // Held up past a round time, the worker waits for another.
+    signal(worker, libc::SIGSTOP);
+    session.run("SELECT pg_sleep(0.3)");
+    signal(worker, libc::SIGCONT);
+    await_worker(&mut session);
+    await_worker(&mut session);
+    // Each but the first starts where another ended.
+    let edges: Vec<String> = session.column(&format!(
+        "SELECT period_start::text FROM {ALL} GROUP BY period_start ORDER BY pg_waitaccum_history.period_start OFFSET 1"
+    ));
+    assert!(edges.len() >= 4, "{edges:?}");
+    for edge in &edges {
+        assert!(
+            session.value::<bool>(&format!("SELECT extract(epoch FROM timestamptz '{edge}') % 0.2 = 0")),
+            "{edge}"
+        );
+    }
+    let periods: Vec<String> = session.column(&format!(
+        "SELECT DISTINCT concat(period_start, period_end) FROM pg_waitaccum_history('{}', '{}')",
+        edges[1], edges[2]
+    ));
+    assert_eq!(periods, [edges[1..=2].concat()]);
+}
+
+#[test]
+fn an_unreadable_newest_file_costs_only_its_own_periods_and_only_meanwhile() {
+    let mut server = start("");
+    server.connect().run("SELECT mark(1)");
+    server.stop(Shutdown::Fast);
+    let newest = folder(&server).join("0-000000000001.periods");
+    fs::set_permissions(&newest, fs::Permissions::from_mode(0o000)).unwrap();
+    server.launch();
+    let mut session = server.connect();
+    await_worker(&mut session);
+    session.run("SELECT mark(2)");
+    await_worker(&mut session);
+    assert_eq!(marks(&mut session), 2);
+    assert!(server.log().contains("WARNING:  could not read"));
+
+    fs::set_permissions(&newest, fs::Permissions::from_mode(0o600)).unwrap();
+    assert_eq!(marks(&mut session), 3);
     assert_orderly(&mut session);
 }

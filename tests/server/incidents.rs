@@ -1,9 +1,11 @@
 //! Staged incidents, each charged to its statement and phase within 2% of its length by the
-//! server's own clock. A measurement that the scheduler spoils is repeated.
+//! server's own clock. A comparison that the scheduler spoils is repeated, but the half second for
+//! which each is held must always be there.
 
-use harness::{Server, Session, eventually, require};
+use harness::{Server, Session, eventually, require, signal};
 
 use crate::checks::is_close;
+use crate::holding::hold_in_wait;
 use crate::named::{self, PRELOAD_ORDERS, forget};
 use crate::wire::Wire;
 
@@ -16,8 +18,7 @@ fn start(settings: &str) -> (Server, Session) {
 /// Lets the process `pid` wait for half a second more, then runs `release`. Returns the
 /// microseconds from the process's last change of state.
 fn hold(session: &mut Session, pid: i32, event: &str, release: impl FnOnce(&mut Session)) -> i64 {
-    session.wait_until_waiting(pid, event);
-    session.run("SELECT pg_sleep(0.5)");
+    hold_in_wait(session, pid, event, 500);
     let length = session.value(&format!(
         "SELECT (extract(epoch FROM clock_timestamp() - state_change) * 1e6)::bigint
          FROM pg_stat_activity WHERE pid = {pid}"
@@ -32,7 +33,7 @@ fn compare(session: &mut Session, charged: [&str; 3], length: i64) -> Result<(),
     let [name, phase, event] = charged;
     let filter = format!("named WHERE (name, phase, wait_event) = ('{name}', '{phase}', '{event}')");
     let amount = session.sum(&filter);
-    require!(amount.times >= 500_000, "{charged:?}: {amount:?} of {:?}", named::charges(session, event));
+    assert!(amount.times >= 500_000, "{charged:?}: {amount:?} of {:?}", named::charges(session, event));
     let longest: i64 = session.value(&format!("SELECT max(max_us) FROM {filter}"));
     require!(is_close(amount.times, length, 2) && is_close(longest, length, 2), "{amount:?} in {length}");
     Ok(())
@@ -133,16 +134,26 @@ fn a_slow_commit() {
 
 #[test]
 fn a_parallel_query() {
-    let (_server, mut session) = start("parallel_setup_cost = 0\nparallel_leader_participation = off");
+    let (server, mut session) = start("parallel_setup_cost = 0\nparallel_leader_participation = off");
     session.run("ALTER TABLE one SET (parallel_workers = 2)");
     eventually(|| {
         forget(&mut session);
-        session.run("SELECT /*query*/ count(pg_sleep(0.5)) FROM one");
+        // Only a statement that succeeds gets a name.
+        let mut leader = server.connect();
+        leader.run("SELECT /*query*/ count(pg_sleep(0)) FROM one");
+        let leader = leader.spawn("SELECT count(pg_sleep(600)) FROM one");
+        let sleeper = format!(
+            "SELECT pid FROM pg_stat_activity WHERE leader_pid = {} AND wait_event = 'PgSleep'",
+            leader.pid
+        );
+        let worker = eventually(|| session.column(&sleeper).pop().ok_or("no worker sleeps".into()));
+        let length = hold(&mut session, worker, "PgSleep", |_| signal(worker, libc::SIGINT));
+        leader.fail();
         assert_eq!(
             session.sum("named WHERE backend_type <> 'parallel worker' AND wait_event = 'PgSleep'").calls,
             0
         );
-        compare(&mut session, ["query", "execute", "PgSleep"], 500_000)
+        compare(&mut session, ["query", "execute", "PgSleep"], length)
     });
 }
 

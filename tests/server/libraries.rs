@@ -55,7 +55,7 @@ fn the_recorder_leaves_errno_alone_on_its_slow_path_and_its_quick_one() {
     for clock in ["auto", "clock_gettime"] {
         let server = Server::start(&format!("pg_waitaccum.clock = {clock}"));
         let each_event_thrice = "SELECT bool_and(lab_keeps_errno(event))
-             FROM (SELECT lab_new_tranche('t' || g) FROM generate_series(1, 500) g) t (event), generate_series(1, 3)";
+             FROM (SELECT CASE WHEN g <= 250 THEN lab_new_tranche('t' || g) ELSE x'01004000'::int + g END FROM generate_series(1, 500) g) t (event), generate_series(1, 3)";
         assert!(server.connect().value::<bool>(each_event_thrice));
     }
 }
@@ -80,4 +80,41 @@ fn pg_stat_statements_and_auto_explain_work_on_either_side() {
         assert_eq!(server.log().matches("Query Text: SELECT pg_sleep").count(), 3);
         assert_views_add_up(&mut session);
     }
+}
+
+#[test]
+fn a_command_that_a_late_hook_keeps_is_executed_and_that_hook_may_come_and_go() {
+    let server = Server::start("");
+    let mut session = server.connect();
+    session.run("CREATE FUNCTION late_hook(bool) RETURNS void AS 'latehook' LANGUAGE C");
+    session.run("SELECT late_hook(true)");
+    session.run("CHECKPOINT");
+    assert_eq!(
+        session.column::<String>("SELECT phase FROM pg_stat_waitaccum_summary WHERE wait_event = 'PgSleep'"),
+        ["execute"]
+    );
+    // A command that is only parsed leaves our second hook in front.
+    for (is_parsed, comes) in
+        [(false, true), (false, false), (false, true), (true, true), (true, false), (false, true)]
+    {
+        session.run("DO 'BEGIN END'");
+        let _parsed = is_parsed.then(|| session.client.prepare("SHOW port").unwrap());
+        session.run(&format!("SELECT late_hook({comes})"));
+    }
+    session.run("DO 'BEGIN END'");
+    assert_eq!(session.value::<i64>("SELECT count FROM pg_waitaccum_top() WHERE label = 'DO $1'"), 7);
+}
+
+#[test]
+fn totals_are_saved_although_an_event_has_no_name() {
+    let mut server = Server::start("");
+    server.connect().run("SELECT lab_waits(x'01004000'::int, 3)");
+    server.restart();
+    assert_eq!(
+        server
+            .connect()
+            .sum("pg_stat_waitaccum WHERE wait_event IN ('unknown wait event', 'extension')")
+            .calls,
+        3
+    );
 }

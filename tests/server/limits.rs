@@ -78,3 +78,34 @@ fn an_error_arrives_as_it_does_from_a_stock_server() {
     };
     assert_eq!(errors(""), errors("shared_preload_libraries = ''"));
 }
+
+#[test]
+fn sql_recurses_at_least_as_deep_as_with_pg_stat_statements() {
+    let depths = |library: &str| {
+        let server = Server::start(&format!("shared_preload_libraries = '{library}'"));
+        let mut session = server.connect();
+        session.run("CREATE SEQUENCE depth");
+        let step = "SELECT descend() WHERE nextval('depth') > 0";
+        [("sql", step.into()), ("plpgsql", format!("BEGIN RETURN ({step}); END"))].map(|(language, body)| {
+            session.run(&format!(
+                "ALTER SEQUENCE depth RESTART;
+                 CREATE OR REPLACE FUNCTION descend() RETURNS int LANGUAGE {language} AS $$ {body} $$"
+            ));
+            assert_eq!(session.error("SELECT descend()").message(), "stack depth limit exceeded");
+            session.value::<i64>("SELECT last_value FROM depth")
+        })
+    };
+    let (ours, theirs) = (depths("pg_waitaccum"), depths("pg_stat_statements"));
+    assert!(ours[0] >= theirs[0] && ours[1] >= theirs[1], "{ours:?} against {theirs:?}");
+}
+
+#[test]
+fn a_new_kind_of_worker_has_its_name_after_any_number_of_others_and_their_waits_stay() {
+    let server = Server::start("");
+    let mut session = server.connect();
+    session.run("SELECT lab_run_worker('job ' || n) FROM generate_series(1, 1500) n");
+    let marks = "pg_stat_waitaccum_summary WHERE wait_event = 'Extension'";
+    assert_eq!(session.sum(&format!("{marks} AND backend_type = 'job 1500'")).calls, 1);
+    assert_eq!(session.sum(&format!("{marks} AND backend_type ~ '^(job|background worker$)'")).calls, 1500);
+    assert_views_add_up(&mut session);
+}

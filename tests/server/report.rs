@@ -1,10 +1,8 @@
-//! `pg_waitaccum_report()`, as text and in a browser.
+//! `pg_waitaccum_report()`, as text and as JSON.
 
-use std::process::Command;
-
-use harness::{Server, Session, is_root, output_of, scratch_folder};
+use harness::{Server, Session, major};
 use postgres::error::SqlState;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::history::await_worker;
 use crate::named::{self, PRELOAD_ORDERS};
@@ -13,7 +11,7 @@ const HOSTILE: &str = "</code></td><script>document.title='owned'</script><img s
 
 /// Three readers queue behind a transaction that sits on its lock for a second.
 fn after_a_pile_up(preload: &str) -> (Server, Session) {
-    let server = named::start(preload, "pg_waitaccum.history_interval = 200ms");
+    let server = named::start(preload, "pg_waitaccum.history_interval = 200ms\ndeadlock_timeout = 50ms");
     let (mut session, mut holder) = (server.connect(), server.connect());
     await_worker(&mut session);
     holder.run("BEGIN; SELECT /*culprit*/ pg_advisory_xact_lock(1, 1)");
@@ -21,8 +19,8 @@ fn after_a_pile_up(preload: &str) -> (Server, Session) {
         let mut victim = server.connect();
         victim.run("SET application_name = '<b onclick=x>shop</b>'");
         victim.spawn(&format!(
-            "SELECT /*victim {HOSTILE}\x1b[2J\n{}*/ pg_advisory_xact_lock(1, 1), 0",
-            "幅".repeat(200)
+            "SELECT /*victim {HOSTILE}\x1b[2J\n*/ pg_advisory_xact_lock(1, 1){}",
+            ", 0 AS 幅幅幅".repeat(40)
         ))
     });
     victims.iter().for_each(|victim| session.wait_until_waiting(victim.pid, "advisory"));
@@ -46,11 +44,8 @@ fn the_text_names_a_pile_up_its_victims_and_its_cause() {
     let waited = session.total("advisory");
     let events = section(&report, "Top events");
     let top: Vec<&str> = events[0].split_whitespace().collect();
-    assert_eq!(
-        (top[0], top[4], top[5]),
-        ("Lock:advisory", "s", waited.calls.to_string().as_str()),
-        "{report}"
-    );
+    assert!(waited.calls >= 6, "each woke to look for a deadlock");
+    assert_eq!((top[0], top[4], top[5]), ("Lock:advisory", "s", "3"), "{report}");
     assert!((top[3].parse::<f64>().unwrap() - waited.times as f64 / 1e6).abs() < 0.06, "{report}");
     assert!(events[1].contains("pg_locks"), "{report}");
 
@@ -63,9 +58,18 @@ fn the_text_names_a_pile_up_its_victims_and_its_cause() {
         (victim.to_string().as_str(), &["3", "Lock:advisory", "execute"][..]),
         "{report}"
     );
-    assert!(statements[1].contains("/*victim"), "{report}");
     assert!(
-        section(&report, "Idle in a transaction")[1].contains("/*culprit*/ pg_advisory_xact_lock($1, $2)"),
+        statements[1].starts_with("    SELECT pg_advisory_xact_lock($1, $2), $3 AS 幅")
+            && !report.contains("victim"),
+        "{report}"
+    );
+    assert_eq!(statements[4], format!("    ... pg_waitaccum_query({victim}) has the rest"));
+    assert!(
+        section(&report, "Timeline").iter().any(|line| line.contains("LLLLLLLLLLLLLLLLLLLL")),
+        "{report}"
+    );
+    assert!(
+        section(&report, "Idle in a transaction")[1].contains("SELECT pg_advisory_xact_lock($1, $2)"),
         "{report}"
     );
     assert!(
@@ -87,69 +91,68 @@ fn the_text_names_a_pile_up_its_victims_and_its_cause() {
     );
 }
 
+fn json(session: &mut Session, arguments: &str) -> Value {
+    serde_json::from_str(
+        &session.value::<String>(&format!("SELECT pg_waitaccum_report(format => 'Json '{arguments})")),
+    )
+    .unwrap()
+}
+
+fn column(report: &Value, section: &str, name: &str) -> Vec<String> {
+    let rows = report[section].as_array().unwrap().iter();
+    rows.map(|row| row[name].as_str().map_or(row[name].to_string(), String::from)).collect()
+}
+
 #[test]
-fn without_pg_stat_statements_texts_come_from_the_slow_list() {
-    let (mut server, _) = after_a_pile_up(PRELOAD_ORDERS[1]);
-    server.configure("shared_preload_libraries = 'pg_waitaccum'");
-    server.restart();
+fn texts_that_history_lacks_come_from_pg_stat_statements_or_the_slow_list() {
+    let server = named::start(PRELOAD_ORDERS[1], "pg_waitaccum.save_text = off");
     let mut session = server.connect();
-    await_worker(&mut session);
-    session.run("SELECT /*sleeper*/ pg_sleep(0.2)");
-    for preparation in ["", "DROP EXTENSION pg_stat_statements CASCADE"] {
+    session.run("SET pg_waitaccum.slow_min_wait = -1");
+    session.run("SELECT /*first*/ pg_sleep(0.2), 'counted'");
+    session.run("RESET pg_waitaccum.slow_min_wait");
+    session.run("SELECT /*first*/ pg_sleep(0.2)");
+    // Neither may take the place of the server's own.
+    session.run("CREATE FUNCTION public.left(text, int) RETURNS text LANGUAGE sql AS 'SELECT 1 / 0 || $1'; SET search_path = public, pg_catalog");
+    for (preparation, expected) in [("", 2), ("DROP EXTENSION pg_stat_statements CASCADE", 1)] {
         session.run(preparation);
-        let report: String = session.value("SELECT pg_waitaccum_report()");
-        assert!(
-            section(&report, "Top statements").contains(&"    SELECT /*sleeper*/ pg_sleep(0.2)"),
-            "{report}"
-        );
+        let texts = column(&json(&mut session, ""), "statements", "query");
+        let known = ["SELECT pg_sleep($1)", "SELECT pg_sleep($1), $2"]
+            .iter()
+            .filter(|text| texts.iter().any(|one| one == *text));
+        assert_eq!(known.count(), expected, "{texts:?}");
+        assert_eq!(session.value::<String>("SHOW search_path"), "public, pg_catalog");
     }
 }
 
 #[test]
-fn in_a_browser_it_opens_on_the_chart_and_users_text_stays_text() {
-    let (_server, mut session) = after_a_pile_up(PRELOAD_ORDERS[0]);
-    let page: String = session.value("SELECT pg_waitaccum_report(format => ' HTML')");
-    assert!(!["<script", "url(", "href=", "@import"].iter().any(|request| page.contains(request)), "{page}");
+fn cpu_and_workers_are_named_as_such_and_a_filter_narrows_all() {
+    let server = Server::start("");
+    let (mut session, mut other) = (server.connect(), server.connect());
+    session.run("SET application_name = mine; CREATE TABLE t ()");
+    session.run("SELECT burn(300), pg_sleep(0.11)");
+    other.run(&format!(
+        "SET {} = on",
+        if major() < 16 { "force_parallel_mode" } else { "debug_parallel_query" }
+    ));
+    other.run("SELECT pg_sleep(0.2)");
+    let all = json(&mut session, ", last => '1 min'");
+    assert!(column(&all, "events", "event").contains(&"Timeout:PgSleep (workers)".into()), "{all}");
+    assert_eq!(column(&all, "slow", "mostly").len(), 2, "{all}");
 
-    // The page forbids scripts, so the probe looks at it from a frame around it.
-    let folder = scratch_folder();
-    let probe = format!(
-        "<iframe width=1100 height=700 srcdoc=\"{}\" onload=\"
-            const page = this.contentDocument, chart = page.querySelector('svg').getBoundingClientRect();
-            const bars = [...page.querySelectorAll('rect')].map(bar => [bar.textContent.split(':')[0], bar.getBoundingClientRect().height]);
-            document.body.textContent = btoa(JSON.stringify({{
-                title: page.title,
-                foreign: page.querySelectorAll('script, img, b, link, iframe').length,
-                requests: this.contentWindow.performance.getEntriesByType('resource').length,
-                chart_is_first: chart.bottom < 500 && chart.width > 800,
-                tallest: bars.sort((one, other) => other[1] - one[1])[0][0],
-                is_tall: bars[0][1] > chart.height / 2,
-                shows: [`{1}`, '<b onclick=x>shop</b>', '\\u5e45'].map(text => page.body.innerText.includes(text)),
-            }}))\"></iframe>",
-        page.replace('&', "&amp;").replace('"', "&quot;"),
-        HOSTILE
-    );
-    std::fs::write(folder.path().join("probe.html"), probe).unwrap();
-    let dom = output_of(
-        Command::new("chromium")
-            .args(is_root().then_some("--no-sandbox"))
-            .args(
-                "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-                    .split(' '),
-            )
-            .args("--disable-component-update --disable-sync --dump-dom".split(' '))
-            .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
-            .arg(folder.path().join("probe.html")),
-    );
-    let encoded = dom.split_once("<body>").and_then(|(_, body)| body.split_once('<')).unwrap().0;
-    let seen: String = session.value(&format!("SELECT convert_from(decode('{encoded}', 'base64'), 'UTF8')"));
+    let mine = json(&mut session, r#", filter => '{"application": "mine"}'"#);
     assert_eq!(
-        serde_json::from_str::<Value>(&seen).unwrap(),
-        json!({
-            "title": "Where the time went", "foreign": 0, "requests": 0, "chart_is_first": true,
-            "tallest": "Lock", "is_tall": true, "shows": [true, true, true],
-        })
+        [&column(&mine, "statements", "mostly")[0], &column(&mine, "slow", "mostly").concat()],
+        ["CPU"; 2],
+        "{mine}"
     );
+    assert_eq!(column(&mine, "applications", "name"), ["mine"]);
+    let sleeps = json(&mut session, r#", filter => '{"event": "pgsleep", "application": "mine"}'"#);
+    assert_eq!(
+        [column(&sleeps, "events", "waits"), column(&sleeps, "statements", "runs")],
+        [["1"]; 2],
+        "{sleeps}"
+    );
+    assert!(column(&json(&mut session, r#", filter => '{"relation": "t"}'"#), "events", "event").is_empty());
 }
 
 #[test]
@@ -171,6 +174,8 @@ fn bad_arguments_and_empty_windows_get_a_plain_message() {
     }
     for (arguments, message) in [
         ("now(), now() - interval '1 s'", "\"since\" is after \"until\""),
+        ("now(), last => '1 h'", "\"since\" and \"last\" cannot be used together"),
+        ("filter => '{\"colour\": 1}'", "unrecognized filter key \"colour\""),
         ("format => 'pdf'", "unrecognized report format \"pdf\""),
     ] {
         let error = session.error(&format!("SELECT pg_waitaccum_report({arguments})"));

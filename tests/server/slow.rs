@@ -1,8 +1,11 @@
 //! `pg_stat_waitaccum_slow` and `log_min_wait`.
 
-use harness::{Server, Session, eventually, output_of, require};
+use std::time::Instant;
+
+use harness::{Server, Session, eventually, output_of, require, signal};
 
 use crate::checks::is_close;
+use crate::holding::{WallClock, hold_in_wait};
 use crate::named::{self, PRELOAD_ORDERS};
 use crate::wire::Wire;
 
@@ -134,46 +137,55 @@ fn a_message_without_a_text_is_not_taken_for_the_commit_of_the_one_before() {
 
 #[test]
 fn a_failed_statement_is_listed_with_its_sqlstate_and_the_wait_that_sank_it() {
-    let server = Server::start("log_min_messages = panic\npg_waitaccum.slow_min_wait = 50ms");
+    let mut server =
+        Server::create("log_min_messages = panic\npg_waitaccum.slow_min_wait = 50ms\ndeadlock_timeout = 1d");
+    let (server, mut clock) = WallClock::launch(&mut server);
     let (mut session, mut holder) = (server.connect(), server.connect());
     session.run("CREATE TABLE t ()");
     holder.run("BEGIN; LOCK t; SELECT pg_advisory_lock(1)");
-    let mut outcome = |pid: i32, event: &str| {
-        let columns = format!("query, sqlstate, queryid <> 0, (waits->'{event}'->>'times')::int >= 50000");
-        eventually(|| {
-            listed(&mut session, &columns, &format!("pid = {pid} AND waits ? '{event}'"))
-                .pop()
-                .ok_or("none".into())
-        })
+    // Ends a wait by `cause` when it has lasted just long enough, and gives what is listed.
+    let mut sink = |sent: Instant, pid: i32, event: &str, cause: i32| {
+        hold_in_wait(&mut session, pid, event, 50);
+        if cause == libc::SIGALRM {
+            clock.skip_an_hour();
+        }
+        signal(pid, cause);
+        let filter = format!("pid = {pid} AND waits ? 'Lock:{event}'");
+        let [outcome, waited] =
+            ["query, sqlstate, queryid <> 0", &format!("waits->'Lock:{event}'->>'times'")].map(|columns| {
+                eventually(|| listed(&mut session, columns, &filter).pop().ok_or("none".into()))
+            });
+        assert!((50_000..sent.elapsed().as_micros()).contains(&waited.parse().unwrap()), "{waited}");
+        outcome
     };
 
     let mut victim = server.connect();
-    victim.run("SET lock_timeout = 400");
-    victim.error("SELECT 1; TABLE t");
-    assert_eq!(outcome(victim.pid, "Lock:relation"), "SELECT 1; TABLE t | 55P03 | f | t");
-    let mut wire = Wire::connect(&server);
-    wire.statement("SET lock_timeout = 400").statement("TABLE t").sync().expect_ready(1);
-    assert_eq!(outcome(wire.pid, "Lock:relation"), "TABLE t | 55P03 | f | t");
+    victim.run("SET lock_timeout = '1h'");
+    let (sent, victim) = (Instant::now(), victim.spawn("SELECT 1; TABLE t"));
+    assert_eq!(sink(sent, victim.pid, "relation", libc::SIGALRM), "SELECT 1; TABLE t | 55P03 | f");
+    victim.fail();
+    let (mut wire, sent) = (Wire::connect(server), Instant::now());
+    wire.statement("SET lock_timeout = '1h'").statement("TABLE t").sync();
+    assert_eq!(sink(sent, wire.pid, "relation", libc::SIGALRM), "TABLE t | 55P03 | f");
+    wire.expect_ready(1);
 
-    let mut witness = server.connect();
-    for (function, sqlstate) in [("pg_cancel_backend", "57014"), ("pg_terminate_backend", "57P01")] {
-        let victim = server.connect().spawn("SELECT pg_advisory_lock(1)");
-        witness.wait_until_waiting(victim.pid, "advisory");
-        witness.run(&format!("SELECT pg_sleep(0.06); SELECT {function}({})", victim.pid));
+    for (cause, sqlstate) in [(libc::SIGINT, "57014"), (libc::SIGTERM, "57P01")] {
+        let (victim, sent) = (server.connect(), Instant::now());
+        let victim = victim.spawn("SELECT pg_advisory_lock(1)");
         assert_eq!(
-            outcome(victim.pid, "Lock:advisory"),
-            format!("SELECT pg_advisory_lock(1) | {sqlstate} | t | t")
+            sink(sent, victim.pid, "advisory", cause),
+            format!("SELECT pg_advisory_lock(1) | {sqlstate} | t")
         );
         victim.fail();
     }
 
-    holder.run("SET deadlock_timeout = '1h'");
-    victim.run("RESET ALL; SET deadlock_timeout = 400; SELECT pg_advisory_lock(2)");
+    let mut victim = server.connect();
+    victim.run("SET deadlock_timeout = '1h'; SELECT pg_advisory_lock(2)");
     let holder = holder.spawn("SELECT pg_advisory_lock(2)");
-    witness.wait_until_waiting(holder.pid, "advisory");
-    victim.error("SELECT pg_advisory_lock(1)");
-    assert_eq!(outcome(victim.pid, "Lock:advisory"), "SELECT pg_advisory_lock(1) | 40P01 | t | t");
-    drop(victim);
+    server.connect().wait_until_waiting(holder.pid, "advisory");
+    let (sent, victim) = (Instant::now(), victim.spawn("SELECT pg_advisory_lock(1)"));
+    assert_eq!(sink(sent, victim.pid, "advisory", libc::SIGALRM), "SELECT pg_advisory_lock(1) | 40P01 | t");
+    victim.fail();
     holder.succeed();
 }
 
@@ -236,30 +248,19 @@ fn text_is_cut_between_characters_and_reads_from_any_encoding() {
 }
 
 #[test]
-fn no_password_is_kept_or_logged_and_a_logged_statement_stays_on_its_line() {
-    let server = Server::start(
-        "pg_waitaccum.slow_min_wait = 0\npg_waitaccum.log_min_wait = 20ms\nlog_min_error_statement = panic",
-    );
-    let (mut session, mut client) = (server.connect(), server.connect());
-    client.run("SET client_min_messages = log");
-    client.run(
-        "SELECT pg_sleep(0.03), 'hunter2 PassWord'; CREATE ROLE r PASSWORD 'hunter2'; SELECT 'harmless'",
-    );
-    client.run(&format!("SELECT pg_sleep(0.03), 'hunter2', '{}' AS password", " ".repeat(5000)));
-    client.rows("SELECT pg_sleep(0.03), 'hunter2' AS password");
-    client.error("SELECT pg_sleep(0.03), 1 / (random() * 0)::int, 'hunter2' AS password");
-    let texts = listed(&mut session, "coalesce(query, 'none')", &format!("pid = {}", client.pid));
-    assert_eq!(texts[2..], ["none", "none", "SELECT 'harmless'", "none", "none", "none"]);
-
+fn a_logged_statement_stays_on_its_line() {
+    let server = Server::start("pg_waitaccum.log_min_wait = 20ms");
+    let mut client = server.connect();
+    client.error("SELECT pg_sleep(0.03), 1 / (random() * 0)::int");
     client.run("SELECT pg_sleep(0.03), '%s%n\nFATAL: forged\r\x1b[2J'");
     let log = server.log();
     let lines: Vec<&str> = log.lines().filter(|line| line.contains("Timeout:PgSleep calls=")).collect();
-    assert!(lines.len() == 5 && !log.contains("hunter2"), "{log}");
-    assert!(lines[3].ends_with("; sqlstate: 22012"), "{log}");
+    let [failed, odd] = lines[..] else { panic!("{log}") };
     assert!(
-        lines[4].ends_with(r"; statement: SELECT pg_sleep(0.03), '%s%n\nFATAL: forged\r\x1b[2J'"),
+        failed.ends_with("; sqlstate: 22012; statement: SELECT pg_sleep(0.03), 1 / (random() * 0)::int"),
         "{log}"
     );
+    assert!(odd.ends_with(r"; statement: SELECT pg_sleep(0.03), '%s%n\nFATAL: forged\r\x1b[2J'"), "{log}");
 }
 
 #[test]

@@ -175,6 +175,33 @@ fn an_executable_with_one_store_that_cannot_be_followed_is_left_alone() {
     assert_not_recording(&server, "failed", ", the pointer is ");
 }
 
+fn start_with_musls_names(executable: &Path) -> Server {
+    let mut command = unprivileged(executable);
+    command.env("LD_PRELOAD", Path::new(&std::env::var("WAITACCUM_LIBDIR").unwrap()).join("muslnames.so"));
+    let mut server = Server::create("");
+    server.launch_with(command);
+    server
+}
+
+#[test]
+fn the_executable_is_found_however_the_linker_names_and_orders_objects() {
+    let server = start_with_musls_names(&bindir().join("postgres"));
+    let mut session = server.connect();
+    assert!(
+        session.value::<bool>("SELECT status = 'active' AND blind_spots = '{}' FROM pg_stat_waitaccum_info")
+    );
+    session.run("SELECT pg_stat_reset_shared('waitaccum')");
+    session.run("SELECT pg_sleep(0.001), lab_waits(extension_event(), 5)");
+    assert!(session.total("PgSleep").calls >= 1);
+    assert_eq!(session.total("Extension").calls, 5);
+}
+
+#[test]
+fn no_library_is_rewritten_before_the_executable_is_refused() {
+    let server = start_with_musls_names(&install_executable("listed-last", &unfollowable_executable()));
+    assert_not_recording(&server, "failed", ", the pointer is ");
+}
+
 #[test]
 fn replacing_the_executable_under_a_running_server_changes_nothing() {
     let path = install_executable("upgraded", &fs::read(bindir().join("postgres")).unwrap());

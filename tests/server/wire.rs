@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-use bytes::BytesMut;
+use bytes::{BufMut, BytesMut};
 use harness::Server;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::backend::Message;
@@ -31,9 +31,29 @@ impl Wire {
     }
 
     pub fn bind(&mut self, portal: &str, statement: &str) -> &mut Self {
-        let no_value = |(), _: &mut BytesMut| Ok(IsNull::Yes);
-        assert!(frontend::bind(portal, statement, [], [], no_value, [], &mut self.outgoing).is_ok());
+        self.bind_with(portal, statement, &[])
+    }
+
+    pub fn bind_with(&mut self, portal: &str, statement: &str, values: &[&str]) -> &mut Self {
+        let as_text = |value: &&str, buffer: &mut BytesMut| {
+            buffer.extend(value.as_bytes());
+            Ok(IsNull::No)
+        };
+        assert!(frontend::bind(portal, statement, [], values, as_text, [], &mut self.outgoing).is_ok());
         self
+    }
+
+    /// A function call by the fast path, with one argument.
+    pub fn call(&mut self, function: u32, argument: &str) -> &mut Self {
+        self.outgoing.put_u8(b'F');
+        self.outgoing.put_u32(18 + argument.len() as u32);
+        self.outgoing.put_u32(function);
+        // No formats, and one argument.
+        self.outgoing.put_u32(1);
+        self.outgoing.put_u32(argument.len() as u32);
+        self.outgoing.extend(argument.as_bytes());
+        self.outgoing.put_u16(0);
+        self.send()
     }
 
     /// With `rows` 0, to the end.
@@ -66,6 +86,10 @@ impl Wire {
     pub fn expect_ready(&mut self, expected_errors: usize) {
         let mut errors = 0;
         loop {
+            // The library does not know the reply to a function call.
+            if let [b'V', a, b, c, d, ..] = self.incoming[..] {
+                _ = self.incoming.split_to(1 + u32::from_be_bytes([a, b, c, d]) as usize);
+            }
             match Message::parse(&mut self.incoming).unwrap() {
                 Some(Message::ReadyForQuery(_)) => return assert_eq!(errors, expected_errors, "errors"),
                 Some(Message::ErrorResponse(_)) => errors += 1,

@@ -16,7 +16,8 @@ fn run_suite(suite: &str, driver: &str, schedule: &str, preload: &str) -> (usize
          compute_query_id = regress
          shared_buffers = 128MB
          max_connections = 100
-         max_prepared_transactions = 10"
+         max_prepared_transactions = 10
+         pg_waitaccum.blocking_min_wait = 0"
     ));
     server.launch();
     let input = folder("WAITACCUM_SOURCE").join("src/test").join(suite);
@@ -40,6 +41,8 @@ fn run_suite(suite: &str, driver: &str, schedule: &str, preload: &str) -> (usize
         let mut session = server.connect();
         session.run("CREATE EXTENSION pg_waitaccum");
         assert!(session.totals().len() > 30);
+        let blocked: i64 = session.value("SELECT count(root_pid) FROM pg_waitaccum_blocking('-infinity')");
+        assert!(suite != "isolation" || blocked > 500, "{blocked}");
     }
     println!("{suite} with \"{preload}\" preloaded: {} passed, {} failed", passed.len(), failed.len());
     (passed.len(), failed.iter().map(|(name, _)| name.trim().to_owned()).collect())

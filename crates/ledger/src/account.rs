@@ -1,160 +1,95 @@
-//! What one execution of a statement waited for.
+//! Whom a process's time is charged to.
 
-use std::ops::Deref;
+use crate::key::Phase;
+use crate::sync::sized;
 
-use arrayvec::ArrayVec;
-use serde::{Deserialize, Serialize};
+/// Statements that one process has handles for at once.
+pub(crate) const HANDLES: usize = sized(64, 4);
+/// A handle leaves this many low bits to an [`Account`].
+const FLAG_BITS: u32 = 5;
 
-use crate::key::Key;
-use crate::read::Amount;
-use crate::slot::COUNTERS;
-use crate::sync::{Array, AtomicU32, AtomicU64, Relaxed, sized};
+/// Stands for a statement within one slot: a place in its table, and which occupant of that place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Handle(pub(crate) u32);
 
-/// Events that an account tells apart by default. The lightest of more are added up as one unknown event.
-pub(crate) const EVENTS: usize = sized(40, 2);
+impl Handle {
+    /// No statement, user or database.
+    pub const NONE: Self = Self::nth(0);
+    /// The statement that has no id yet, and is named later.
+    pub const UNNAMED: Self = Self::nth(1);
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct EventAmounts<const N: usize = EVENTS>(ArrayVec<(u32, Amount), N>);
-
-impl<const N: usize> EventAmounts<N> {
-    pub fn add(&mut self, event: u32, amount: Amount) {
-        let is_named = |&(known, _): &(u32, Amount)| known != Key::OVERFLOW.event;
-        if let Some((_, sum)) = self.0.iter_mut().find(|(known, _)| *known == event) {
-            return *sum += amount;
-        }
-        let mut entry = (event, amount);
-        if !is_named(&entry) || self.iter().copied().filter(is_named).count() < N - 1 {
-            return self.0.try_push(entry).unwrap_or_default();
-        }
-        let lightest =
-            self.0.iter_mut().filter(|entry| is_named(entry)).min_by_key(|(_, amount)| amount.micros);
-        if let Some(lightest) = lightest.filter(|(_, lightest)| lightest.micros < amount.micros) {
-            std::mem::swap(lightest, &mut entry);
-        }
-        self.add(Key::OVERFLOW.event, entry.1);
+    pub const fn nth(number: u32) -> Self {
+        Self(number << FLAG_BITS)
     }
 
-    pub fn micros(&self) -> u64 {
-        self.iter().map(|(_, amount)| amount.micros).sum()
-    }
-
-    fn since(&self, earlier: &Self) -> Self {
-        let growth = self.iter().map(|&(event, amount)| {
-            let before = earlier.iter().find(|&&(known, _)| known == event);
-            (event, before.map_or(amount, |&(_, before)| amount.beyond(before)))
-        });
-        Self(growth.filter(|(_, amount)| amount.calls != 0).collect())
+    pub(crate) fn index(self) -> usize {
+        (self.0 >> FLAG_BITS) as usize % HANDLES
     }
 }
 
-impl<const N: usize> Deref for EventAmounts<N> {
-    type Target = [(u32, Amount)];
+/// A handle and a phase, in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Account(pub(crate) u32);
 
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
+impl Account {
+    pub const BACKGROUND: Self = Self::new(Handle::NONE, Phase::Background);
+    pub(crate) const UNTRACKED: Self = Self::new(Handle::NONE, Phase::Untracked);
+    const ACTIVE: u32 = 1 << 3;
+    const RUNNING_TIME: u32 = 1 << 4;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Account<const N: usize = EVENTS> {
-    /// Time in active phases, waiting or not.
-    pub elapsed_micros: u64,
-    pub waits: EventAmounts<N>,
-    pub worker_waits: EventAmounts<N>,
-}
-
-/// Has room for every event that a process can tell apart, so that two can be subtracted.
-pub type WholeAccount = Account<{ COUNTERS + 1 }>;
-
-impl<const N: usize> Account<N> {
-    pub fn not_waiting_micros(&self) -> u64 {
-        self.elapsed_micros.saturating_sub(self.waits.micros())
+    #[inline(always)]
+    pub const fn new(handle: Handle, phase: Phase) -> Self {
+        // The shifts tell the compiler that the flags are constant.
+        Self(
+            handle.0 >> FLAG_BITS << FLAG_BITS
+                | phase as u32
+                | if phase.is_active() { Self::ACTIVE | Self::RUNNING_TIME } else { 0 },
+        )
     }
 
-    /// What was added after `earlier` was taken of the same statement.
-    pub fn since(&self, earlier: &Self) -> Self {
-        Self {
-            elapsed_micros: self.elapsed_micros.saturating_sub(earlier.elapsed_micros),
-            waits: self.waits.since(&earlier.waits),
-            worker_waits: self.worker_waits.since(&earlier.worker_waits),
-        }
-    }
-}
-
-#[derive(Default)]
-struct InboxEntry {
-    event: AtomicU32,
-    calls: AtomicU64,
-    ticks: AtomicU64,
-}
-
-/// Where parallel workers leave their accounts as they exit. The leader waits for that
-/// before it goes on, which orders their writes before its reads.
-#[derive(Default)]
-#[repr(C)]
-pub(crate) struct Inbox {
-    ticks: AtomicU64,
-    entries: Array<InboxEntry, EVENTS>,
-}
-
-impl Inbox {
-    pub fn add(&self, event: u32, calls: u64, ticks: u64) {
-        let [own @ .., last] = &*self.entries;
-        let claim = |entry: &InboxEntry, event: u32| {
-            entry
-                .event
-                .compare_exchange(0, event, Relaxed, Relaxed)
-                .map_or_else(|held| held == event, |_| true)
-        };
-        let entry = own.iter().find(|entry| claim(entry, event)).unwrap_or_else(|| {
-            claim(last, Key::OVERFLOW.event);
-            last
-        });
-        entry.calls.fetch_add(calls, Relaxed);
-        entry.ticks.fetch_add(ticks, Relaxed);
-        self.ticks.fetch_add(ticks, Relaxed);
+    /// The same, but the time between its waits has no owner yet.
+    pub fn for_waits_only(self) -> Self {
+        Self(self.0 & !Self::RUNNING_TIME)
     }
 
     #[inline(always)]
-    pub fn has_any(&self) -> bool {
-        self.entries[0].event.load(Relaxed) != 0
+    pub fn handle(self) -> Handle {
+        Handle(self.0 >> FLAG_BITS << FLAG_BITS)
     }
 
     #[inline(always)]
-    pub fn ticks(&self) -> u64 {
-        self.ticks.load(Relaxed)
+    pub fn phase(self) -> Phase {
+        Phase::from_bits(self.0.into())
     }
 
-    /// Event, calls and ticks.
-    pub fn entries(&self) -> impl Iterator<Item = (u32, u64, u64)> {
-        (self.entries.iter())
-            .map(|entry| (entry.event.load(Relaxed), entry.calls.load(Relaxed), entry.ticks.load(Relaxed)))
-            .take_while(|&(event, ..)| event != 0)
+    /// Whether the time between its waits is charged to it, as `NotWaiting`.
+    #[inline(always)]
+    pub fn has_running_time(self) -> bool {
+        self.0 & Self::RUNNING_TIME != 0
     }
 
-    #[cold]
-    pub fn clear(&self) {
-        self.ticks.store(0, Relaxed);
-        for entry in self.entries.iter() {
-            entry.event.store(0, Relaxed);
-            entry.calls.store(0, Relaxed);
-            entry.ticks.store(0, Relaxed);
-        }
+    /// A word that is no account, from which [`Self::unmasked`] gives this one back.
+    pub(crate) fn masked(self) -> u32 {
+        self.0 ^ Self::ACTIVE
+    }
+
+    pub(crate) fn unmasked(word: u32) -> Self {
+        Self(word & !Self::ACTIVE | if Self(word).phase().is_active() { Self::ACTIVE } else { 0 })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_active(self) -> bool {
+        self.0 & Self::ACTIVE != 0
     }
 }
 
-#[cfg(all(test, not(loom)))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_heaviest_events_keep_their_names_and_nothing_is_lost() {
-        let mut amounts = EventAmounts::<3>::default();
-        [(1, 5), (2, 70), (3, 1), (4, 900), (2, 10)]
-            .into_iter()
-            .for_each(|(event, micros)| amounts.add(event, Amount { calls: 1, micros }));
-        let kept: Vec<_> =
-            amounts.iter().map(|&(event, amount)| (event, amount.calls, amount.micros)).collect();
-        assert_eq!(kept, [(4, 1, 900), (2, 2, 80), (Key::OVERFLOW.event, 2, 6)]);
-    }
+/// Closes the open account, and opens the next from now on.
+#[derive(Clone, Copy, Debug)]
+pub struct Switch {
+    /// If the open account has no running time, this one gets the time since the last wait or
+    /// the last account that had. Nothing marks the start of a message, so it is claimed in hindsight.
+    pub unclaimed: Option<Account>,
+    pub next: Account,
+    /// Whether it begins an execution.
+    pub counts: bool,
 }

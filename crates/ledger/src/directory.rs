@@ -1,50 +1,63 @@
-//! Fixed tables that give every key and every event a small number, and a home for what
-//! no slot holds: restored totals, evicted statements, and waits that a slot had no room for.
+//! A home for the totals that no slot and no row holds: restored ones, those that a slot
+//! had no room for or has handed in, and those of evicted statements.
 
+use crate::amount::{Amount, Charge, SharedAmount, Ticks};
+use crate::epoch::{Banked, Epoch};
+use crate::histogram::Buckets;
 use crate::key::{Key, mix};
-use crate::labels::Label;
-use crate::slot::Buckets;
+use crate::labels::{Label, Labels};
 use crate::sync::{AcqRel, Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, sized};
-use crate::tally::{Banked, Epoch, SharedTotal};
 
-pub(crate) const KEYS: usize = sized(8192, 4);
-pub(crate) const EVENTS: usize = sized(1024, 4);
+const KEYS: usize = sized(16384, 4);
+const EVENTS: usize = sized(1024, 4);
 const TAKEN: u64 = 1 << 63;
+/// Never asked for, and free to be taken again.
+const VACATED: u64 = u64::MAX;
 
-/// An insert-only, lock-free set. Position 0 stands for every key that found no room.
+/// A lock-free set. Position 0 stands for every key that found no room.
 #[derive(Default)]
-struct Numbering<const N: usize>(Array<AtomicU64, N>);
+struct Positions<const N: usize> {
+    count: AtomicU32,
+    keys: Array<AtomicU64, N>,
+}
 
-impl<const N: usize> Numbering<N> {
-    fn probe(&self, key: u64) -> impl Iterator<Item = (usize, &AtomicU64)> {
+impl<const N: usize> Positions<N> {
+    /// A key is added only while there are fewer than `most`. Two processes can add it twice.
+    fn of(&self, key: u64, most: usize) -> Option<usize> {
         let home = (mix(key) >> 40) as usize;
-        (0..N - 1).map(move |step| 1 + (home + step) % (N - 1)).map(|position| (position, &self.0[position]))
+        let probe = || (0..N - 1).map(move |step| 1 + (home + step) % (N - 1));
+        let mut run = probe().map(|at| (at, self.keys[at].load(Acquire))).take_while(|&(_, held)| held != 0);
+        if let Some((position, _)) = run.find(|&(_, held)| held == key | TAKEN) {
+            return Some(position);
+        }
+        ((self.count.load(Relaxed) as usize) < most).then_some(())?;
+        probe().find(|&position| {
+            let claim = |held| [0, VACATED].contains(&held).then_some(key | TAKEN);
+            let claimed = self.keys[position].fetch_update(AcqRel, Acquire, claim);
+            claimed.inspect(|_| _ = self.count.fetch_add(1, Relaxed)).is_ok() || claimed == Err(key | TAKEN)
+        })
     }
 
-    fn number(&self, key: u64) -> u16 {
-        let found = self.probe(key).find(|(_, word)| match word.load(Acquire) {
-            0 => word
-                .compare_exchange(0, key | TAKEN, AcqRel, Acquire)
-                .map_or_else(|won| won == key | TAKEN, |_| true),
-            held => held == key | TAKEN,
-        });
-        found.map_or(0, |(position, _)| position as u16)
+    fn vacate(&self, position: usize) {
+        self.keys[position].store(VACATED, Release);
+        self.count.fetch_sub(1, Relaxed);
     }
 
-    fn key(&self, number: usize) -> Option<u64> {
-        self.0.get(number).map(|word| word.load(Acquire)).filter(|&word| word != 0).map(|word| word & !TAKEN)
-    }
-
-    fn numbers(&self) -> impl Iterator<Item = usize> {
-        (0..N).filter(|&number| number == 0 || self.key(number).is_some())
+    /// Position 0 comes with `overflow`.
+    fn all(&self, overflow: u64) -> impl Iterator<Item = (usize, u64)> {
+        let held = self.keys.iter().map(|key| key.load(Acquire)).enumerate();
+        let taken = held.filter(|(_, key)| ![0, VACATED].contains(key)).map(|(at, key)| (at, key & !TAKEN));
+        [(0, overflow)].into_iter().chain(taken)
     }
 }
 
 #[derive(Default)]
-pub(crate) struct KeyEntry {
-    pub outside_slots: Banked<SharedTotal>,
-    pub evicted: Banked<SharedTotal>,
-    pub evicted_max_ticks: Banked<AtomicU64>,
+struct KeyEntry {
+    outside_slots: SharedAmount,
+    evicted: SharedAmount,
+    evicted_max_ticks: AtomicU64,
+    /// The calls and microseconds that the latest reader has shown.
+    shown: [AtomicU64; 2],
 }
 
 #[derive(Default)]
@@ -55,63 +68,107 @@ struct EventEntry {
 
 #[derive(Default)]
 pub(crate) struct Directory {
-    keys: Numbering<KEYS>,
-    events: Numbering<EVENTS>,
-    key_entries: Array<KeyEntry, KEYS>,
+    pub labels: Labels,
+    keys: Positions<KEYS>,
+    events: Positions<EVENTS>,
+    key_entries: Array<Banked<KeyEntry>, KEYS>,
     event_entries: Array<EventEntry, EVENTS>,
 }
 
 impl Directory {
-    pub fn number(&self, key: Key) -> u16 {
-        self.keys.number(key.pack())
+    pub fn add(&self, key: Key, epoch: Epoch, total: Amount<Ticks>) {
+        self.entry(key, epoch).outside_slots.add(total);
     }
 
-    pub fn key(&self, number: u16) -> Key {
-        self.keys.key(number.into()).map_or(Key::OVERFLOW, Key::unpack)
+    pub fn add_evicted(&self, key: Key, epoch: Epoch, charge: Charge) {
+        let entry = self.entry(key, epoch);
+        entry.evicted.add(charge.total);
+        entry.evicted_max_ticks.fetch_max(charge.max_ticks, Relaxed);
     }
 
-    pub fn entry(&self, number: u16) -> &KeyEntry {
-        &self.key_entries[usize::from(number) % KEYS]
+    /// Each key, what it has outside slots, and what its evicted rows had. A key can come twice.
+    pub fn totals(&self, epoch: Epoch) -> impl Iterator<Item = (Key, Amount<Ticks>, Charge)> {
+        self.entries(epoch).map(|(_, key, entry)| {
+            let evicted =
+                Charge { total: entry.evicted.read(), max_ticks: entry.evicted_max_ticks.load(Relaxed) };
+            (self.resolve(key), entry.outside_slots.read(), evicted)
+        })
     }
 
-    pub fn numbers(&self) -> impl Iterator<Item = u16> {
-        self.keys.numbers().map(|number| number as u16)
+    /// Notes what a reader has found, and gives the most that any has. Kinds that come and go get no room for that.
+    pub fn most_shown(&self, key: Key, epoch: Epoch, found: Amount) -> Amount {
+        let position =
+            (!self.labels.is_fleeting(key.process_type)).then(|| self.keys.of(key.pack(), KEYS / 2));
+        let Some(position) = position.flatten() else { return found };
+        let [calls, time] = &self.key_entries[position].of(epoch).shown;
+        let raise = |word: &AtomicU64, value: u64| word.fetch_max(value, Relaxed).max(value);
+        Amount { calls: raise(calls, found.calls), time: raise(time, found.time) }
+    }
+
+    /// The key itself, unless its kind of process has been forgotten.
+    pub fn resolve(&self, key: Key) -> Key {
+        Key { process_type: self.labels.resolve(key.process_type), ..key }
+    }
+
+    /// Frees the keys of a stale label. No reader may be about.
+    pub fn forget(&self, stale: Label, epoch: Epoch) {
+        for (position, key, entry) in self.entries(epoch).filter(|(_, key, _)| key.process_type == stale) {
+            self.add(key, epoch, entry.outside_slots.take());
+            let max_ticks = entry.evicted_max_ticks.swap(0, Relaxed);
+            self.add_evicted(key, epoch, Charge { total: entry.evicted.take(), max_ticks });
+            self.keys.vacate(position);
+        }
     }
 
     pub fn buckets(&self, event: u32, epoch: Epoch) -> &Buckets {
-        self.event_entry(event).outside_slots.of(epoch)
+        self.event_entries[self.events.of(event.into(), EVENTS).unwrap_or(0)].outside_slots.of(epoch)
     }
 
     pub fn all_buckets(&self, epoch: Epoch) -> impl Iterator<Item = (u32, &Buckets)> {
-        self.events.numbers().map(move |number| {
-            let event = self.events.key(number).map_or(Key::OVERFLOW.event, |event| event as u32);
-            (event, self.event_entries[number].outside_slots.of(epoch))
+        (self.events.all(Key::OVERFLOW.event.into())).map(move |(position, event)| {
+            (event as u32, self.event_entries[position].outside_slots.of(epoch))
         })
     }
 
     pub fn set_name(&self, event: u32, name: Label) {
-        if let number @ 1.. = self.events.number(event.into()) {
-            self.event_entries[usize::from(number) % EVENTS].name.store(name.0.into(), Release);
+        if let Some(position) = self.events.of(event.into(), EVENTS) {
+            self.event_entries[position].name.store(name.0, Release);
         }
     }
 
     pub fn name(&self, event: u32) -> Label {
-        Label(self.event_entry(event).name.load(Acquire) as u16)
+        self.events
+            .of(event.into(), 0)
+            .map_or(Label::NONE, |at| Label(self.event_entries[at].name.load(Acquire)))
     }
 
-    /// Empties the bank that `epoch` is about to use.
+    /// Empties the bank that `epoch` is about to use. A vacated position may have had something in it.
     pub fn clear(&self, epoch: Epoch) {
-        for entry in self.numbers().map(|number| self.entry(number)) {
-            entry.outside_slots.of(epoch).clear();
-            entry.evicted.of(epoch).clear();
-            entry.evicted_max_ticks.of(epoch).store(0, Relaxed);
+        let positions =
+            self.keys.keys.iter().enumerate().filter(|(at, key)| *at == 0 || key.load(Relaxed) != 0);
+        for entry in positions.map(|(position, _)| self.key_entries[position].of(epoch)) {
+            entry.outside_slots.clear();
+            entry.evicted.clear();
+            entry.shown.iter().chain([&entry.evicted_max_ticks]).for_each(|word| word.store(0, Relaxed));
         }
         for (_, buckets) in self.all_buckets(epoch) {
             buckets.iter().for_each(|bucket| bucket.store(0, Relaxed));
         }
     }
 
-    fn event_entry(&self, event: u32) -> &EventEntry {
-        &self.event_entries[usize::from(self.events.number(event.into())) % EVENTS]
+    /// Kinds of process that come and go leave a quarter of the room to the others.
+    fn entry(&self, key: Key, epoch: Epoch) -> &KeyEntry {
+        let key = self.resolve(key);
+        let position = match self.labels.is_fleeting(key.process_type) {
+            true => (self.keys.of(key.pack(), KEYS * 3 / 4))
+                .or_else(|| self.keys.of(Key { process_type: Label::FORGOTTEN, ..key }.pack(), KEYS)),
+            false => self.keys.of(key.pack(), KEYS),
+        };
+        self.key_entries[position.unwrap_or(0)].of(epoch)
+    }
+
+    fn entries(&self, epoch: Epoch) -> impl Iterator<Item = (usize, Key, &KeyEntry)> {
+        (self.keys.all(Key::OVERFLOW.pack()))
+            .map(move |(position, key)| (position, Key::unpack(key), self.key_entries[position].of(epoch)))
     }
 }

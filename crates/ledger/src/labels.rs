@@ -1,61 +1,168 @@
-//! Short texts in shared memory: process types, and names of events that not every process knows.
+//! Short texts in shared memory: kinds of process, and names of events that not every process knows.
+//!
+//! Background workers can go by ever new names. Their labels are *fleeting*: once there are
+//! [`MOST_FLEETING`], a new one frees the place of the one that was asked for longest ago.
+//! A label counts the occupants of its place, so one that was replaced is known to be stale.
 
-use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, sized};
+use crate::sync::{AcqRel, Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, fence, sized};
 
-const LABELS: usize = sized(1024, 2);
+const LABELS: usize = sized(2048, 2);
+const MOST_FLEETING: usize = sized(1024, 1);
 const WORDS: usize = sized(16, 1);
+const PLACE_BITS: u32 = 12;
+const GENERATIONS: u32 = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Label(pub u16);
+pub struct Label(pub u32);
 
 impl Label {
     /// What interning gives once the table is full. It has no text.
     pub const NONE: Self = Self(0);
+    /// What every stale label stands for.
+    pub const FORGOTTEN: Self = Self((1 << PLACE_BITS) - 1);
+    /// Fixed, so that a new connection need not search.
+    pub const CLIENT: Self = Self(Self::FORGOTTEN.0 - 1);
+    const FORGOTTEN_TEXT: &str = "background worker";
+    const CLIENT_TEXT: &str = "client backend";
+
+    fn new(index: usize, state: u64) -> Self {
+        Self(((state >> 32) as u32 % GENERATIONS) << PLACE_BITS | (index as u32 + 1))
+    }
+
+    fn index(self) -> usize {
+        (self.0 as usize % (1 << PLACE_BITS)).wrapping_sub(1)
+    }
 }
 
-#[derive(Default)]
-struct Text {
-    complete: AtomicU32,
-    words: Array<AtomicU64, WORDS>,
-}
+/// The low half of a place's state. A greater value says when a fleeting label was last asked for.
+const BEING_WRITTEN: u32 = 0;
+const FREE: u32 = 1;
+const LASTING: u32 = 2;
 
-/// Append-only and lock-free. Two processes may add one text at once, so readers merge by text.
+/// Lock-free, and allocates only to read a text. Two processes may add one text at once, so readers merge by text.
 #[derive(Default)]
 pub(crate) struct Labels {
     used: AtomicU32,
-    texts: Array<Text, LABELS>,
+    requests: AtomicU32,
+    /// Apart from the texts, so that a search touches few pages.
+    checksums: Array<AtomicU32, LABELS>,
+    /// The count of occupants, above what the present one is.
+    states: Array<AtomicU64, LABELS>,
+    texts: Array<Array<AtomicU64, WORDS>, LABELS>,
 }
 
-impl Labels {
-    /// Allocates nothing. Text past 128 bytes is cut off.
-    pub fn intern(&self, text: &[u8]) -> Label {
+/// Cut off at 128 bytes.
+pub(crate) struct Text([u64; WORDS]);
+
+impl Text {
+    pub fn new(text: &[u8]) -> Self {
         let mut words = [0; WORDS];
         for (word, chunk) in words.iter_mut().zip(text.chunks(8)) {
             *word = chunk.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
         }
-        let known = self.texts.iter().take(self.used.load(Relaxed) as usize).position(|known| {
-            known.complete.load(Acquire) != 0
-                && known.words.iter().zip(words).all(|(known, word)| known.load(Relaxed) == word)
+        Self(words)
+    }
+
+    fn checksum(&self) -> u32 {
+        self.0.iter().fold(0, |sum: u32, word| sum.rotate_left(7) ^ (word ^ word >> 29) as u32)
+    }
+}
+
+impl Labels {
+    /// A label that is asked for as lasting stays so.
+    pub fn find(&self, text: &Text, is_lasting: bool) -> Option<Label> {
+        if text.0 == Text::new(Label::CLIENT_TEXT.as_bytes()).0 {
+            return Some(Label::CLIENT);
+        }
+        let checksum = text.checksum();
+        let candidates = self.in_use().filter(|&index| self.checksums[index].load(Relaxed) == checksum);
+        candidates.into_iter().find_map(|index| {
+            let state = self.states[index].load(Acquire);
+            let words = self.texts[index].iter().map(|word| word.load(Relaxed));
+            (state as u32 >= LASTING && words.eq(text.0)).then_some(())?;
+            let renewed = state >> 32 << 32 | u64::from(self.status(is_lasting));
+            let renew = |now: u64| (now >> 32 == state >> 32 && now as u32 > LASTING).then_some(renewed);
+            let (Ok(now) | Err(now)) = self.states[index].fetch_update(AcqRel, Acquire, renew);
+            (now >> 32 == state >> 32).then(|| Label::new(index, state))
+        })
+    }
+
+    /// Fleeting labels leave a quarter of the places to the others.
+    pub fn add(&self, text: &Text, is_lasting: bool) -> Label {
+        let claim =
+            |state: u64| (state as u32 == FREE).then_some(state >> 32 << 32 | u64::from(BEING_WRITTEN));
+        let freed = self.in_use().find_map(|index| {
+            Some((index, claim(self.states[index].fetch_update(AcqRel, Relaxed, claim).ok()?)?))
         });
-        let index = known.or_else(|| {
-            let index = self
-                .used
-                .fetch_update(Relaxed, Relaxed, |used| (used < LABELS as u32).then_some(used + 1))
-                .ok()?;
-            let fresh = self.texts.get(index as usize)?;
-            fresh.words.iter().zip(words).for_each(|(fresh, word)| fresh.store(word, Relaxed));
-            fresh.complete.store(1, Release);
-            Some(index as usize)
-        });
-        index.map_or(Label::NONE, |index| Label(index as u16 + 1))
+        let most = if is_lasting { LABELS } else { LABELS * 3 / 4 } as u32;
+        let fresh = || self.used.fetch_update(Relaxed, Relaxed, |used| (used < most).then_some(used + 1));
+        match freed.or_else(|| Some((fresh().ok()? as usize, 0))) {
+            Some((index, state)) => self.write(index, state, text, is_lasting),
+            None if is_lasting => Label::NONE,
+            None => Label::FORGOTTEN,
+        }
+    }
+
+    /// Makes the oldest fleeting labels that are not `in_use` stale, until there is room for another.
+    pub fn trim(&self, in_use: impl Fn(Label) -> bool, mut forget: impl FnMut(Label)) {
+        let fleeting = || {
+            let states = self.in_use().map(|index| (index, self.states[index].load(Acquire)));
+            states.filter(|&(_, state)| state as u32 > LASTING)
+        };
+        let is_lasting = |&index: &usize| self.states[index].load(Relaxed) as u32 == LASTING;
+        let mut after = 0;
+        let most =
+            MOST_FLEETING.min((LABELS * 5 / 8).saturating_sub(self.in_use().filter(is_lasting).count()));
+        while fleeting().count() >= most {
+            let younger = fleeting().filter(|&(_, state)| state as u32 > after);
+            let Some((index, state)) = younger.min_by_key(|&(_, state)| state as u32) else { return };
+            let (stale, next) = (Label::new(index, state), ((state >> 32) + 1) << 32 | u64::from(FREE));
+            if !in_use(stale) && self.states[index].compare_exchange(state, next, AcqRel, Relaxed).is_ok() {
+                forget(stale);
+            }
+            after = state as u32;
+        }
+    }
+
+    /// The label itself, unless it is stale.
+    pub fn resolve(&self, label: Label) -> Label {
+        match self.states.get(label.index()) {
+            Some(state) if Label::new(label.index(), state.load(Acquire)) != label => Label::FORGOTTEN,
+            _ => label,
+        }
+    }
+
+    pub fn is_fleeting(&self, label: Label) -> bool {
+        self.states.get(label.index()).is_some_and(|state| state.load(Relaxed) as u32 != LASTING)
     }
 
     pub fn text(&self, label: Label) -> Option<String> {
-        let text = self
-            .texts
-            .get(usize::from(label.0).checked_sub(1)?)
-            .filter(|text| text.complete.load(Acquire) != 0)?;
-        let bytes = text.words.iter().flat_map(|word| word.load(Relaxed).to_le_bytes());
-        Some(String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<u8>>()).into_owned())
+        let read =
+            |words: &Array<AtomicU64, WORDS>| words.each_ref().map(|word| word.load(Relaxed).to_le_bytes());
+        let words = self.texts.get(label.index()).map(read);
+        fence(Acquire);
+        match self.resolve(label) {
+            Label::FORGOTTEN => return Some(Label::FORGOTTEN_TEXT.into()),
+            Label::CLIENT => return Some(Label::CLIENT_TEXT.into()),
+            _ => {}
+        }
+        let bytes = words.as_ref()?.as_flattened().split(|&byte| byte == 0).next()?;
+        Some(String::from_utf8_lossy(bytes).into_owned())
+    }
+
+    fn write(&self, index: usize, state: u64, text: &Text, is_lasting: bool) -> Label {
+        fence(Release);
+        self.texts[index].iter().zip(text.0).for_each(|(place, word)| place.store(word, Relaxed));
+        self.checksums[index].store(text.checksum(), Relaxed);
+        self.states[index].store(state | u64::from(self.status(is_lasting)), Release);
+        Label::new(index, state)
+    }
+
+    fn status(&self, is_lasting: bool) -> u32 {
+        if is_lasting { LASTING } else { self.requests.fetch_add(1, Relaxed).wrapping_add(3).max(3) }
+    }
+
+    fn in_use(&self) -> std::ops::Range<usize> {
+        0..(self.used.load(Relaxed) as usize).min(LABELS)
     }
 }

@@ -3,10 +3,10 @@
 use std::ops::Deref;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 #[cfg(not(loom))]
-pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+pub(crate) use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 
 #[cfg(loom)]
-pub(crate) use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
 
 pub(crate) const fn sized(real: usize, model: usize) -> usize {
     if cfg!(loom) { model } else { real }
@@ -17,6 +17,32 @@ pub(crate) const fn sized(real: usize, model: usize) -> usize {
 pub(crate) fn bump(word: &AtomicU64, amount: u64) {
     word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
 }
+
+/// For the one process that writes a word. Unlike an atomic load, this can become part of a comparison.
+pub(crate) trait Own {
+    type Value;
+
+    fn own(&self) -> Self::Value;
+}
+
+macro_rules! own {
+    ($($atomic:ty: $value:ty),*) => {$(
+        impl Own for $atomic {
+            type Value = $value;
+
+            #[inline(always)]
+            fn own(&self) -> $value {
+                #[cfg(loom)]
+                return self.load(Relaxed);
+                // SAFETY: others only read the word, and two reads do not race.
+                #[cfg(not(loom))]
+                return unsafe { *self.as_ptr() };
+            }
+        }
+    )*};
+}
+
+own!(AtomicU8: u8, AtomicU32: u32, AtomicU64: u64);
 
 /// Marks the branch that calls it as rarely taken.
 #[cold]

@@ -8,7 +8,7 @@ use std::cell::Cell;
 
 use loom::thread::{Builder, JoinHandle};
 use waitaccum_ledger::clock::{Clock, Ticker};
-use waitaccum_ledger::{Amount, Capacity, Label, Ledger, Mode, Owner, Phase, Recorder, Start, Statement};
+use waitaccum_ledger::{Amount, Capacity, Label, Ledger, Mode, Owner, Phase, Recorder};
 
 // Loom runs all of a model's threads on one real thread.
 std::thread_local!(static MICROS: Cell<u64> = const { Cell::new(0) });
@@ -25,14 +25,26 @@ impl Ticker for Stepping {
 
 const EVENT: u32 = 1;
 
+type Scenario = fn(Ledger<'static>, Box<Recorder<'static>>);
+
 fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     Builder::new().stack_size(1 << 16).spawn(work).unwrap()
 }
 
 /// The longer a scenario, the fewer `preemptions` can be explored in seconds.
-fn model(statements: bool, preemptions: usize, scenario: fn(Ledger<'static>, Box<Recorder<'static>>)) {
+fn model(statements: bool, preemptions: usize, scenario: Scenario) {
+    model_up_to(None, statements, preemptions, scenario);
+}
+
+/// For a scenario whose orders would take hours. The search is depth first, so each bound reaches other ones.
+fn model_in_part(statements: bool, scenario: Scenario) {
+    [1, 2].into_iter().for_each(|preemptions| model_up_to(Some(20_000), statements, preemptions, scenario));
+}
+
+fn model_up_to(most_orders: Option<usize>, statements: bool, preemptions: usize, scenario: Scenario) {
     let mut builder = loom::model::Builder::new();
     (builder.preemption_bound, builder.max_branches) = (Some(preemptions), 10_000);
+    builder.max_permutations = most_orders;
     builder.check(move || {
         let set_up = move || {
             MICROS.set(0);
@@ -47,7 +59,12 @@ fn model(statements: bool, preemptions: usize, scenario: fn(Ledger<'static>, Box
 fn attach(ledger: Ledger<'static>, statements: bool, pid: u32) -> Box<Recorder<'static>> {
     let recorder = Box::new(Recorder::new());
     recorder.set_mode(Mode { waits: true, statements, timed: true });
-    recorder.attach(ledger, 0, Owner { pid, started: 0, process_type: Label::NONE }, |_| false);
+    recorder.attach(
+        ledger,
+        0,
+        Owner { pid: stub::FIRST_PID + pid, started: 0, process_type: Label::NONE },
+        |_, _| false,
+    );
     recorder
 }
 
@@ -67,12 +84,12 @@ fn total(ledger: &Ledger) -> Amount {
 }
 
 fn by_statement(ledger: &Ledger) -> Amount {
-    sum(ledger.statements().into_iter().map(|row| row.amount))
+    sum(ledger.all_statements().unwrap().into_iter().map(|row| row.amount))
 }
 
 #[track_caller]
 fn assert_ascending(readings: &[Amount]) {
-    assert!(readings.is_sorted_by(|a, b| a.calls <= b.calls && a.micros <= b.micros), "{readings:?}");
+    assert!(readings.is_sorted_by(|a, b| a.calls <= b.calls && a.time <= b.time), "{readings:?}");
 }
 
 #[test]
@@ -87,7 +104,7 @@ fn a_wait_that_ends_under_a_reader_neither_falls_nor_counts_twice() {
         store(&recorder, 0);
         let (second, last) = (reader.join().unwrap(), total(&ledger));
         assert_ascending(&[first, second, last]);
-        assert!(last.calls == 1 && (10_000..=MICROS.get() - start).contains(&last.micros), "{last:?}");
+        assert!(last.calls == 1 && (10_000..=MICROS.get() - start).contains(&last.time), "{last:?}");
     });
 }
 
@@ -102,7 +119,7 @@ fn a_reset_puts_each_wait_on_one_side_in_every_view() {
         }
         resetter.join().unwrap();
         let total = total(&ledger);
-        assert!(total.calls <= 1 && total.micros < 10_000, "{total:?}");
+        assert!(total.calls <= 1 && total.time < 10_000, "{total:?}");
         assert_eq!(by_statement(&ledger), total);
         assert_eq!(ledger.histograms().values().flatten().sum::<u64>(), total.calls);
     });
@@ -110,7 +127,7 @@ fn a_reset_puts_each_wait_on_one_side_in_every_view() {
 
 #[test]
 fn a_writer_catching_up_with_a_reset_does_not_disturb_a_reader() {
-    model(false, 1, |ledger, recorder| {
+    model(false, 2, |ledger, recorder| {
         for value in [EVENT, 0, EVENT] {
             store(&recorder, value);
             MICROS.set(MICROS.get() + 10_000);
@@ -121,13 +138,13 @@ fn a_writer_catching_up_with_a_reset_does_not_disturb_a_reader() {
         store(&recorder, 0);
         let (second, last) = (reader.join().unwrap(), total(&ledger));
         assert_ascending(&[first, second, last]);
-        assert!(first.micros > 0 && last.calls == 0 && last.micros < 10_000, "{first:?} {last:?}");
+        assert!(first.time > 0 && last.calls == 0 && last.time < 10_000, "{first:?} {last:?}");
     });
 }
 
 #[test]
 fn a_new_owner_takes_nothing_from_the_totals() {
-    model(false, 1, |ledger, recorder| {
+    model_in_part(false, |ledger, recorder| {
         // The first owner dies in mid-wait.
         store(&recorder, EVENT);
         let first = total(&ledger);
@@ -145,9 +162,9 @@ fn a_new_owner_takes_nothing_from_the_totals() {
 
 #[test]
 fn a_cell_that_moves_to_its_row_is_never_counted_twice() {
-    model(true, 1, |ledger, recorder| {
-        recorder.switch(Phase::IdleInTransaction, &Statement { queryid: 1, ..Statement::NONE }, Start::Now);
-        // One wait in the row, one in its cell, and a long one that moves the cell when it ends.
+    model_in_part(true, |ledger, recorder| {
+        stub::switch(&recorder, Phase::IdleInTransaction, 1, false);
+        // Two waits in a cell, and a long one that moves the cell when it ends.
         for value in [EVENT, 0, EVENT, 0, EVENT] {
             store(&recorder, value);
         }
@@ -157,6 +174,6 @@ fn a_cell_that_moves_to_its_row_is_never_counted_twice() {
         store(&recorder, 0);
         let (second, last) = (reader.join().unwrap(), by_statement(&ledger));
         assert_ascending(&[first, second, last]);
-        assert!(first.calls == 3 && last.calls == 3 && last.micros < 12_000, "{first:?} {last:?}");
+        assert!(first.calls == 3 && last.calls == 3 && last.time < 12_000, "{first:?} {last:?}");
     });
 }

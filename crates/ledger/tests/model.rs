@@ -5,17 +5,16 @@ mod stub;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use stub::store;
+use stub::{handle, statement, store, switch};
 use waitaccum_ledger::clock::{Clock, Ticker};
-use waitaccum_ledger::file::{self, Format, Unusable};
-use waitaccum_ledger::history::Meter;
 use waitaccum_ledger::{
-    Amount, Capacity, EventName, Label, Ledger, Mode, NOT_WAITING, Owner, Phase, Recorder, Saved, Start,
-    Statement, bucket_bounds,
+    Account, Amount, Capacity, Cause, Cut, Handle, Item, Label, Ledger, Meter, Mode, NOT_WAITING, Origin,
+    Owner, Phase, Recorder, Switch, bucket_bounds,
 };
 
 thread_local!(static MICROS: Cell<u64> = const { Cell::new(1) });
@@ -34,29 +33,35 @@ const IDLE_EVENT: u32 = 4;
 #[derive(Clone, Debug)]
 enum Action {
     Store(u32),
+    Caused(u64),
     Pass(u64),
     Switch(Phase, u64),
     Execute(u64),
-    Hold,
-    Identify(u64),
+    /// The same after planning that is claimed in hindsight.
+    Claim(u64),
+    Unnamed,
+    Name(u64),
     Time(bool),
     Reconnect,
     Reset,
 }
 
-fn actions(statements: u64, resets: u32) -> impl Strategy<Value = Vec<(usize, Action)>> {
+fn actions(statements: u64, has_resets: bool) -> impl Strategy<Value = Vec<(usize, Action)>> {
     let phase = proptest::sample::select(&Phase::ALL[1..]);
+    let id = || (1..=statements, 2..5_u64).prop_map(|(id, origin)| origin << 32 | id);
     let action = prop_oneof![
+        5 => (1..4_u64).prop_map(Action::Caused),
         20 => (0..=IDLE_EVENT).prop_map(Action::Store),
         8 => Just(Action::Store(0)),
         20 => prop_oneof![0..5_u64, 0..700_u64, 0..3_000_000_000_u64].prop_map(Action::Pass),
-        6 => (phase, 1..=statements).prop_map(|(phase, id)| Action::Switch(phase, id)),
-        6 => (1..=statements).prop_map(Action::Execute),
-        2 => Just(Action::Hold),
-        3 => (1..=statements).prop_map(Action::Identify),
+        6 => (phase, id()).prop_map(|(phase, id)| Action::Switch(phase, id)),
+        6 => id().prop_map(Action::Execute),
+        3 => id().prop_map(Action::Claim),
+        2 => Just(Action::Unnamed),
+        3 => id().prop_map(Action::Name),
         1 => any::<bool>().prop_map(Action::Time),
         1 => Just(Action::Reconnect),
-        resets => Just(Action::Reset),
+        1 => Just(if has_resets { Action::Reset } else { Action::Pass(0) }),
     ];
     vec((0..PROCESSES, action), 0..300)
 }
@@ -69,6 +74,7 @@ struct Span {
     /// `None` until the statement is known.
     id: Option<u64>,
     event: u32,
+    cause: u64,
     calls: u64,
     micros: u64,
     is_open: bool,
@@ -81,6 +87,8 @@ struct Process {
     phase: Phase,
     id: Option<u64>,
     timed: bool,
+    /// Since the last wait or running time.
+    unclaimed: u64,
 }
 
 struct World {
@@ -88,14 +96,12 @@ struct World {
     processes: Vec<Process>,
     spans: Vec<Span>,
     last_pid: u32,
+    /// How many stores took the quick way. `None` keeps all from it.
+    quick_stores: Option<u32>,
 }
 
 fn new_ledger(statement_rows: usize) -> Ledger<'static> {
     Ledger::leaked(Capacity { slots: PROCESSES, statement_rows }, Clock::new::<Manual>(4.0))
-}
-
-fn statement(id: u64) -> Statement {
-    Statement { queryid: id, top_queryid: id, ..Statement::NONE }
 }
 
 impl World {
@@ -104,7 +110,8 @@ impl World {
             ledger: new_ledger(statement_rows),
             processes: Vec::new(),
             spans: Vec::new(),
-            last_pid: 0,
+            last_pid: stub::FIRST_PID,
+            quick_stores: Some(0),
         };
         world.processes = (0..PROCESSES).map(|slot| world.connect(slot)).collect();
         world
@@ -118,14 +125,23 @@ impl World {
             self.ledger,
             slot,
             Owner { pid: self.last_pid, started: 0, process_type: Label::NONE },
-            |event| event == IDLE_EVENT,
+            |_, event| event == IDLE_EVENT,
         );
-        Process { recorder, pid: self.last_pid, phase: Phase::Background, id: Some(0), timed: true }
+        Process {
+            recorder,
+            pid: self.last_pid,
+            phase: Phase::Background,
+            id: Some(0),
+            timed: true,
+            unclaimed: 0,
+        }
     }
 
     /// Ends what the process has open, and opens `event`.
     fn open(&mut self, index: usize, event: u32, calls: u64) {
-        self.spans.iter_mut().filter(|span| span.process == index).for_each(|span| span.is_open = false);
+        for span in self.spans.iter_mut().filter(|span| span.process == index && span.is_open) {
+            (span.is_open, self.processes[index].unclaimed) = (false, 0);
+        }
         let Process { pid, phase, id, timed, .. } = self.processes[index];
         let phase = if event == IDLE_EVENT { Phase::Idle } else { phase };
         if event != NOT_WAITING || phase.is_active() {
@@ -136,6 +152,7 @@ impl World {
                 phase,
                 id,
                 event,
+                cause: 0,
                 calls,
                 micros: 0,
                 is_open: timed,
@@ -153,7 +170,6 @@ impl World {
     }
 
     fn switch(&mut self, index: usize, phase: Phase, id: Option<u64>, executions: u64) {
-        self.resolve(index, 0);
         (self.processes[index].phase, self.processes[index].id) = (phase, id);
         self.open(index, NOT_WAITING, executions);
     }
@@ -162,45 +178,72 @@ impl World {
         let recorder = &self.processes[index].recorder;
         match *action {
             Action::Store(event) => {
-                store::<Manual>(recorder, event);
+                match &mut self.quick_stores {
+                    Some(count) => *count += u32::from(store::<Manual>(recorder, event)),
+                    None => recorder.record(event),
+                }
                 self.open(index, event, (event != 0).into());
+            }
+            Action::Caused(cause) => {
+                recorder.record_with_cause(1, Cause(cause));
+                self.open(index, 1, 1);
+                self.spans.last_mut().unwrap().cause = cause;
             }
             Action::Pass(micros) => {
                 MICROS.set(MICROS.get() + micros);
+                self.processes.iter_mut().for_each(|process| process.unclaimed += micros);
                 self.spans.iter_mut().filter(|span| span.is_open).for_each(|span| span.micros += micros);
             }
             Action::Switch(phase, id) => {
-                recorder.switch(phase, &statement(id), Start::Now);
+                switch(recorder, phase, id, false);
                 self.switch(index, phase, Some(id), 0);
             }
             Action::Execute(id) => {
-                recorder.begin_execution(&statement(id), Start::Now);
+                switch(recorder, Phase::Execute, id, true);
                 self.switch(index, Phase::Execute, Some(id), 1);
             }
-            Action::Hold => {
-                recorder.switch_unidentified(Phase::Plan, &statement(0), Start::Now);
+            Action::Claim(id) => {
+                let [plan, execute] =
+                    [Phase::Plan, Phase::Execute].map(|phase| Account::new(handle(recorder, id), phase));
+                recorder.switch(Switch { unclaimed: Some(plan), next: execute, counts: true });
+                self.open(index, NOT_WAITING, 0);
+                let Process { phase, timed, unclaimed, .. } = self.processes[index];
+                self.switch(index, Phase::Plan, Some(id), 0);
+                self.spans.last_mut().unwrap().micros =
+                    if timed && !phase.is_active() { unclaimed } else { 0 };
+                self.switch(index, Phase::Execute, Some(id), 1);
+            }
+            Action::Unnamed if self.spans.iter().any(|span| span.process == index && span.id.is_none()) => {}
+            Action::Unnamed => {
+                recorder.begin_unnamed(&statement(0));
+                let next = Account::new(Handle::UNNAMED, Phase::Plan);
+                recorder.switch(Switch { unclaimed: None, next, counts: false });
                 self.switch(index, Phase::Plan, None, 0);
             }
-            Action::Identify(id) => {
-                recorder.identify(&statement(id));
+            Action::Name(id) => {
+                switch(recorder, Phase::Plan, id, false);
+                recorder.name(handle(recorder, id));
+                self.switch(index, Phase::Plan, Some(id), 0);
                 self.resolve(index, id);
-                self.open(index, NOT_WAITING, 0);
             }
             Action::Time(timed) if timed == self.processes[index].timed => {}
             Action::Time(timed) => {
                 recorder.set_mode(Mode { timed, ..recorder.mode() });
-                self.processes[index].timed = timed;
+                (self.processes[index].timed, self.processes[index].unclaimed) = (timed, 0);
                 self.switch(index, Phase::Background, Some(0), 0);
+                self.resolve(index, 0);
             }
             Action::Reconnect => {
                 recorder.retire();
                 self.switch(index, Phase::Background, Some(0), 0);
+                self.resolve(index, 0);
                 self.processes[index] = self.connect(index);
             }
             Action::Reset => {
                 // An epoch begins at least a tick after the last.
                 self.apply(index, &Action::Pass(1));
                 assert!(self.ledger.try_reset(0));
+                self.processes.iter_mut().for_each(|process| process.unclaimed = 0);
                 self.spans
                     .iter_mut()
                     .for_each(|span| (span.calls, span.micros, span.in_histogram) = (0, 0, false));
@@ -212,7 +255,7 @@ impl World {
         sum(self
             .spans
             .iter()
-            .filter_map(|span| Some((key(span)?, Amount { calls: span.calls, micros: span.micros }))))
+            .filter_map(|span| Some((key(span)?, Amount { calls: span.calls, time: span.micros }))))
     }
 
     fn check_all_but_statements(&self) {
@@ -251,38 +294,52 @@ fn sum<K: Ord>(amounts: impl Iterator<Item = (K, Amount)>) -> BTreeMap<K, Amount
 }
 
 fn by_statement(ledger: &Ledger) -> BTreeMap<(Option<u64>, Phase, u32), Amount> {
-    sum(ledger.statements().into_iter().map(|row| {
+    sum(ledger.all_statements().unwrap().into_iter().map(|row| {
         ((row.statement.map(|statement| statement.queryid), row.key.phase, row.key.event), row.amount)
     }))
-}
-
-fn saved(ledger: &Ledger) -> Saved {
-    ledger.save(7, |event| EventName { kind: "Kind".into(), name: event.to_string() })
 }
 
 proptest! {
     #![proptest_config(Config { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn every_view_equals_the_model_after_every_step(actions in actions(6, 1), stride in 1..20_usize) {
+    fn every_view_equals_the_model_after_every_step(actions in actions(6, true), stride in 1..20_usize) {
         let mut world = World::new(500);
         for (step, (index, action)) in actions.iter().enumerate() {
             world.apply(*index, action);
             if step % stride == 0 {
                 world.check_all_but_statements();
                 let anonymous = |span: &Span| matches!(span.phase, Phase::Idle | Phase::Background);
-                let expected = world.expected(|span| span.id.map(|id| (Some(if anonymous(span) { 0 } else { id }), span.phase, span.event)));
+                let expected = world.expected(|span| span.id.map(|id| (Some(if anonymous(span) { 0 } else { statement(id).queryid }), span.phase, span.event)));
                 assert_eq!(by_statement(&world.ledger), expected);
             }
         }
     }
 
     #[test]
-    fn eviction_loses_nothing_and_keeps_to_the_limit(actions in actions(1000, 0)) {
+    fn the_quick_way_leaves_what_the_general_one_does(actions in actions(6, true)) {
+        let start = MICROS.get();
+        let repeated_waits = [Action::Store(1), Action::Pass(3), Action::Store(0)].into_iter().cycle().take(60);
+        let actions: Vec<_> = repeated_waits.map(|action| (0, action)).chain(actions).collect();
+        let [quick, general] = [Some(0), None].map(|quick_stores| {
+            MICROS.set(start);
+            let mut world = World { quick_stores, ..World::new(500) };
+            actions.iter().for_each(|(index, action)| world.apply(*index, action));
+            assert!(world.quick_stores.is_none_or(|count| count >= 39));
+            let rows = world.ledger.all_statements().unwrap().into_iter();
+            let rows: BTreeMap<_, _> = rows.map(|row| ((row.statement, row.key), (row.amount, row.max_micros))).collect();
+            let profiles: Vec<_> = world.processes.iter().map(|process| process.recorder.profile::<40>()).collect();
+            (world.ledger.totals(), world.ledger.histograms(), rows, profiles)
+        });
+        assert_eq!(quick, general);
+    }
+
+    #[test]
+    fn eviction_loses_nothing_and_keeps_to_the_limit(actions in actions(1000, false)) {
         let mut world = World::new(16);
         for (index, action) in &actions {
             world.apply(*index, action);
-            assert!(world.ledger.statements().iter().filter(|row| row.statement.is_some()).count() <= 16);
+            assert!(world.ledger.all_statements().unwrap().iter().filter(|row| row.statement.is_some()).count() <= 16);
         }
         (0..PROCESSES).for_each(|index| world.apply(index, &Action::Reconnect));
         world.check_all_but_statements();
@@ -291,42 +348,64 @@ proptest! {
     }
 
     #[test]
-    fn the_meter_reports_time_once_and_when_it_passed(actions in actions(6, 0), stride in 1..20_usize) {
+    fn the_meter_reports_time_once_and_when_it_passed(actions in actions(6, false), stride in 1..20_usize) {
         let (mut world, mut meter, mut reported) = (World::new(500), Meter::default(), Vec::new());
         for chunk in actions.chunks(stride) {
             chunk.iter().for_each(|(index, action)| world.apply(*index, action));
-            reported.extend(meter.advance(&world.ledger).into_iter().map(|(_, key, amount)| ((key.phase, key.event), amount)));
+            meter.advance(&world.ledger, |_, key, amount| reported.push(((key.phase, key.event), amount)));
             assert_eq!(sum(reported.iter().copied()), world.expected(|span| Some((span.phase, span.event))));
         }
     }
 
     #[test]
-    fn the_meter_adds_up_through_evictions(actions in actions(1000, 0), stride in 1..20_usize) {
+    fn the_meter_tells_origins_and_causes_apart_and_names_what_had_no_id(actions in actions(6, false), stride in 1..20_usize) {
+        let (mut world, mut meter, mut reported, mut names) = (World::new(500), Meter::default(), Vec::new(), BTreeMap::new());
+        let ending: Vec<_> = (0..PROCESSES).map(|index| (index, Action::Reconnect)).collect();
+        // A statement keeps its origin when it gets its id.
+        let actions: Vec<_> = actions.into_iter().map(|(index, action)| match action {
+            Action::Name(id) => (index, Action::Name(statement(id).queryid)),
+            other => (index, other),
+        }).collect();
+        for chunk in actions.chunks(stride).chain([ending.as_slice()]) {
+            chunk.iter().for_each(|(index, action)| world.apply(*index, action));
+            meter.advance(&world.ledger, |item, key, amount| reported.push((item, key, amount)));
+            names.extend(meter.take_names());
+        }
+        let reported = reported.into_iter().map(|(Item { statement, cause, pending }, key, amount)| {
+            let id = names.get(&pending).copied().unwrap_or(statement.queryid);
+            ((id, statement.origin, cause.0, key.phase, key.event), amount)
+        });
+        let expected = world.expected(|span| {
+            let statement = statement(span.id.unwrap());
+            let id = if matches!(span.phase, Phase::Idle | Phase::Background) { 0 } else { statement.queryid };
+            Some((id, statement.origin, span.cause, span.phase, span.event))
+        });
+        assert_eq!(sum(reported), expected);
+    }
+
+    #[test]
+    fn the_meter_adds_up_through_evictions(actions in actions(1000, false), stride in 1..20_usize) {
         let (mut world, mut meter, mut reported) = (World::new(16), Meter::default(), Vec::new());
         let ending: Vec<_> = (0..PROCESSES).map(|index| (index, Action::Reconnect)).collect();
         for chunk in actions.chunks(stride).chain([ending.as_slice()]) {
             chunk.iter().for_each(|(index, action)| world.apply(*index, action));
-            reported.extend(meter.advance(&world.ledger).into_iter().map(|(_, key, amount)| ((key.phase, key.event), amount)));
+            meter.advance(&world.ledger, |_, key, amount| reported.push(((key.phase, key.event), amount)));
         }
         assert_eq!(sum(reported.into_iter()), world.expected(|span| Some((span.phase, span.event))));
     }
 
     #[test]
-    fn saved_totals_come_back_whole_and_any_damage_is_seen(actions in actions(6, 1), place: proptest::sample::Index, bit in 0..8_u8) {
+    fn restored_totals_are_those_that_were_read(actions in actions(6, true)) {
         let mut world = World::new(500);
         actions.iter().for_each(|(index, action)| world.apply(*index, action));
-        let mut bytes = file::encode(&saved(&world.ledger));
         let restored = new_ledger(500);
-        restored.restore(&file::decode::<Saved>(&bytes).unwrap().0, |event| event.name.parse().unwrap());
+        world.ledger.totals().into_iter().for_each(|(key, amount)| restored.restore_total(key, amount));
+        world.ledger.histograms().iter().for_each(|(&event, counts)| restored.restore_histogram(event, counts));
+        world.ledger.all_statements().unwrap().iter().for_each(|row| restored.restore_row(row));
         let totals = |ledger: &Ledger| sum(ledger.totals().into_iter().map(|(key, amount)| ((key.phase, key.event), amount)));
         assert_eq!(totals(&restored), totals(&world.ledger));
         assert_eq!(restored.histograms(), world.ledger.histograms());
         assert_eq!(by_statement(&restored), by_statement(&world.ledger));
-
-        let place = place.index(bytes.len());
-        assert_eq!(file::decode::<Saved>(&bytes[..place]).err(), Some(Unusable::Damaged));
-        bytes[place] ^= 1 << bit;
-        assert_eq!(file::decode::<Saved>(&bytes).err(), Some(Unusable::Damaged));
     }
 }
 
@@ -340,11 +419,11 @@ fn processes_that_add_one_row_at_once_evict_nothing_while_there_is_room() {
         recorder.attach(
             ledger,
             slot,
-            Owner { pid: slot as u32 + 1, started: 0, process_type: Label::NONE },
-            |_| false,
+            Owner { pid: stub::FIRST_PID + slot as u32, started: 0, process_type: Label::NONE },
+            |_, _| false,
         );
         for id in 1..=5000 {
-            recorder.switch(Phase::Execute, &statement(id), Start::Now);
+            switch(&recorder, Phase::Execute, id, false);
             arrivals.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
             while arrivals.load(std::sync::atomic::Ordering::SeqCst) < 2 * id {
                 std::thread::yield_now();
@@ -357,8 +436,21 @@ fn processes_that_add_one_row_at_once_evict_nothing_while_there_is_room() {
     assert!(
         by_statement(&ledger)
             .into_iter()
-            .eq((1..=5000).map(|id| ((Some(id), Phase::Execute, 1), Amount { calls: 2, micros: 0 })))
+            .eq((1..=5000).map(|id| ((Some(id), Phase::Execute, 1), Amount { calls: 2, time: 0 })))
     );
+}
+
+#[test]
+fn a_statement_that_is_only_counted_gets_a_new_row_as_soon_as_it_has_lost_one() {
+    let mut world = World { quick_stores: Some(0), ..World::new(16) };
+    let waits = |count| std::iter::repeat_n((0, Action::Store(1)), count);
+    let flood = (2..100).flat_map(|id| [(1, Action::Execute(id)), (1, Action::Pass(5000))]);
+    let start = [(0, Action::Time(false)), (0, Action::Execute(1))].into_iter().chain(waits(3));
+    for (index, action) in start.chain(flood).chain([(1, Action::Reconnect)]).chain(waits(5)) {
+        world.apply(index, &action);
+    }
+    let rows = by_statement(&world.ledger);
+    assert_eq!([Some(1), None].map(|id| rows[&(id, Phase::Execute, 1)].calls), [5, 3]);
 }
 
 /// The slowest counter that aarch64 machines have takes 42 ns a tick.
@@ -374,52 +466,98 @@ fn waits_shorter_than_a_tick_add_up_without_bias() {
     let ledger = Ledger::leaked(Capacity { slots: 1, statement_rows: 16 }, Clock::new::<Coarse>(24.0));
     let recorder = Box::new(Recorder::new());
     recorder.set_mode(Mode { waits: true, statements: true, timed: true });
-    recorder.attach(ledger, 0, Owner { pid: 1, started: 0, process_type: Label::NONE }, |_| false);
-    recorder.begin_execution(&statement(1), Start::Now);
+    recorder.attach(
+        ledger,
+        0,
+        Owner { pid: stub::FIRST_PID, started: 0, process_type: Label::NONE },
+        |_, _| false,
+    );
+    switch(&recorder, Phase::Execute, 1, true);
     for (event, nanos) in [(1, 30), (0, 71)].into_iter().cycle().take(2_000_000) {
         store::<Coarse>(&recorder, event);
         NANOS.set(NANOS.get() + nanos);
     }
     let in_totals = ledger.totals().into_iter().find(|(key, _)| key.event == 1).unwrap().1;
     for amount in [in_totals, by_statement(&ledger)[&(Some(1), Phase::Execute, 1)]] {
-        assert!(amount.calls == 1_000_000 && amount.micros.abs_diff(30_000) < 150, "{amount:?}");
+        assert!(amount.calls == 1_000_000 && amount.time.abs_diff(30_000) < 150, "{amount:?}");
     }
 }
 
-/// Written out by hand from the format's description. Every later release must read this.
 #[test]
-fn version_1_of_the_saved_totals_opens() {
-    let event = b"\x02IO\x04Read";
-    let payload = [
-        [7, 20, 3].as_slice(),
-        b"\x01\x06client\x02",
-        event,
-        &[5, 90],
-        &[1],
-        event,
-        &[3, 0, 1, 4],
-        &[1, 0, 1, 42, 43, 10, 11, 1, 5, 90, 60, 99],
-    ]
-    .concat();
-    let fields = [1_u32.to_le_bytes(), (payload.len() as u32).to_le_bytes()].concat();
-    let checksum = crc32fast::hash(&[fields.as_slice(), &payload].concat()).to_le_bytes();
-    let (saved, _) =
-        file::decode::<Saved>(&[Saved::KIND.as_slice(), &fields, &checksum, &payload].concat()).unwrap();
+fn a_reading_can_be_stopped_among_empty_places_and_tells_of_a_reset() {
+    let ledger = new_ledger(100_000);
+    let mut visits = 0;
+    let stopped = ledger.statements(|batch| {
+        visits += 1;
+        if batch.is_empty() && visits == 3 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    assert_eq!((stopped, visits), (Err(Cut::Stopped), 3));
+    let reset = ledger.statements(|_| {
+        assert!(ledger.try_reset(0));
+        ControlFlow::Continue(())
+    });
+    assert_eq!(reset, Err(Cut::Reset));
+}
 
-    let ledger = new_ledger(100);
-    ledger.restore(&saved, |name| (name.kind.len() * 10 + name.name.len()) as u32);
-    assert_eq!((saved.system, ledger.reset_timestamp(), ledger.evictions()), (7, 10, 3));
-    let [(key, amount)] = ledger.totals()[..] else { panic!() };
-    assert_eq!(
-        (ledger.text(key.process_type).unwrap().as_str(), key.phase, key.event),
-        ("client", Phase::Execute, 24)
-    );
-    assert_eq!(amount, Amount { calls: 5, micros: 90 });
-    assert_eq!(ledger.histograms()[&24][..4], [0, 1, 4, 0]);
-    let [row] = ledger.statements()[..] else { panic!() };
-    assert_eq!(
-        row.statement,
-        Some(Statement { queryid: 42, top_queryid: 43, userid: 10, dbid: 11, nested: true })
-    );
-    assert_eq!((row.amount, row.max_micros, row.created), (amount, 60, 99));
+#[test]
+fn a_flood_of_origins_evicts_no_statement_and_is_folded_into_its_remainder() {
+    let (mut world, mut meter) = (World::new(16), Meter::default());
+    meter.advance(&world.ledger, |_, _, _| {});
+    let recorder = &world.processes[0].recorder;
+    for tenant in 0..100_000 {
+        let origin = if tenant % 10 == 0 { 7 } else { 100 + tenant };
+        switch(recorder, Phase::Execute, origin << 32 | 1, true);
+        MICROS.set(MICROS.get() + 3);
+    }
+    world.apply(0, &Action::Reconnect);
+    let mut reported = Vec::new();
+    meter.advance(&world.ledger, |item, _, amount| {
+        reported.push(((item.statement.queryid, item.statement.origin), amount))
+    });
+    let by_origin = sum(reported.iter().copied());
+    assert_eq!(by_origin[&(1, Origin(7))], Amount { calls: 10_000, time: 30_000 });
+    assert!(by_origin[&(1, Origin::FOLDED)].calls > 0 && world.ledger.evictions() == 0);
+    let by_id = sum(reported.into_iter().map(|((id, _), amount)| (id, amount)));
+    assert_eq!(by_id, BTreeMap::from([(1, Amount { calls: 100_000, time: 300_000 })]));
+}
+
+#[test]
+fn a_process_with_the_pid_of_a_traced_one_inherits_nothing() {
+    let ledger = new_ledger(16);
+    let attach = |started| {
+        let recorder = Box::new(Recorder::new());
+        recorder.set_mode(Mode { waits: true, statements: true, timed: true });
+        recorder.attach(
+            ledger,
+            0,
+            Owner { pid: stub::FIRST_PID, started, process_type: Label::NONE },
+            |_, _| false,
+        );
+        recorder
+    };
+    let wait = |recorder: &Recorder| {
+        for value in [1, 0] {
+            store::<Manual>(recorder, value);
+            MICROS.set(MICROS.get() + 5);
+        }
+    };
+    let waits = || {
+        ledger
+            .trace(stub::FIRST_PID)
+            .unwrap()
+            .iter()
+            .filter(|row| row.event == 1)
+            .map(|row| row.duration_nanos)
+            .collect::<Vec<_>>()
+    };
+    let first = attach(100);
+    ledger.start_trace(stub::FIRST_PID, stub::FIRST_PID, 0).unwrap();
+    (0..3).for_each(|_| wait(&first));
+    first.retire();
+    assert_eq!(waits(), [5000; 3]);
+    let second = attach(200);
+    wait(&second);
+    assert_eq!(waits(), []);
+    second.retire();
+    assert_eq!(waits(), [5000; 3]);
 }

@@ -5,7 +5,9 @@
 
 use std::collections::HashSet;
 
-use crate::machine::{Flow, Instruction, Registers};
+use crate::instruction::Flow;
+use crate::machine::Effects;
+use crate::value::Registers;
 
 /// The parts of a process that an audit may read.
 pub(crate) trait Memory {
@@ -20,7 +22,7 @@ const INSTRUCTION_LIMIT: usize = 5_000;
 
 /// The general registers that the function at `entry` and its callees may change, or
 /// `None` if they might touch any other register, `errno`, or code that cannot be found.
-pub(crate) fn audit<I: Instruction>(memory: &impl Memory, entry: u64) -> Option<Registers> {
+pub(crate) fn audit<I: Effects>(memory: &impl Memory, entry: u64) -> Option<Registers> {
     let mut written = Registers::NONE;
     let mut visited = HashSet::new();
     let mut pending = vec![entry];
@@ -52,7 +54,7 @@ mod tests {
     use iced_x86::Register;
 
     use super::*;
-    use crate::machine::Place;
+    use crate::value::Place;
     use crate::{aarch64, x86_64};
 
     struct Flat<'a>(&'a [u8]);

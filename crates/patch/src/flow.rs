@@ -8,42 +8,12 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use crate::machine::{Flow, Instruction, Place, Register, Registers};
+use crate::body::Body;
+use crate::instruction::Flow;
+use crate::machine::Machine;
 use crate::refusal::{Obstacle, Problem};
-use crate::survey::{Body, Survey};
-
-/// How many loads a value is away from the watched word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Holds {
-    /// An address from which the variable or a cell may be reached, and as likely something else.
-    Near { address: u64, additions: u8 },
-    /// The address of a GOT entry for the variable.
-    Cell,
-    /// The variable's address.
-    Address,
-    /// The variable's value.
-    Pointer,
-}
-
-impl Holds {
-    fn is_exact(self) -> bool {
-        !matches!(self, Self::Near { .. })
-    }
-}
-
-/// What one instruction does with a followed value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Use<R> {
-    None,
-    /// Makes a new value, which must in turn be explained.
-    Derives(Place<R>, Holds),
-    /// A push or pop. Compilers also do that to dead registers, to align the stack.
-    Shuffles(Place<R>),
-    /// Reads the word, compares the pointer, or assigns the variable.
-    Harmless,
-    Store,
-    Escapes,
-}
+use crate::survey::Survey;
+use crate::value::{Holds, Place, Register, Registers, Use};
 
 /// "Before the instruction at `address`, `place` may hold `holds`, put there at `origin`."
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -65,7 +35,7 @@ pub(crate) struct Findings {
     pub obstacles: BTreeSet<Obstacle>,
 }
 
-pub(crate) fn find_stores<I: Instruction>(survey: &Survey<I>) -> Findings {
+pub(crate) fn find_stores<I: Machine>(survey: &Survey<I>) -> Findings {
     let mut tracer = Tracer {
         survey,
         pending: Vec::new(),
@@ -87,7 +57,7 @@ pub(crate) fn find_stores<I: Instruction>(survey: &Survey<I>) -> Findings {
     }
     while let Some(fact) = tracer.pending.pop() {
         if tracer.derived > FACT_LIMIT + FACTS_PER_REFERENCE * survey.scan.references.len() {
-            tracer.findings.obstacles.insert(Problem::Escapes.at(fact.address));
+            tracer.findings.obstacles.insert(Problem::TooManyPaths.at(fact.address));
             return tracer.findings;
         }
         tracer.step(fact);
@@ -97,7 +67,7 @@ pub(crate) fn find_stores<I: Instruction>(survey: &Survey<I>) -> Findings {
     tracer.findings
 }
 
-struct Tracer<'a, I: Instruction> {
+struct Tracer<'a, I: Machine> {
     survey: &'a Survey<'a, I>,
     pending: Vec<Fact<I::Register>>,
     seen: HashSet<Fact<I::Register>>,
@@ -108,7 +78,7 @@ struct Tracer<'a, I: Instruction> {
     findings: Findings,
 }
 
-impl<I: Instruction> Tracer<'_, I> {
+impl<I: Machine> Tracer<'_, I> {
     fn start_at(&mut self, address: u64, certain: bool) {
         let Some((body, index)) = self.survey.instruction_at(address) else { return };
         match body.instructions[index].of_reference(self.survey.image) {
@@ -163,7 +133,15 @@ impl<I: Instruction> Tracer<'_, I> {
             }
             _ => instruction.survivor(fact.place),
         };
-        if let Some(place) = survivor {
+        // A frame grows only in its prologue, so this is the next function's, and no path leads there.
+        // Following it would move the slot further with each round through a switch.
+        let is_in_other_frame = |place: &Place<_>| match (fact.place, *place) {
+            (Place::Stack(_, before), Place::Stack(_, after)) => {
+                after > before && body.may_be_several && !fact.certain
+            }
+            _ => false,
+        };
+        if let Some(place) = survivor.filter(|place| !is_in_other_frame(place)) {
             self.advance(&body, index, Fact { place, ..fact });
         }
     }

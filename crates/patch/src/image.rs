@@ -1,6 +1,6 @@
 //! What the analysis needs from an ELF file. Addresses are the file's own, before loading.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -11,12 +11,13 @@ use gimli::{BaseAddresses, CieOrFde, EhFrame, UnwindSection};
 use memmap2::Mmap;
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::{
-    Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget,
-    SectionKind, SymbolIndex, SymbolKind, elf,
+    Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationFlags,
+    RelocationTarget, SectionKind, SymbolIndex, SymbolKind, elf,
 };
 
-use crate::flow::Holds;
+use crate::boundaries;
 use crate::refusal::{Obstacle, Problem, Refusal};
+use crate::value::Holds;
 
 type Elf<'file> = ElfFile64<'file, LittleEndian>;
 
@@ -40,10 +41,11 @@ pub(crate) struct Segment<'file> {
     pub bytes: &'file [u8],
 }
 
-/// The range of one unwind entry: a function, or a part split off from one.
+/// A function, or a part split off from one. Without an unwind entry it may be several.
 #[derive(Clone)]
 pub(crate) struct Function {
     pub range: Range<u64>,
+    pub has_unwind_entry: bool,
     pub has_landing_pads: bool,
 }
 
@@ -62,6 +64,8 @@ pub struct Image<'file> {
     pub(crate) variable: Option<u64>,
     /// GOT entries that hold the variable's address.
     pub(crate) cells: Vec<u64>,
+    /// GOT entries that the loader binds to other symbols, on x86-64.
+    bound: HashMap<u64, SymbolIndex>,
     /// Code addresses that relocated data holds, as the tables of computed gotos do.
     pub(crate) code_pointers: Vec<u64>,
     /// The `nop`s on which tracers put their breakpoints.
@@ -86,6 +90,7 @@ impl<'file> Image<'file> {
             fixed_address: elf.elf_header().e_type(LittleEndian) == elf::ET_EXEC,
             variable: (!entry.is_undefined(LittleEndian)).then(|| entry.st_value(LittleEndian)),
             cells: Vec::new(),
+            bound: HashMap::new(),
             code_pointers: Vec::new(),
             probes: probes(&elf)?,
             obstacles: Vec::new(),
@@ -94,10 +99,10 @@ impl<'file> Image<'file> {
         image.code = image.code_sections()?;
         image.functions = image.unwind_entries().ok_or(Refusal::NoUnwindTable)?;
         if image.is_aarch64 {
-            // Code of fixed width can be read without an unwind entry, as the linker's veneers must be.
-            let gaps = image.gaps().into_iter().map(|range| Function { range, has_landing_pads: false });
-            image.functions.extend(gaps);
-            image.functions.sort_by_key(|function| function.range.start);
+            image.add_functions_without_entries();
+        }
+        if image.functions.is_empty() {
+            return Err(Refusal::NoUnwindTable);
         }
         image.read_addresses_in_data(symbol_index)?;
         Ok(image)
@@ -127,6 +132,12 @@ impl<'file> Image<'file> {
             _ if self.variable == Some(address) => Some(Holds::Address),
             _ => self.cells.contains(&address).then_some(Holds::Cell),
         }
+    }
+
+    /// The name of the function in another file whose address the GOT entry `cell` holds.
+    pub(crate) fn import_at(&self, cell: u64) -> Option<&'file str> {
+        let symbol = self.elf.dynamic_symbol_table()?.symbol_by_index(*self.bound.get(&cell)?).ok()?;
+        symbol.name().ok().filter(|_| symbol.is_undefined())
     }
 
     /// The stretches of code that no unwind entry covers.
@@ -191,7 +202,7 @@ impl<'file> Image<'file> {
     }
 
     fn unwind_entries(&self) -> Option<Vec<Function>> {
-        let section = self.elf.section_by_name(".eh_frame")?;
+        let Some(section) = self.elf.section_by_name(".eh_frame") else { return Some(Vec::new()) };
         let table = EhFrame::new(section.data().ok()?, gimli::LittleEndian);
         let bases = BaseAddresses::default().set_eh_frame(section.address());
         let mut functions = Vec::new();
@@ -202,14 +213,38 @@ impl<'file> Image<'file> {
             let range = entry.initial_address()..entry.initial_address().checked_add(entry.len())?;
             let in_code = self.code.iter().any(|code| code.start <= range.start && range.end <= code.end);
             if in_code && !range.is_empty() {
-                functions.push(Function { range, has_landing_pads: entry.lsda().is_some() });
+                functions.push(Function {
+                    range,
+                    has_unwind_entry: true,
+                    has_landing_pads: entry.lsda().is_some(),
+                });
             }
         }
         functions.sort_unstable_by_key(|function| function.range.start);
         // Folding identical functions leaves several entries for one range.
         functions.dedup_by(|later, earlier| later.range == earlier.range);
         let disjoint = functions.windows(2).all(|pair| pair[0].range.end <= pair[1].range.start);
-        (disjoint && !functions.is_empty()).then_some(functions)
+        disjoint.then_some(functions)
+    }
+
+    /// Code of fixed width can be read without an unwind entry, as the linker's veneers must be too.
+    fn add_functions_without_entries(&mut self) {
+        let named = (self.elf.symbols().chain(self.elf.dynamic_symbols()))
+            .filter(|symbol| symbol.kind() == SymbolKind::Text)
+            .flat_map(|symbol| [symbol.address(), symbol.address().wrapping_add(symbol.size())]);
+        let called = self.code.iter().flat_map(|code| boundaries::callees(self.bytes(code), code.start));
+        let gaps = self.gaps();
+        let is_in_gap = |address: &u64| self.function_at(*address).is_none();
+        let candidates: BTreeSet<u64> = named.chain(called).filter(is_in_gap).collect();
+        for gap in gaps {
+            let ranges = boundaries::split(self.bytes(&gap), gap.start, &candidates);
+            self.functions.extend(ranges.into_iter().map(|range| Function {
+                range,
+                has_unwind_entry: false,
+                has_landing_pads: false,
+            }));
+        }
+        self.functions.sort_by_key(|function| function.range.start);
     }
 
     /// Sorts the addresses that data holds once loaded into cells, code pointers and obstacles.
@@ -222,6 +257,11 @@ impl<'file> Image<'file> {
                 values.push((address, relocation.addend() as u64));
             } else if relocation.target() == RelocationTarget::Symbol(symbol) {
                 holders.insert(address);
+            } else if let RelocationTarget::Symbol(other) = relocation.target()
+                && let RelocationFlags::Elf { r_type: elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT } =
+                    relocation.flags()
+            {
+                self.bound.insert(address, other);
             }
         }
         // Fixed-address files and packed relocations keep the address in place.

@@ -6,16 +6,22 @@
 
 mod aarch64;
 mod audit;
+mod body;
+mod boundaries;
 mod flow;
 mod image;
+mod instruction;
 mod machine;
+mod mention;
 mod plan;
 pub mod process;
 mod refusal;
 mod survey;
+mod value;
 mod x86_64;
 
 pub use image::{Image, map_file};
+pub use mention::mentions;
 pub use plan::{Plan, Site};
 pub use refusal::{Obstacle, Problem, Refusal};
 

@@ -1,83 +1,22 @@
 //! What the analysis asks of an architecture. Any host can judge files of any of them.
 
-use std::fmt::Display;
-use std::hash::Hash;
-use std::ops::{BitOrAssign, Range};
+use std::ops::Range;
 
-use crate::flow::{Holds, Use};
+use crate::body::Body;
 use crate::image::Image;
+use crate::instruction::Instruction;
 use crate::refusal::{Obstacle, Refusal};
+use crate::value::{Holds, Place, Register, Registers, Use};
 
-/// Where control goes after an instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Flow {
-    Next,
-    Jump(u64),
-    Branch(u64),
-    /// The callee, if the call is direct.
-    Call(Option<u64>),
-    IndirectJump,
-    Stop,
-}
-
-/// A set of registers that can hold an address, by their numbers. On aarch64, d0 to d31 are among them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Registers(pub u64);
-
-impl Registers {
-    pub const NONE: Self = Self(0);
-
-    pub fn includes(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
-    }
-
-    pub fn holds<R: Register>(self, place: Place<R>) -> bool {
-        matches!(place, Place::Register(register) if self.includes(register.alone()))
-    }
-}
-
-impl BitOrAssign for Registers {
-    fn bitor_assign(&mut self, other: Self) {
-        self.0 |= other.0;
-    }
-}
-
-pub(crate) trait Register: Copy + Eq + Hash {
-    /// Those that a callee need not preserve.
-    const SCRATCH: Registers;
-    const ARGUMENTS: Registers;
-
-    fn alone(self) -> Registers;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place<R> {
-    Register(R),
-    /// Eight bytes at an offset from the stack pointer or the frame pointer.
-    Stack(R, i64),
-}
-
-pub(crate) trait Instruction: Copy + Display {
-    type Register: Register;
+/// An architecture, by its type of instruction.
+pub(crate) trait Machine: Effects {
     type Overview: Overview<Self>;
-    type Stubs: Stubs;
-    const JUMP_LENGTH: u64;
+    type Stubs: Stubs<Self>;
+}
 
-    fn decode(bytes: &[u8], address: u64) -> impl Iterator<Item = Self>;
-    fn address(&self) -> u64;
-    fn length(&self) -> u64;
-    fn flow(&self) -> Flow;
-    fn is_valid(&self) -> bool;
-    fn is_padding(&self) -> bool;
-    /// Whether compilers leave its like after a call that does not return.
-    fn may_be_dead(&self) -> bool {
-        self.is_padding()
-    }
-    /// Whether it marks a place that indirect branches may reach.
-    fn is_branch_marker(&self) -> bool;
-    fn sets_frame_pointer(&self) -> bool;
-    /// The memory that it addresses relative to itself.
-    fn target_cell(&self) -> Option<u64>;
+/// What an instruction does to registers and to followed values.
+pub(crate) trait Effects: Instruction {
+    type Register: Register;
 
     /// The general registers that it may change. For a jump out of the file, all that a callee may.
     fn written(&self) -> Registers;
@@ -126,16 +65,52 @@ pub(crate) struct Linkage {
     pub bias: u64,
     pub stubs: u64,
     pub variable: u64,
-    /// Each quick handler and the registers that it can change, if that is proven.
-    pub quick: [Option<(u64, Registers)>; 2],
+    pub start: Option<Quick>,
+    pub end: Option<Quick>,
     pub full: u64,
 }
 
-/// The code that diverted stores jump to. The compiler saw only a store, so everything is live across it.
-pub(crate) trait Stubs: Sized {
-    /// Starts with the trampoline that all stubs call.
-    fn new(linkage: Linkage) -> Result<Self, Refusal>;
-    /// Adds the stub for `window`, and returns the bytes that replace the window.
-    fn add(&mut self, image: &Image, window: &Range<u64>, is_site: impl Fn(u64) -> bool) -> Option<Vec<u8>>;
-    fn finish(self) -> Vec<u8>;
+/// A handler that is proven to change only flags and the general registers `written`.
+#[derive(Clone, Copy)]
+pub(crate) struct Quick {
+    pub address: u64,
+    pub written: Registers,
+}
+
+/// What is proven about one store, and so spares its stub work.
+#[derive(Clone, Copy)]
+pub(crate) struct Store {
+    pub address: u64,
+    /// Whether it goes through the pointer on every path.
+    pub is_certain: bool,
+    /// The scratch registers that the code after it may read.
+    pub live: Registers,
+    pub are_flags_live: bool,
+}
+
+/// Consecutive instructions that move to a stub, leaving a jump in their place.
+pub(crate) type Window = Range<u64>;
+
+pub(crate) struct Encoded {
+    /// To be placed at [`Linkage::stubs`].
+    pub stubs: Vec<u8>,
+    /// The bytes that replace each window.
+    pub jumps: Vec<Vec<u8>>,
+}
+
+/// The code that diverted stores jump to. The compiler saw only a store, so anything may be live across it.
+pub(crate) trait Stubs<I: Effects> {
+    /// For the store that is `body`'s instruction `index`.
+    fn study(_image: &Image, body: &Body<I>, index: usize) -> Store {
+        let address = body.instructions[index].address();
+        Store { address, is_certain: false, live: I::Register::SCRATCH, are_flags_live: true }
+    }
+
+    /// `stores` are sorted.
+    fn encode(
+        image: &Image,
+        windows: &[Window],
+        stores: &[Store],
+        linkage: Linkage,
+    ) -> Result<Encoded, Refusal>;
 }

@@ -46,6 +46,8 @@ pub enum Problem {
     Escapes,
     #[error("the pointer is fetched, but no store through it follows")]
     Unexplained,
+    #[error("the analysis gave up, since the pointer can take too many paths")]
+    TooManyPaths,
     #[error("the pointer's address is kept in data")]
     AddressInData,
     #[error("the pointer is named by code that cannot be decoded or has no unwind entry")]

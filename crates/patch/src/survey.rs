@@ -5,29 +5,19 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
+use crate::body::Body;
 use crate::image::Image;
-use crate::machine::{Flow, Instruction, Overview, Scan};
+use crate::instruction::Flow;
+use crate::machine::{Machine, Overview, Scan};
 
-pub(crate) struct Survey<'image, I: Instruction> {
+pub(crate) struct Survey<'image, I: Machine> {
     pub image: &'image Image<'image>,
     pub scan: Scan,
     overview: I::Overview,
     bodies: RefCell<HashMap<usize, Rc<Body<I>>>>,
 }
 
-/// One decoded function.
-pub(crate) struct Body<I> {
-    pub instructions: Vec<I>,
-    /// Where control may arrive other than from the instruction before.
-    pub labels: BTreeSet<u64>,
-    /// Where its indirect jumps may lead.
-    pub indirect_targets: Vec<u64>,
-    /// Where an exception may resume it.
-    pub landings: Vec<u64>,
-    pub has_frame_pointer: bool,
-}
-
-impl<'image, I: Instruction> Survey<'image, I> {
+impl<'image, I: Machine> Survey<'image, I> {
     pub fn new(image: &'image Image<'image>) -> Self {
         let (overview, mut scan) = I::Overview::new(image);
         sort_unique(&mut scan.far_targets);
@@ -38,7 +28,7 @@ impl<'image, I: Instruction> Survey<'image, I> {
     /// The function and index of the instruction that starts at `address`.
     pub fn instruction_at(&self, address: u64) -> Option<(Rc<Body<I>>, usize)> {
         let body = self.body(self.image.function_at(address)?);
-        let index = body.instructions.binary_search_by_key(&address, I::address).ok()?;
+        let index = body.index_of(address)?;
         Some((body, index))
     }
 
@@ -56,9 +46,13 @@ impl<'image, I: Instruction> Survey<'image, I> {
         let mut labels: BTreeSet<u64> = within(&self.scan.far_targets, range).iter().copied().collect();
         labels.insert(range.start);
         labels.extend(&indirect_targets);
+        let mut entrances = labels.clone();
         for instruction in &instructions {
             if let Flow::Jump(target) | Flow::Branch(target) | Flow::Call(Some(target)) = instruction.flow() {
                 labels.insert(target);
+            }
+            if let Flow::Call(Some(target)) = instruction.flow() {
+                entrances.insert(target);
             }
         }
 
@@ -77,11 +71,29 @@ impl<'image, I: Instruction> Survey<'image, I> {
             previous = instruction.flow();
         }
         labels.extend(&landings);
+        entrances.extend(&landings);
+        let hides_paths = |instruction: &I| matches!(instruction.flow(), Flow::IndirectJump);
+        if function.has_landing_pads || instructions.iter().any(hides_paths) {
+            entrances.clone_from(&labels);
+        }
         indirect_targets.extend(&landings);
         sort_unique(&mut indirect_targets);
+        let may_be_several = !function.has_unwind_entry;
+        if may_be_several {
+            // No exception can resume such code.
+            landings.clear();
+        }
 
         let has_frame_pointer = instructions.iter().any(I::sets_frame_pointer);
-        Body { instructions, labels, indirect_targets, landings, has_frame_pointer }
+        Body {
+            instructions,
+            labels,
+            entrances,
+            indirect_targets,
+            landings,
+            has_frame_pointer,
+            may_be_several,
+        }
     }
 }
 

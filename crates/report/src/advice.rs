@@ -44,6 +44,8 @@ const ADVICE: &[(&str, &str, &str)] = &[
     ("Timeout", "PgSleep", "The statement called pg_sleep(). Check that it holds no locks meanwhile."),
     ("Timeout", "VacuumDelay", "VACUUM or ANALYZE is throttling itself. Check vacuum_cost_delay and vacuum_cost_limit."),
     ("BufferPin", "BufferPin", "Waiting for others to leave a page, as VACUUM does. Look for cursors left open."),
+    ("Buffer", "BufferCleanup", "Waiting for others to leave a page, as VACUUM does. Look for cursors left open."),
+    ("Buffer", "", "Competing for one page. Look for hot rows, or inserts at the end of one index."),
     ("Extension", "", "Waiting inside an extension, often on a foreign server. Check the top statements."),
 ];
 

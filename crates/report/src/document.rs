@@ -1,43 +1,155 @@
 //! A report, before it has a format.
 
-use crate::chart::Chart;
+use std::fmt;
+use std::ops::Range;
+use std::rc::Rc;
 
+use serde::Serialize;
+
+use crate::units::{duration, printable};
+
+pub const TITLE: &str = "Where the time went";
+
+#[derive(Default)]
 pub struct Document {
-    pub(crate) facts: Vec<(&'static str, String)>,
-    pub(crate) chart: Option<Chart>,
-    /// Says why there are no sections.
-    pub(crate) notice: Option<String>,
-    pub(crate) sections: Vec<Section>,
+    pub findings: Vec<Finding>,
+    /// Says why there are no findings.
+    pub notice: Option<&'static str>,
+    pub facts: Vec<(&'static str, String)>,
+    pub sections: Vec<Section>,
 }
 
-pub(crate) const TITLE: &str = "Where the time went";
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Blocking,
+    Cpu,
+    Io,
+    Commit,
+    Client,
+    LwLock,
+    Load,
+    Crash,
+    Other,
+}
 
-pub(crate) struct Section {
+#[derive(Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub text: String,
+    /// How many more were busy than usual, on average, while it lasted.
+    pub sessions: f64,
+    pub query: String,
+    #[serde(skip)]
+    pub time: Range<i64>,
+}
+
+pub struct Section {
+    /// Its name in JSON and in the page.
+    pub id: &'static str,
     pub title: String,
-    pub columns: Vec<(&'static str, Align)>,
-    pub rows: Vec<Row>,
+    pub body: Body,
+    /// Further rows or trees are for the page, to show when a part of the window is chosen.
+    pub shown: usize,
+}
+
+pub enum Body {
+    Table(Vec<(&'static str, Align)>, Vec<Row>),
+    Trees(Vec<Tree>),
+}
+
+impl Section {
+    pub fn table(
+        id: &'static str,
+        title: impl ToString,
+        columns: &[(&'static str, Align)],
+        rows: Vec<Row>,
+    ) -> Self {
+        Self { id, title: title.to_string(), shown: rows.len(), body: Body::Table(columns.into(), rows) }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Align {
+pub enum Align {
     Left,
     Right,
 }
 
-pub(crate) struct Row {
-    pub cells: Vec<String>,
+#[derive(Default)]
+pub struct Row {
+    pub cells: Vec<Cell>,
     pub remark: Option<Remark>,
+    pub scope: Option<Scope>,
+}
+
+impl Row {
+    pub fn new(cells: Vec<Cell>, remark: Option<Remark>) -> Self {
+        Self { cells, remark, scope: None }
+    }
+}
+
+pub enum Cell {
+    Empty,
+    Text(String),
+    /// A label, and the index of its wait type.
+    Event(String, usize),
+    Count(u64),
+    Micros(u64),
+    /// Of 1.
+    Share(f64),
+    Average(f64),
+}
+
+impl Cell {
+    pub fn text(text: impl ToString) -> Self {
+        Self::Text(text.to_string())
+    }
+
+    pub fn share(part: u64, whole: u64) -> Self {
+        Self::Share(part as f64 / whole.max(1) as f64)
+    }
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Empty => Ok(()),
+            Self::Text(text) | Self::Event(text, _) => out.write_str(&printable(text)),
+            Self::Count(count) => write!(out, "{count}"),
+            Self::Micros(micros) => out.write_str(&duration(*micros)),
+            Self::Share(share) => write!(out, "{:.1}%", 100.0 * share),
+            Self::Average(average) => write!(out, "{average:.2}"),
+        }
+    }
 }
 
 /// A line beneath its row.
-pub(crate) enum Remark {
-    Advice(String),
-    Query(String),
+pub enum Remark {
+    Advice(&'static str),
+    Query(Query),
 }
 
-/// Users' text on one line, without anything that a terminal would obey or that reorders it.
-pub(crate) fn printable(text: &str) -> String {
-    let is_hidden =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.split_whitespace().collect::<Vec<_>>().join(" ").replace(is_hidden, "?")
+pub struct Query {
+    /// What `pg_waitaccum_query` takes.
+    pub id: u64,
+    pub text: Rc<str>,
+}
+
+/// When a single event was, and its keys for those dimensions that it tells.
+pub struct Scope {
+    pub time: Range<i64>,
+    pub keys: Vec<(&'static str, Vec<String>)>,
+}
+
+pub struct Tree {
+    pub heading: String,
+    /// Each comes after its parent.
+    pub nodes: Vec<Node>,
+    pub scope: Scope,
+}
+
+pub struct Node {
+    pub depth: usize,
+    pub text: String,
+    pub queries: Vec<Query>,
 }

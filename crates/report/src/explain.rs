@@ -24,8 +24,8 @@ enum Item {
     Single(Property),
 }
 
-/// Times are left out unless `timed`.
-pub fn splice(output: &[u8], format: Format, execution: &Execution, timed: bool) -> Vec<u8> {
+/// How many bytes of `output` stay, and what follows them. Times are left out unless `timed`.
+pub fn splice(output: &[u8], format: Format, execution: &Execution, timed: bool) -> (usize, String) {
     let items = items(execution, timed);
     let (kept, addition) = match format {
         Format::Text => (output, text(execution, timed)),
@@ -52,7 +52,7 @@ pub fn splice(output: &[u8], format: Format, execution: &Execution, timed: bool)
             (output, format!("{lead}{}", yaml(&items)))
         }
     };
-    [kept, addition.as_bytes()].concat()
+    (kept.len(), addition)
 }
 
 fn text(execution: &Execution, timed: bool) -> String {
@@ -63,16 +63,42 @@ fn text(execution: &Execution, timed: bool) -> String {
             (true, _) => {}
             (false, _) => lines += &format!("{title}:\n"),
         }
-        for (event, amount) in waits {
-            let time =
-                if timed { format!(" time={} ms", milliseconds(amount.micros)) } else { String::new() };
-            lines += &format!("  {}: calls={}{time}\n", event_label(event), amount.calls);
-        }
+        lines += &text_of(waits, timed);
     }
-    if timed {
-        lines += &format!("Not Waiting Time: {} ms\n", milliseconds(execution.not_waiting_micros));
+    for (label, micros) in times(execution).filter(|_| timed) {
+        lines += &format!("{label}: {} ms\n", milliseconds(micros));
     }
     lines
+}
+
+/// Each line ends with a newline, and is as the outermost level would have it.
+pub(crate) fn list(format: Format, title: &'static str, waits: &Waits, timed: bool) -> String {
+    let items = [list_item(title, waits, timed)];
+    let outdent = |lines: String, by: usize| {
+        lines.lines().map(|line| format!("{}\n", line.get(by..).unwrap_or(line))).collect()
+    };
+    match format {
+        Format::Text => format!("{title}:\n{}", text_of(waits, timed)),
+        Format::Json => outdent(json(&items) + ",", 4),
+        Format::Xml => outdent(xml(&items), 4),
+        Format::Yaml => outdent(format!("  {}", yaml(&items)), 2),
+    }
+}
+
+fn text_of(waits: &Waits, timed: bool) -> String {
+    joined(waits, "", |(event, amount)| {
+        let time = if timed { format!(" time={} ms", milliseconds(amount.time)) } else { String::new() };
+        format!("  {}: calls={}{time}\n", event_label(event), amount.calls)
+    })
+}
+
+fn times(execution: &Execution) -> impl Iterator<Item = (&'static str, u64)> {
+    let times = [
+        ("CPU Time", execution.cpu.map(|cpu| cpu.on_core)),
+        ("Run Queue Time", execution.cpu.and_then(|cpu| cpu.on_run_queue)),
+        ("Not Waiting Time", Some(execution.not_waiting_micros)),
+    ];
+    times.into_iter().filter_map(|(label, micros)| Some((label, micros?)))
 }
 
 fn lists(execution: &Execution) -> [(&'static str, &Waits); 2] {
@@ -80,22 +106,27 @@ fn lists(execution: &Execution) -> [(&'static str, &Waits); 2] {
 }
 
 fn items(execution: &Execution, timed: bool) -> Vec<Item> {
-    let time = |label, micros: u64| timed.then(|| (label, Value::from(micros as f64 / 1000.0)));
-    let lists = lists(execution).map(|(title, waits)| {
-        let entries = waits.iter().map(|(event, amount)| {
-            let always = [
-                ("Wait Event Type", event.kind.as_str().into()),
-                ("Wait Event", event.name.as_str().into()),
-                ("Calls", amount.calls.into()),
-            ];
-            always.into_iter().chain(time("Time", amount.micros)).collect()
-        });
-        Item::List(title, entries.collect())
-    });
+    let lists = lists(execution).map(|(title, waits)| list_item(title, waits, timed));
     lists
         .into_iter()
-        .chain(time("Not Waiting Time", execution.not_waiting_micros).map(Item::Single))
+        .chain(times(execution).filter_map(|(label, micros)| time(label, micros, timed)).map(Item::Single))
         .collect()
+}
+
+fn time(label: &'static str, micros: u64, timed: bool) -> Option<Property> {
+    timed.then(|| (label, Value::from(micros as f64 / 1000.0)))
+}
+
+fn list_item(title: &'static str, waits: &Waits, timed: bool) -> Item {
+    let entries = waits.iter().map(|(event, amount)| {
+        let always = [
+            ("Wait Event Type", event.kind.as_str().into()),
+            ("Wait Event", event.name.as_str().into()),
+            ("Calls", amount.calls.into()),
+        ];
+        always.into_iter().chain(time("Time", amount.time, timed)).collect()
+    });
+    Item::List(title, entries.collect())
 }
 
 /// As JSON and YAML both write it, times with the server's three decimals.

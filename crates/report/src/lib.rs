@@ -1,20 +1,29 @@
 //! Waits in words. Knows nothing of the server but the names of its events.
 //!
-//! history → [`Digest`] → [`Document`] → text or HTML.
+//! history → digest → findings and sections → document → text, JSON or HTML.
 
 mod advice;
-mod chart;
 mod digest;
 mod document;
 mod execution;
 pub mod explain;
-mod html;
+pub mod explain_nodes;
+mod findings;
+mod json;
+mod output;
+mod page;
+mod report;
 mod sections;
+mod source;
 mod text;
-mod timeline;
+mod trace;
 mod units;
+mod words;
 
-pub use digest::{Digest, Window};
-pub use document::Document;
-pub use execution::Execution;
-pub use sections::{Context, SlowEntry};
+pub use execution::{Execution, Waits, by_name, waits_as_json};
+pub use report::report;
+pub use source::{Format, Request, Source, Visit};
+pub use trace::trace_events;
+
+#[cfg(test)]
+mod tests;

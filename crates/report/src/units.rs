@@ -19,10 +19,43 @@ pub fn milliseconds(micros: u64) -> String {
     format!("{}.{:03}", micros / 1000, micros % 1000)
 }
 
-pub fn share(part: u64, whole: u64) -> String {
-    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
-}
-
 pub fn event_label(event: &EventName) -> String {
     format!("{}:{}", event.kind, event.name)
+}
+
+/// An average number of sessions or of cores.
+pub fn average(value: f64) -> String {
+    format!("{value:.*}", usize::from(value < 9.95))
+}
+
+/// With commas between the thousands.
+pub fn count(value: u64) -> String {
+    match value {
+        ..1000 => value.to_string(),
+        _ => format!("{},{:03}", count(value / 1000), value % 1000),
+    }
+}
+
+pub fn counted(value: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
+}
+
+/// Such as `IO:DataFileRead (workers)`.
+pub fn labelled_event(event: &EventName, is_workers: bool) -> String {
+    let label = if event.kind == "None" { "CPU".into() } else { event_label(event) };
+    if is_workers { label + " (workers)" } else { label }
+}
+
+pub fn shortened(text: String, characters: usize) -> String {
+    match text.chars().nth(characters) {
+        Some(_) => text.chars().take(characters - 3).chain("...".chars()).collect(),
+        None => text,
+    }
+}
+
+/// Users' text on one line, without anything that a terminal would obey or that reorders it.
+pub fn printable(text: &str) -> String {
+    let is_hidden =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.split_whitespace().collect::<Vec<_>>().join(" ").replace(is_hidden, "?")
 }

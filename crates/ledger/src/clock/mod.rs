@@ -1,53 +1,21 @@
 //! The source of ticks, and their worth in microseconds.
 
-#[cfg_attr(target_arch = "aarch64", path = "cntvct.rs")]
-#[cfg_attr(target_arch = "x86_64", path = "tsc.rs")]
 mod counter;
 mod monotonic;
 mod sample;
+mod source;
+#[cfg_attr(target_arch = "aarch64", path = "cntvct.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "tsc.rs")]
+mod trust;
 
 use std::hint::black_box;
 
+pub use counter::Counter;
 pub use monotonic::Monotonic;
 use sample::Sample;
+pub use source::{Source, Ticker};
 
 use crate::sync::cold_path;
-
-/// A clock that the wait path can read without a function pointer.
-pub trait Ticker {
-    const IS_COUNTER: bool = false;
-
-    fn now() -> u64;
-}
-
-/// The processor's own.
-pub struct Counter;
-
-impl Ticker for Counter {
-    const IS_COUNTER: bool = true;
-
-    #[inline(always)]
-    fn now() -> u64 {
-        counter::read()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Rdtsc,
-    Cntvct,
-    ClockGettime,
-}
-
-impl Source {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Rdtsc => "rdtsc",
-            Self::Cntvct => "cntvct",
-            Self::ClockGettime => "clock_gettime",
-        }
-    }
-}
 
 /// Why a requested source deserves a warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,18 +28,18 @@ pub enum Concern {
 
 /// Picks the source for a request; `None` asks for the best that is safe.
 pub fn choose(request: Option<Source>) -> (Source, Option<Concern>) {
-    choose_given(request, counter::distrust)
+    choose_given(request, trust::distrust)
 }
 
 fn choose_given(
     request: Option<Source>,
     distrust: impl Fn() -> Option<&'static str>,
 ) -> (Source, Option<Concern>) {
-    let best = || if distrust().is_none() { counter::SOURCE } else { Source::ClockGettime };
+    let best = || if distrust().is_none() { trust::SOURCE } else { Source::ClockGettime };
     match request {
         None => (best(), None),
         Some(Source::ClockGettime) => (Source::ClockGettime, None),
-        Some(counter::SOURCE) => (counter::SOURCE, distrust().map(Concern::Untrustworthy)),
+        Some(trust::SOURCE) => (trust::SOURCE, distrust().map(Concern::Untrustworthy)),
         Some(_) => (best(), Some(Concern::Absent)),
     }
 }
@@ -121,6 +89,10 @@ impl Clock {
         })
     }
 
+    pub(crate) fn is_counter(&self) -> bool {
+        self.read.is_none()
+    }
+
     #[inline(always)]
     pub fn micros(&self, ticks: u64) -> u64 {
         ((u128::from(ticks) * u128::from(self.scale)) >> 64) as u64
@@ -153,13 +125,13 @@ mod tests {
 
     #[test]
     fn an_untrustworthy_counter_is_used_only_on_request() {
-        let foreign = if counter::SOURCE == Source::Rdtsc { Source::Cntvct } else { Source::Rdtsc };
+        let foreign = if trust::SOURCE == Source::Rdtsc { Source::Cntvct } else { Source::Rdtsc };
         let drifts = || Some("drifts");
-        assert_eq!(choose_given(None, || None), (counter::SOURCE, None));
+        assert_eq!(choose_given(None, || None), (trust::SOURCE, None));
         assert_eq!(choose_given(None, drifts), (Source::ClockGettime, None));
         assert_eq!(
-            choose_given(Some(counter::SOURCE), drifts),
-            (counter::SOURCE, Some(Concern::Untrustworthy("drifts")))
+            choose_given(Some(trust::SOURCE), drifts),
+            (trust::SOURCE, Some(Concern::Untrustworthy("drifts")))
         );
         assert_eq!(choose_given(Some(foreign), drifts), (Source::ClockGettime, Some(Concern::Absent)));
     }

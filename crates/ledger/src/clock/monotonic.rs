@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-use super::Ticker;
+use super::source::Ticker;
 
 static CLOCK_GETTIME: AtomicPtr<c_void> = AtomicPtr::new(libc::clock_gettime as *mut c_void);
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Counter, Monotonic, Ticker};
+use super::counter::Counter;
+use super::monotonic::Monotonic;
+use super::source::Ticker;
 
 /// Both clocks at one moment.
 pub(super) struct Sample {

@@ -1,22 +1,12 @@
-//! x86's time-stamp counter: reading it, and deciding whether to trust it.
+//! Whether to trust x86's time-stamp counter.
 
-use std::arch::asm;
 use std::arch::x86_64::__cpuid;
 
-use super::Source;
 use super::sample::Sample;
+use super::source::Source;
 use crate::in_helper_process;
 
 pub const SOURCE: Source = Source::Rdtsc;
-
-#[inline(always)]
-pub fn read() -> u64 {
-    let (low, high): (u64, u64);
-    // SAFETY: rdtsc only sets these registers. Without `nomem`, the compiler keeps it
-    // in order with the stores around it.
-    unsafe { asm!("rdtsc", out("rax") low, out("rdx") high, options(nostack, preserves_flags)) };
-    high << 32 | low
-}
 
 /// Why differences between two readings might not be elapsed time.
 pub fn distrust() -> Option<&'static str> {

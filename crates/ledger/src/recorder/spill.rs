@@ -1,45 +1,38 @@
-//! Waits that cannot go through the slot: it is full, or a signal handler interrupted an
-//! update. They go to the directory, so they count everywhere but under their process, and
-//! their time appears when they end.
+//! The waits of a signal handler that has interrupted an update. They go to the directory, so
+//! they count everywhere but under their process, and their time appears when they end.
 
-use super::{Attachment, Recorder};
+use super::state::{Attachment, Mode};
+use crate::amount::Charge;
+use crate::histogram::bucket_of;
 use crate::key::{Phase, Statement};
-use crate::slot::bucket_of;
-use crate::statements::{Charge, RowKey};
+use crate::rows::RowKey;
 use crate::sync::Relaxed;
 
-#[derive(Clone, Copy)]
-pub(super) struct Spilled {
-    event: u32,
-    key: RowKey,
-    since: u64,
-}
-
-impl Recorder<'_> {
-    /// Ends the spilled wait, if there is one, and begins another unless `value` is 0.
-    pub(super) fn spill(&self, attachment: &Attachment, value: u32, phase: Phase, statement: Statement) {
-        let (ledger, mode) = (&attachment.ledger, self.mode.get());
+impl Attachment<'_> {
+    /// Ends such a wait, if there is one, and begins another unless `value` is 0.
+    pub fn spill(&self, mode: Mode, value: u32) {
+        let ledger = &self.ledger;
         let (directory, epoch) = (&ledger.header.directory, ledger.epoch());
         let now = if mode.timed { ledger.clock.now() } else { 0 };
         let add = |key: &RowKey, charge: Charge| {
-            directory.entry(key.number).outside_slots.of(epoch).add(charge.total);
+            directory.add(key.key, epoch, charge.total);
             if mode.statements {
-                ledger.table.add(key, charge);
+                ledger.charge(key, Default::default(), charge);
             }
         };
-        if let Some(Spilled { event, key, since }) = self.spilled.take() {
+        if let Some((key, since)) = self.interrupting.take() {
             let ticks = now.saturating_sub(since.max(epoch.start()));
             add(&RowKey { epoch, ..key }, Charge::single(0, ticks));
             if key.epoch == epoch {
-                directory.buckets(event, epoch)[bucket_of(ledger.clock.micros(ticks))].fetch_add(1, Relaxed);
+                let bucket = bucket_of(ledger.clock.micros(ticks));
+                directory.buckets(key.key.event, epoch)[bucket].fetch_add(1, Relaxed);
             }
         }
         if value != 0 {
-            let key = attachment.key(if mode.statements { phase } else { Phase::Untracked }, value);
-            let key =
-                RowKey { statement: statement.in_phase(key.phase), number: directory.number(key), epoch };
+            let phase = if mode.statements { Phase::Background } else { Phase::Untracked };
+            let key = RowKey::new(Statement::NONE, self.key(phase, value), epoch);
             add(&key, Charge::single(1, 0));
-            self.spilled.set(mode.timed.then_some(Spilled { event: value, key, since: now }));
+            self.interrupting.set(mode.timed.then_some((key, now)));
         }
     }
 }

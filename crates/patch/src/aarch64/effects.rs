@@ -9,9 +9,10 @@ use std::ops::Range;
 use yaxpeax_arm::armv8::a64::{Opcode, Operand, SIMDSizeCode, SizeCode};
 
 use super::instruction::{FRAME, Instruction, LINK, Register, SP};
-use crate::flow::{Holds, Use};
 use crate::image::Image;
-use crate::machine::{Flow, Instruction as _, Place, Register as _, Registers};
+use crate::instruction::{Flow, Instruction as _};
+use crate::machine;
+use crate::value::{Holds, Place, Register as _, Registers, Use};
 
 /// How far a variable can lie from its anchor.
 pub(super) const ANCHOR_REACH: Range<i64> = -256..4096;
@@ -43,27 +44,66 @@ enum Kind {
     Other,
 }
 
-pub(super) struct Operation {
+struct Operation {
     kind: Kind,
     /// Those that are read at their full width.
     read: Registers,
-    pub written: Registers,
-    pub is_exotic: bool,
+    written: Registers,
+    is_exotic: bool,
 }
 
-pub(super) fn of_reference(instruction: &Instruction, image: &Image) -> Use<Register> {
-    let target = Place::Register(instruction.register(0));
-    match (instruction.made_address(), instruction.target_cell().and_then(|cell| image.meaning(cell))) {
-        (Some(address), _) => Use::Derives(target, Holds::Near { address, additions: 0 }),
-        (_, Some(holds)) => loaded(holds, instruction.register(0)),
-        // A suspect: the `add` or `ldr` with a cell's low half.
-        _ if instruction.word >> 24 == 0x91 => Use::Derives(target, Holds::Cell),
-        _ => Use::Derives(target, Holds::Address),
+impl machine::Effects for Instruction {
+    type Register = Register;
+
+    fn written(&self) -> Registers {
+        Operation::of(self).written
+    }
+
+    fn is_exotic(&self) -> bool {
+        Operation::of(self).is_exotic
+    }
+
+    fn of_reference(&self, image: &Image) -> Use<Register> {
+        let target = Place::Register(self.register(0));
+        match (self.made_address(), self.target_cell().and_then(|cell| image.meaning(cell))) {
+            (Some(address), _) => Use::Derives(target, Holds::Near { address, additions: 0 }),
+            (_, Some(holds)) => loaded(holds, self.register(0)),
+            // A suspect: the `add` or `ldr` with a cell's low half.
+            _ if self.word >> 24 == 0x91 => Use::Derives(target, Holds::Cell),
+            _ => Use::Derives(target, Holds::Address),
+        }
+    }
+
+    fn on(
+        &self,
+        place: Place<Register>,
+        holds: Holds,
+        has_frame_pointer: bool,
+        image: &Image,
+    ) -> Use<Register> {
+        if self.may_name(place) {
+            Operation::of(self).on(place, holds, has_frame_pointer, image)
+        } else {
+            Use::None
+        }
+    }
+
+    fn stepped(&self, place: Place<Register>, holds: Holds, image: &Image) -> Option<Holds> {
+        let is_base = self.word & 0x0a00_0000 == 0x0800_0000 && place == Place::Register(self.register(5));
+        is_base.then(|| Operation::of(self).stepped(holds, image))?
+    }
+
+    fn survivor(&self, place: Place<Register>) -> Option<Place<Register>> {
+        if self.flow() == Flow::IndirectJump || !self.may_name(place) {
+            Some(place)
+        } else {
+            Operation::of(self).survivor(place)
+        }
     }
 }
 
 impl Operation {
-    pub fn of(instruction: &Instruction) -> Self {
+    fn of(instruction: &Instruction) -> Self {
         let mut operation =
             Self { kind: Kind::Other, read: Registers::NONE, written: Registers::NONE, is_exotic: false };
         match instruction.flow() {
@@ -79,7 +119,7 @@ impl Operation {
         operation
     }
 
-    pub fn on(
+    fn on(
         &self,
         place: Place<Register>,
         holds: Holds,
@@ -122,12 +162,12 @@ impl Operation {
     }
 
     /// What an access leaves in its base register, which `holds`, by writing back.
-    pub fn stepped(&self, holds: Holds, image: &Image) -> Option<Holds> {
+    fn stepped(&self, holds: Holds, image: &Image) -> Option<Holds> {
         let Kind::Access(Access { writeback, .. }) = self.kind else { return None };
         added(holds, writeback, image).filter(|_| writeback != 0)
     }
 
-    pub fn survivor(&self, place: Place<Register>) -> Option<Place<Register>> {
+    fn survivor(&self, place: Place<Register>) -> Option<Place<Register>> {
         let Place::Stack(base, offset) = place else { return (!self.written.holds(place)).then_some(place) };
         let moved = match &self.kind {
             Kind::Access(access) if access.base == base && access.is_store && access.overlaps(offset) => {

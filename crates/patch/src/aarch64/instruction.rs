@@ -1,4 +1,4 @@
-//! Decoding, and the questions that the analysis asks of one instruction.
+//! Decoding, and what it tells of one instruction.
 //!
 //! What the pass over all code needs is read straight from the bits, which is many times quicker.
 
@@ -7,12 +7,8 @@ use std::fmt;
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{self, InstDecoder};
 
-use super::effects::{self, Operation};
-use super::overview::Overview;
-use super::stubs::Stubs;
-use crate::flow::{Holds, Use};
-use crate::image::Image;
-use crate::machine::{self, Flow, Place, Registers};
+use crate::instruction::{self, Flow};
+use crate::value::{self, Place, Registers};
 
 /// x0 to x30, [`SP`], and from 32 on d0 to d31, in which gcc parks integers. The zero register is none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +19,7 @@ pub(super) const LINK: Register = Register(30);
 pub(super) const SP: Register = Register(31);
 const NOP: u32 = 0xd503_201f;
 
-impl machine::Register for Register {
+impl value::Register for Register {
     /// x0 to x18, x30, and all d but d8 to d15.
     const SCRATCH: Registers = Registers(0xffff_00ff << 32 | 1 << 30 | 0x7_ffff);
     const ARGUMENTS: Registers = Registers(0xff);
@@ -75,7 +71,7 @@ impl Instruction {
     }
 
     /// Spares most instructions their decoding. A register is always in one of four fields.
-    fn may_name(&self, place: Place<Register>) -> bool {
+    pub(super) fn may_name(&self, place: Place<Register>) -> bool {
         let (Place::Register(register) | Place::Stack(register, _)) = place;
         [0, 5, 10, 16].into_iter().any(|lowest| self.register(lowest).0 == register.0 % 32)
     }
@@ -89,10 +85,7 @@ impl Instruction {
     }
 }
 
-impl machine::Instruction for Instruction {
-    type Register = Register;
-    type Overview = Overview;
-    type Stubs = Stubs;
+impl instruction::Instruction for Instruction {
     const JUMP_LENGTH: u64 = 4;
 
     fn decode(bytes: &[u8], address: u64) -> impl Iterator<Item = Self> {
@@ -156,45 +149,6 @@ impl machine::Instruction for Instruction {
     /// That of a 64-bit `ldr` of a literal.
     fn target_cell(&self) -> Option<u64> {
         (self.word >> 24 == 0x58).then(|| self.target(5, 19))
-    }
-
-    fn written(&self) -> Registers {
-        Operation::of(self).written
-    }
-
-    fn is_exotic(&self) -> bool {
-        Operation::of(self).is_exotic
-    }
-
-    fn of_reference(&self, image: &Image) -> Use<Register> {
-        effects::of_reference(self, image)
-    }
-
-    fn on(
-        &self,
-        place: Place<Register>,
-        holds: Holds,
-        has_frame_pointer: bool,
-        image: &Image,
-    ) -> Use<Register> {
-        if self.may_name(place) {
-            Operation::of(self).on(place, holds, has_frame_pointer, image)
-        } else {
-            Use::None
-        }
-    }
-
-    fn stepped(&self, place: Place<Register>, holds: Holds, image: &Image) -> Option<Holds> {
-        let is_base = self.word & 0x0a00_0000 == 0x0800_0000 && place == Place::Register(self.register(5));
-        is_base.then(|| Operation::of(self).stepped(holds, image))?
-    }
-
-    fn survivor(&self, place: Place<Register>) -> Option<Place<Register>> {
-        if self.flow() == Flow::IndirectJump || !self.may_name(place) {
-            Some(place)
-        } else {
-            Operation::of(self).survivor(place)
-        }
     }
 }
 

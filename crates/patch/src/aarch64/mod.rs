@@ -6,3 +6,8 @@ mod overview;
 mod stubs;
 
 pub(crate) use instruction::Instruction;
+
+impl crate::machine::Machine for Instruction {
+    type Overview = overview::Overview;
+    type Stubs = stubs::Stubs;
+}

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::Instruction;
 use super::effects::ANCHOR_REACH;
+use super::instruction::Instruction;
 use crate::image::Image;
-use crate::machine::{self, Flow, Instruction as _, Scan};
+use crate::instruction::{Flow, Instruction as _};
+use crate::machine::{self, Scan};
 use crate::refusal::Problem;
 use crate::survey::sort_unique;
 

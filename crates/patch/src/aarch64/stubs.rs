@@ -1,28 +1,31 @@
-//! A stub makes its store, leaves the value, the address and x30 on the stack, and calls the one
-//! trampoline, which saves the flags and whatever the handler that it calls can change.
+//! A stub makes its store, leaves the value, the address and x30 on the stack, and calls a
+//! trampoline, which saves the flags and whatever the handler that it calls can change. Stores of the
+//! zero register have a trampoline of their own.
 //!
 //! Only direct branches lead into this code and out of it, so it needs no landing pad, and no
 //! veneer spoils x16 or x17. x30 comes back bit for bit, and so stays valid if it was signed.
 
-use std::ops::Range;
-
-use super::Instruction;
-use super::instruction::{LINK, Register, SP};
+use super::instruction::{Instruction, LINK, Register, SP};
 use crate::image::Image;
-use crate::machine::{self, Instruction as _, Linkage, Place, Register as _, Registers};
-use crate::refusal::Refusal;
+use crate::instruction::Instruction as _;
+use crate::machine::{self, Encoded, Linkage, Quick, Store, Window};
+use crate::refusal::{Problem, Refusal};
+use crate::value::{Place, Register as _, Registers};
 
 const X0: u32 = 0;
 const X1: u32 = 1;
 const X2: u32 = 2;
 const X30: u32 = LINK.0 as u32;
+const ZERO: u32 = 31;
 const STACK: u32 = SP.0 as u32;
 /// The stub's frame, and the trampoline's own for x0, x1, x30 and the flags.
 const FRAME: i32 = 32;
 
 const BRANCH: u32 = 0x1400_0000;
 const CALL: u32 = 0x9400_0000;
+const BRANCH_ALWAYS: u32 = 0x5400_000e;
 const BRANCH_IF_X0: u32 = 0xb500_0000;
+const BRANCH_UNLESS_W0: u32 = 0x3400_0000;
 const BRANCH_IF_BIT_0_OF_W0: u32 = 0x3700_0000;
 const RETURN: u32 = 0xd65f_03c0;
 const READ_FLAGS: u32 = 0xd53b_4200;
@@ -47,50 +50,79 @@ pub(crate) struct Stubs {
     code: Vec<u32>,
 }
 
-impl machine::Stubs for Stubs {
-    fn new(linkage: Linkage) -> Result<Self, Refusal> {
+impl machine::Stubs<Instruction> for Stubs {
+    fn encode(image: &Image, windows: &[Window], _: &[Store], linkage: Linkage) -> Result<Encoded, Refusal> {
         let mut stubs = Self { linkage, code: Vec::new() };
-        stubs.trampoline();
-        Ok(stubs)
+        let trampolines = stubs.trampolines();
+        let jumps = (windows.iter())
+            .map(|window| stubs.add(image, window, trampolines).ok_or(Problem::Immovable.at(window.start)))
+            .collect::<Result<_, _>>()?;
+        Ok(Encoded { stubs: stubs.code.into_iter().flat_map(u32::to_le_bytes).collect(), jumps })
     }
+}
 
-    fn add(&mut self, image: &Image, window: &Range<u64>, _: impl Fn(u64) -> bool) -> Option<Vec<u8>> {
+#[derive(Clone, Copy)]
+struct Trampolines {
+    for_zero: u64,
+    for_any: u64,
+}
+
+impl Stubs {
+    /// Returns the bytes that replace `window`.
+    fn add(&mut self, image: &Image, window: &Window, trampolines: Trampolines) -> Option<Vec<u8>> {
         let store = Instruction::decode(image.bytes(window), window.start).next()?;
         let (site, entry) = (window.start + self.linkage.bias, self.here());
         let [value, address] = [0, 5].map(|lowest| u32::from(store.register(lowest).0));
+        let trampoline = if value == ZERO { trampolines.for_zero } else { trampolines.for_any };
         self.code.push(store.word);
         self.code.push(pair(GENERAL_PAIRS.0[0], [value, address], -FRAME / 8));
         self.code.push(pair(STORE_PAIR, [X30, X30], 2));
-        self.code.push(branch(CALL, self.here(), self.linkage.stubs)?);
+        self.code.push(branch(CALL, self.here(), trampoline)?);
         self.code.push(load(X30, STACK, 16));
         self.code.push(add_to_stack(FRAME));
         self.code.push(branch(BRANCH, self.here(), site + 4)?);
         Some(branch(BRANCH, site, entry)?.to_le_bytes().to_vec())
     }
 
-    fn finish(self) -> Vec<u8> {
-        self.code.into_iter().flat_map(u32::to_le_bytes).collect()
-    }
-}
+    fn trampolines(&mut self) -> Trampolines {
+        let for_any = self.here();
+        let mut exits = vec![self.enter()];
+        self.code.push(load(X0, STACK, FRAME));
+        let to_end = self.branch_forward(BRANCH_UNLESS_W0);
+        exits.extend(self.linkage.start.map(|start| self.try_quick(start)));
+        let to_full = self.branch_forward(BRANCH_ALWAYS);
 
-impl Stubs {
-    fn trampoline(&mut self) {
+        let for_zero = self.here();
+        exits.push(self.enter());
+        self.land(to_end);
+        exits.extend(self.linkage.end.map(|end| self.try_quick(end)));
+
+        self.land(to_full);
+        self.call_full();
+        exits.into_iter().for_each(|exit| self.land(exit));
+        self.code.extend([pair(LOAD_PAIR, [X30, X0], 2), WRITE_FLAGS | X0]);
+        self.code.extend([pair(GENERAL_PAIRS.0[1], [X0, X1], FRAME / 8), RETURN]);
+        Trampolines { for_zero, for_any }
+    }
+
+    /// The analysis may take a store for one through the pointer when it is not. Returns the branch for that case.
+    fn enter(&mut self) -> usize {
         self.code.push(pair(GENERAL_PAIRS.0[0], [X0, X1], -FRAME / 8));
         self.code.extend([READ_FLAGS | X0, pair(STORE_PAIR, [X30, X0], 2)]);
-
-        // The analysis may take a store for one through the pointer when it is not.
         self.set(X0, self.linkage.variable);
         self.code.extend([load(X0, X0, 0), load(X1, STACK, FRAME + 8), 0xca00_0000 | X1 << 16]); // eor x0, x0, x1
-        let mut exits = vec![self.branch_forward(BRANCH_IF_X0)];
+        self.branch_forward(BRANCH_IF_X0)
+    }
 
-        for (quick, written) in self.linkage.quick.into_iter().flatten() {
-            let bytes = self.general_registers(written, Transfer::Save);
-            self.code.push(load(X0, STACK, FRAME + bytes));
-            self.call(quick);
-            self.general_registers(written, Transfer::Restore);
-            exits.push(self.branch_forward(BRANCH_IF_BIT_0_OF_W0));
-        }
+    /// Passes on x0. Returns the branch for a handler that has taken the value.
+    fn try_quick(&mut self, Quick { address, written }: Quick) -> usize {
+        self.general_registers(written, Transfer::Save);
+        self.call(address);
+        self.general_registers(written, Transfer::Restore);
+        self.branch_forward(BRANCH_IF_BIT_0_OF_W0)
+    }
 
+    fn call_full(&mut self) {
         let bytes = self.general_registers(Register::SCRATCH, Transfer::Save);
         self.code.extend([
             load(X0, STACK, FRAME + bytes),
@@ -102,12 +134,6 @@ impl Stubs {
         self.vector_registers(Transfer::Restore);
         self.code.extend([pair(GENERAL_PAIRS.0[1], [X1, X2], 2), WRITE_FPSR | X2]);
         self.general_registers(Register::SCRATCH, Transfer::Restore);
-
-        for exit in exits {
-            self.code[exit] |= ((self.code.len() - exit) as u32) << 5;
-        }
-        self.code.extend([pair(LOAD_PAIR, [X30, X0], 2), WRITE_FLAGS | X0]);
-        self.code.extend([pair(GENERAL_PAIRS.0[1], [X0, X1], FRAME / 8), RETURN]);
     }
 
     /// Those of x2 to x18 that are `written`. Returns the bytes that they take.
@@ -162,6 +188,9 @@ impl Stubs {
     }
 
     fn call(&mut self, function: u64) {
+        if let Some(direct) = branch(CALL, self.here(), function) {
+            return self.code.push(direct);
+        }
         self.set(X1, function);
         self.code.push(0xd63f_0000 | X1 << 5); // blr x1
     }
@@ -185,6 +214,11 @@ impl Stubs {
     fn branch_forward(&mut self, opcode: u32) -> usize {
         self.code.push(opcode);
         self.code.len() - 1
+    }
+
+    /// Makes the forward branch at `index` lead here.
+    fn land(&mut self, index: usize) {
+        self.code[index] |= ((self.code.len() - index) as u32) << 5;
     }
 
     fn here(&self) -> u64 {

@@ -11,7 +11,7 @@ use crate::audit::Memory;
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 pub struct LoadedObject {
-    /// Empty for the executable.
+    /// Tells nothing of its kind: glibc leaves the executable's empty, and musl the vDSO's.
     name: PathBuf,
     /// What loading added to the file's addresses.
     pub(super) bias: u64,
@@ -20,7 +20,7 @@ pub struct LoadedObject {
     read_only_after_relocation: Range<u64>,
 }
 
-/// The executable, then its libraries. The list is good until one of them is unloaded.
+/// The executable and its libraries. The list is good until one of them is unloaded.
 pub fn loaded_objects() -> Vec<LoadedObject> {
     unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _: usize, objects: *mut c_void) -> c_int {
         // SAFETY: the linker passes a valid description, and `objects` as it was given.
@@ -57,17 +57,22 @@ impl LoadedObject {
     }
 
     pub fn is_executable(&self) -> bool {
-        self.name.as_os_str().is_empty()
+        self.holds_auxiliary(libc::AT_PHDR)
     }
 
     /// The vDSO, which has no file.
     pub fn is_the_kernels(&self) -> bool {
+        self.holds_auxiliary(libc::AT_SYSINFO_EHDR)
+    }
+
+    /// Whether the address that the kernel passed to the process as `kind` lies in this object.
+    fn holds_auxiliary(&self, kind: libc::c_ulong) -> bool {
         // SAFETY: getauxval has no precondition.
-        self.holds(unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) })
+        self.holds(unsafe { libc::getauxval(kind) })
     }
 
     pub fn holds(&self, address: u64) -> bool {
-        self.extent().contains(&address)
+        self.segment(address).is_some()
     }
 
     /// The path that people know it by.

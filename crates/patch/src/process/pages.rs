@@ -10,13 +10,13 @@ use std::{io, ptr};
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
 
-use super::LoadedObject;
+use super::objects::LoadedObject;
 use crate::plan::Edit;
 use crate::refusal::Refusal;
 
 /// Pages between two edits that are unprotected along with them. Each separate run costs
 /// every fork two more mappings, and each page in a run counts against the commit limit.
-const RUN_GAP: u64 = 16;
+const RUN_GAP: u64 = 64;
 
 fn page_size() -> u64 {
     // SAFETY: sysconf has no precondition.
@@ -91,7 +91,8 @@ impl Drop for Mapping {
 ///
 /// # Safety
 ///
-/// As for [`super::Diversion::apply`].
+/// No other thread may run the object's code meanwhile, it must not be the one that holds this
+/// function, and the edits must leave the program sound.
 pub(super) unsafe fn write_all(
     object: &LoadedObject,
     edits: Vec<Edit>,
@@ -121,6 +122,10 @@ pub(super) unsafe fn write_all(
         // SAFETY: the bytes are readable.
         unsafe { synchronize_instructions(edit.address, edit.bytes.len()) };
     }
+    if let Some((pages, protection)) = runs.get(opened) {
+        // SAFETY: this is the protection that the pages had. A call that fails may have changed some of them.
+        _ = unsafe { protect(pages, *protection) };
+    }
     for (pages, protection) in &runs[..opened] {
         // SAFETY: this is the protection that the pages had.
         if let Err(error) = unsafe { protect(pages, *protection) } {
@@ -128,6 +133,11 @@ pub(super) unsafe fn write_all(
             eprintln!("could not make rewritten code executable again: {error}");
             // SAFETY: _exit has no precondition.
             unsafe { libc::_exit(1) };
+        }
+        // A fork copies the page table of a run, so what is touched here costs no child a fault.
+        for page in pages.clone().step_by(page_size() as usize) {
+            // SAFETY: it is mapped and readable.
+            unsafe { (page as *const u8).read_volatile() };
         }
     }
     outcome

@@ -2,22 +2,47 @@
 
 use iced_x86::{Code, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use super::Instruction;
-use crate::flow::{self, Holds};
+use super::instruction::{Instruction, RED_ZONE};
 use crate::image::Image;
-use crate::machine::{self, Flow, Instruction as _, Register as _, Registers};
+use crate::instruction::{Flow, Instruction as _};
+use crate::machine;
+use crate::value::{self, Holds, Register as _, Registers};
 
-type Place = machine::Place<Register>;
-type Use = flow::Use<Register>;
+type Place = value::Place<Register>;
+type Use = value::Use<Register>;
 
-pub(super) struct Effects(InstructionInfoFactory);
+impl machine::Effects for Instruction {
+    type Register = Register;
 
-impl Effects {
-    pub fn new() -> Self {
+    fn written(&self) -> Registers {
+        Inspector::new().written(self)
+    }
+
+    fn is_exotic(&self) -> bool {
+        Inspector::new().is_exotic(self)
+    }
+
+    fn of_reference(&self, image: &Image) -> Use {
+        Inspector::new().of_reference(self, image)
+    }
+
+    fn on(&self, place: Place, holds: Holds, has_frame_pointer: bool, _: &Image) -> Use {
+        Inspector::new().on(self, place, holds, has_frame_pointer)
+    }
+
+    fn survivor(&self, place: Place) -> Option<Place> {
+        Inspector::new().survivor(self, place)
+    }
+}
+
+struct Inspector(InstructionInfoFactory);
+
+impl Inspector {
+    fn new() -> Self {
         Self(InstructionInfoFactory::new())
     }
 
-    pub fn written(&mut self, instruction: &Instruction) -> Registers {
+    fn written(&mut self, instruction: &Instruction) -> Registers {
         let mut written = Registers::NONE;
         for used in self.0.info(&instruction.0).used_registers() {
             if used.register().is_gpr() && writes(used.access()) {
@@ -34,7 +59,7 @@ impl Effects {
         written
     }
 
-    pub fn is_exotic(&mut self, instruction: &Instruction) -> bool {
+    fn is_exotic(&mut self, instruction: &Instruction) -> bool {
         let registers = self.0.info(&instruction.0).used_registers();
         registers.iter().any(|used| !used.register().is_gpr())
             || instruction.0.is_save_restore_instruction()
@@ -42,7 +67,7 @@ impl Effects {
             || matches!(instruction.0.mnemonic(), Mnemonic::Std | Mnemonic::Ldmxcsr | Mnemonic::Fldcw)
     }
 
-    pub fn of_reference(&mut self, instruction: &Instruction, image: &Image) -> Use {
+    fn of_reference(&mut self, instruction: &Instruction, image: &Image) -> Use {
         if let Some((Register::RIP | Register::None, address)) = instruction.plain_memory()
             && let Some(holds) = image.meaning(address as u64)
         {
@@ -60,13 +85,7 @@ impl Effects {
         }
     }
 
-    pub fn on(
-        &mut self,
-        instruction: &Instruction,
-        place: Place,
-        holds: Holds,
-        has_frame_pointer: bool,
-    ) -> Use {
+    fn on(&mut self, instruction: &Instruction, place: Place, holds: Holds, has_frame_pointer: bool) -> Use {
         match place {
             Place::Register(register) => self.on_register(instruction, register, holds, has_frame_pointer),
             Place::Stack(Register::RSP, 0) if instruction.0.code() == Code::Pop_r64 => {
@@ -85,7 +104,7 @@ impl Effects {
         }
     }
 
-    pub fn survivor(&mut self, instruction: &Instruction, place: Place) -> Option<Place> {
+    fn survivor(&mut self, instruction: &Instruction, place: Place) -> Option<Place> {
         let info = self.0.info(&instruction.0);
         let overwrites = |register: Register| {
             info.used_registers().iter().any(|used| {
@@ -106,7 +125,7 @@ impl Effects {
             }
             Place::Stack(Register::RSP, offset) if overwrites(Register::RSP) => {
                 let moved = offset.wrapping_sub(stack_pointer_change(instruction)?);
-                (moved >= -super::stubs::RED_ZONE).then_some(Place::Stack(Register::RSP, moved))
+                (moved >= -RED_ZONE).then_some(Place::Stack(Register::RSP, moved))
             }
             Place::Stack(base, _) => (!overwrites(base)).then_some(place),
         }

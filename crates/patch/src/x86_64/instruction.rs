@@ -1,4 +1,4 @@
-//! Decoding, and the questions that the analysis asks of one instruction.
+//! Decoding, and what it tells of one instruction.
 
 use std::fmt;
 
@@ -6,14 +6,12 @@ use iced_x86::{
     Code, Decoder, DecoderOptions, FlowControl, Formatter, IntelFormatter, Mnemonic, OpKind, Register,
 };
 
-use super::effects::Effects;
-use super::overview::Overview;
-use super::stubs::Stubs;
-use crate::flow::{Holds, Use};
-use crate::image::Image;
-use crate::machine::{self, Flow, Instruction as _, Place, Registers};
+use crate::instruction::{self, Flow, Instruction as _};
+use crate::value::{self, Registers};
 
-impl machine::Register for Register {
+pub(super) const RED_ZONE: i64 = 128;
+
+impl value::Register for Register {
     /// rax, rcx, rdx, rsi, rdi and r8 to r11.
     const SCRATCH: Registers = Registers(0b1111_1100_0111);
     const ARGUMENTS: Registers = Registers(0b11_1100_0110);
@@ -26,10 +24,7 @@ impl machine::Register for Register {
 #[derive(Clone, Copy)]
 pub(crate) struct Instruction(pub(super) iced_x86::Instruction);
 
-impl machine::Instruction for Instruction {
-    type Register = Register;
-    type Overview = Overview;
-    type Stubs = Stubs;
+impl instruction::Instruction for Instruction {
     const JUMP_LENGTH: u64 = 5;
 
     fn decode(bytes: &[u8], address: u64) -> impl Iterator<Item = Self> {
@@ -50,6 +45,11 @@ impl machine::Instruction for Instruction {
 
     fn is_padding(&self) -> bool {
         matches!(self.0.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+    }
+
+    fn is_plain_exit(&self) -> bool {
+        let is_jump = self.0.is_jcc_short_or_near() || self.0.is_jmp_short_or_near();
+        self.0.code() == Code::Retnq || is_jump && self.0.op0_kind() == OpKind::NearBranch64
     }
 
     fn is_branch_marker(&self) -> bool {
@@ -79,26 +79,6 @@ impl machine::Instruction for Instruction {
 
     fn target_cell(&self) -> Option<u64> {
         self.0.is_ip_rel_memory_operand().then(|| self.0.ip_rel_memory_address())
-    }
-
-    fn written(&self) -> Registers {
-        Effects::new().written(self)
-    }
-
-    fn is_exotic(&self) -> bool {
-        Effects::new().is_exotic(self)
-    }
-
-    fn of_reference(&self, image: &Image) -> Use<Register> {
-        Effects::new().of_reference(self, image)
-    }
-
-    fn on(&self, place: Place<Register>, holds: Holds, has_frame_pointer: bool, _: &Image) -> Use<Register> {
-        Effects::new().on(self, place, holds, has_frame_pointer)
-    }
-
-    fn survivor(&self, place: Place<Register>) -> Option<Place<Register>> {
-        Effects::new().survivor(self, place)
     }
 }
 

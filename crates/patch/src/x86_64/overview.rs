@@ -6,9 +6,10 @@ use std::ops::Range;
 
 use iced_x86::OpKind;
 
-use super::Instruction;
+use super::instruction::Instruction;
 use crate::image::Image;
-use crate::machine::{self, Flow, Instruction as _, Scan};
+use crate::instruction::{Flow, Instruction as _};
+use crate::machine::{self, Scan};
 use crate::refusal::Problem;
 use crate::survey::{sort_unique, within};
 

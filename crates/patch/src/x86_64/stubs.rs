@@ -1,239 +1,227 @@
-//! A stub steps over the red zone, saves rax, rdi and any live flags, and calls the one
-//! trampoline, which saves whatever else the handler that it calls can change.
+//! A stub makes its store, steps over the red zone, saves what is both live and changed by its quick
+//! handler, and calls that. All stubs lie side by side, and their rare cases follow after the last.
 
-use std::ops::Range;
+use iced_x86::Register::{self, AL, EAX, EDI, RAX, RDI, RIP, RSP};
+use iced_x86::{Code, IcedError, Instruction as Raw, MemoryOperand};
 
-use iced_x86::Register::{self, AL, EAX, EDI, EDX, R8, R9, R10, R11, RAX, RBP, RCX, RDI, RDX, RSI, RSP};
-use iced_x86::{Code, Encoder, IcedError, Instruction as Raw, MemoryOperand, Mnemonic};
-
-use super::Instruction;
+use super::assembler::{Assembler, scratch_among, stack};
+use super::instruction::{Instruction, RED_ZONE};
+use super::slow_path::SlowPath;
+use super::{certainty, liveness};
+use crate::body::Body;
 use crate::image::Image;
-use crate::machine::{self, Flow, Instruction as _, Linkage, Place};
-use crate::refusal::Refusal;
+use crate::instruction::{Flow, Instruction as _};
+use crate::machine::{self, Encoded, Linkage, Quick, Store, Window};
+use crate::refusal::{Problem, Refusal};
+use crate::value::{Register as _, Registers};
 
-pub(super) const RED_ZONE: i64 = 128;
-const TRAP: u8 = 0xcc;
-/// The scratch registers that stubs leave to the trampoline.
-const OTHER_SCRATCH: [Register; 7] = [RCX, RDX, RSI, R8, R9, R10, R11];
-
-/// How to save every register that is not a general one.
-#[derive(Clone, Copy)]
-struct VectorState {
-    /// `None` on a processor that has only `fxsave`.
-    xsave_mask: Option<u32>,
-    size: u32,
-}
-
-const LEGACY_AREA: u32 = 512;
-const XSAVE_HEADER: u32 = 64;
-
-impl VectorState {
-    /// Stubs for another machine's file are only rehearsed.
-    #[cfg(not(target_arch = "x86_64"))]
-    fn of_this_processor() -> Result<Self, Refusal> {
-        Ok(Self { xsave_mask: None, size: LEGACY_AREA })
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    fn of_this_processor() -> Result<Self, Refusal> {
-        use std::arch::x86_64::{__cpuid, __cpuid_count};
-        /// x87, SSE, AVX, the three parts of AVX-512, and APX. AMX tiles are never live in C code.
-        const COMPONENTS: u32 = 0b1110_0111 | 1 << 19;
-
-        if __cpuid(0x8000_0001).ecx & 1 == 0 {
-            return Err(Refusal::Processor("lahf"));
-        }
-        if !is_x86_feature_detected!("xsave") {
-            return Ok(Self { xsave_mask: None, size: LEGACY_AREA });
-        }
-        let mask = __cpuid_count(0xd, 0).eax & COMPONENTS;
-        let extended = (2..32).filter(|bit| mask >> bit & 1 == 1).map(|bit| __cpuid_count(0xd, bit));
-        let size = extended.map(|part| part.ebx + part.eax).fold(LEGACY_AREA + XSAVE_HEADER, u32::max);
-        Ok(Self { xsave_mask: Some(mask), size })
-    }
-}
+const CACHE_LINE: u64 = 64;
 
 pub(crate) struct Stubs {
     linkage: Linkage,
-    vector_state: VectorState,
-    code: Vec<u8>,
+    slow_path: SlowPath,
+    usual: Assembler,
+    rare: Assembler,
 }
 
-impl machine::Stubs for Stubs {
-    fn new(linkage: Linkage) -> Result<Self, Refusal> {
-        let mut stubs = Self { linkage, vector_state: VectorState::of_this_processor()?, code: Vec::new() };
-        stubs.trampoline().expect("the trampoline's instructions are all encodable");
-        Ok(stubs)
+impl machine::Stubs<Instruction> for Stubs {
+    fn study(image: &Image, body: &Body<Instruction>, index: usize) -> Store {
+        let (live, are_flags_live) = liveness::live_after(image, body, index);
+        let is_certain = certainty::is_certain(image, body, index);
+        Store { address: body.instructions[index].address(), is_certain, live, are_flags_live }
     }
 
-    fn add(&mut self, image: &Image, window: &Range<u64>, is_site: impl Fn(u64) -> bool) -> Option<Vec<u8>> {
-        self.code.resize(self.code.len().next_multiple_of(16), TRAP);
-        let (entry, bias) = (self.here(), self.linkage.bias);
+    fn encode(
+        image: &Image,
+        windows: &[Window],
+        stores: &[Store],
+        linkage: Linkage,
+    ) -> Result<Encoded, Refusal> {
+        let lay_out = |rare_start: u64| -> Result<_, Refusal> {
+            let mut rare = Assembler::at(rare_start);
+            let slow_path = SlowPath::emit(&mut rare, &linkage)?;
+            let mut stubs = Self { linkage, slow_path, usual: Assembler::at(linkage.stubs), rare };
+            let jumps = (windows.iter())
+                .map(|window| {
+                    stubs.add(image, window, stores).map_err(|_| Problem::Immovable.at(window.start))
+                })
+                .collect::<Result<Vec<_>, _>>()?;
+            Ok((stubs, jumps))
+        };
+        // Jumps between the two parts are all long, so a first round tells where the usual part ends.
+        let rare_start = lay_out(linkage.stubs)?.0.usual.here();
+        let (Self { usual, rare, .. }, jumps) = lay_out(rare_start)?;
+        assert_eq!(usual.here(), rare_start);
+        Ok(Encoded { stubs: [usual.bytes, rare.bytes].concat(), jumps })
+    }
+}
+
+impl Stubs {
+    /// Adds the stub for `window` on as few cache lines as it can take. Returns the bytes that replace the window.
+    fn add(&mut self, image: &Image, window: &Window, stores: &[Store]) -> Result<Vec<u8>, IcedError> {
+        let (mut entry, rare_entry) = (self.usual.here(), self.rare.here());
+        self.stub(image, window, stores)?;
+        let length = self.usual.here() - entry;
+        if (entry % CACHE_LINE + length).div_ceil(CACHE_LINE) > length.div_ceil(CACHE_LINE) {
+            self.usual.move_to(entry);
+            self.rare.move_to(rare_entry);
+            entry = entry.next_multiple_of(CACHE_LINE);
+            self.usual.move_to(entry);
+            self.stub(image, window, stores)?;
+        }
+        let mut jump = Assembler::at(window.start + self.linkage.bias);
+        jump.branch(Code::Jmp_rel32_64, entry)?;
+        jump.move_to(window.end + self.linkage.bias);
+        Ok(jump.bytes)
+    }
+
+    fn stub(&mut self, image: &Image, window: &Window, stores: &[Store]) -> Result<(), IcedError> {
+        let bias = self.linkage.bias;
         for instruction in Instruction::decode(image.bytes(window), window.start) {
             let mut moved = instruction.0;
             if let Some(target) = instruction.target_cell() {
                 moved.set_memory_displacement64(target.wrapping_add(bias));
             }
-            self.emit(moved).ok()?;
-            if is_site(instruction.address()) {
-                self.report(&instruction, !are_flags_dead(image, instruction.0.next_ip())).ok()?;
+            if let Flow::Jump(target) | Flow::Branch(target) = instruction.flow() {
+                moved.as_near_branch();
+                moved.set_near_branch64(target.wrapping_add(bias));
+            }
+            self.usual.emit(moved)?;
+            if let Ok(index) = stores.binary_search_by_key(&instruction.address(), |store| store.address) {
+                self.report(&Report::new(&instruction, stores[index], &self.linkage))?;
             }
         }
-        self.emit(Raw::with_branch(Code::Jmp_rel32_64, window.end + bias).ok()?).ok()?;
-
-        let mut jump =
-            encode(&Raw::with_branch(Code::Jmp_rel32_64, entry).ok()?, window.start + bias).ok()?;
-        jump.resize((window.end - window.start) as usize, TRAP);
-        Some(jump)
+        self.usual.branch(Code::Jmp_rel32_64, window.end + bias)
     }
 
-    fn finish(self) -> Vec<u8> {
-        self.code
-    }
-}
-
-impl Stubs {
-    /// Hands the value of the `store` just made to the trampoline.
-    fn report(&mut self, store: &Instruction, keeps_flags: bool) -> Result<(), IcedError> {
-        self.emit(Raw::with2(Code::Lea_r64_m, RSP, stack(-RED_ZONE))?)?;
-        self.push(&[RDI, RAX])?;
-        // rax is needed for the flags, and for the variable's value.
-        let mut base = store.0.memory_base();
-        if base == RAX {
-            self.emit(Raw::with2(Code::Mov_r64_rm64, RDI, RAX)?)?;
-            base = RDI;
-        }
-        if keeps_flags {
+    /// Hands the value of the store just made to a handler, and leaves all that is live as it was.
+    fn report(&mut self, report: &Report) -> Result<(), IcedError> {
+        let Self { usual, rare, slow_path, linkage } = self;
+        usual.emit(Raw::with2(Code::Lea_r64_m, RSP, stack(-RED_ZONE))?)?;
+        usual.push(&report.saved)?;
+        if report.store.are_flags_live {
             // Several times quicker than pushfq and popfq.
-            self.emit(Raw::with(Code::Lahf))?;
-            self.emit(Raw::with1(Code::Seto_rm8, AL)?)?;
-            self.push(&[RAX])?;
+            usual.emit(Raw::with(Code::Lahf))?;
+            usual.emit(Raw::with1(Code::Seto_rm8, AL)?)?;
+            usual.push(&[RAX])?;
         }
-        let saved_rax = 8 * i64::from(keeps_flags);
-
-        // The analysis may take a store for one through the pointer when it is not.
-        let variable = MemoryOperand::with_displ(self.linkage.variable, 8);
-        self.emit(Raw::with2(Code::Mov_RAX_moffs64, RAX, variable)?)?;
-        self.emit(Raw::with2(Code::Cmp_r64_rm64, RAX, base)?)?;
-        self.skip_if(Code::Jne_rel8_64, |stubs| {
-            stubs.emit(match store.register(1) {
-                Some(EAX) => Raw::with2(Code::Mov_r32_rm32, EDI, stack(saved_rax))?,
-                Some(EDI) => Raw::with2(Code::Mov_r32_rm32, EDI, stack(saved_rax + 8))?,
-                Some(value) => Raw::with2(Code::Mov_r32_rm32, EDI, value)?,
-                None => Raw::with2(Code::Mov_r32_imm32, EDI, store.0.immediate32())?,
-            })?;
-            stubs.emit(Raw::with_branch(Code::Call_rel32_64, stubs.linkage.stubs)?)
-        })?;
-
-        if keeps_flags {
-            self.pop(&[RAX])?;
+        if report.store.is_certain {
+            report.call_handler(usual, rare, *slow_path)?;
+        } else {
+            report.compare_base(usual, linkage.variable)?;
+            usual.skip_if(Code::Jne_rel8_64, |usual| report.call_handler(usual, rare, *slow_path))?;
+        }
+        if report.store.are_flags_live {
+            usual.pop(&[RAX])?;
             // Overflows exactly when seto stored 1.
-            self.emit(Raw::with2(Code::Add_AL_imm8, AL, 127)?)?;
-            self.emit(Raw::with(Code::Sahf))?;
+            usual.emit(Raw::with2(Code::Add_AL_imm8, AL, 127)?)?;
+            usual.emit(Raw::with(Code::Sahf))?;
         }
-        self.pop(&[RDI, RAX])?;
-        self.emit(Raw::with2(Code::Lea_r64_m, RSP, stack(RED_ZONE))?)
+        usual.pop(&report.saved)?;
+        usual.emit(Raw::with2(Code::Lea_r64_m, RSP, stack(RED_ZONE))?)
     }
+}
 
-    /// Takes the value in edi, and may change only flags, rax and rdi.
-    fn trampoline(&mut self) -> Result<(), IcedError> {
-        for (quick, written) in self.linkage.quick.into_iter().flatten() {
-            let mut saved = OTHER_SCRATCH.to_vec();
-            saved.push(RDI);
-            saved.retain(|&register| written.holds(Place::Register(register)));
-            // Code that touches no vector register needs no aligned stack.
-            self.push(&saved)?;
-            self.call(quick)?;
-            self.pop(&saved)?;
-            self.emit(Raw::with2(Code::Test_rm8_r8, AL, AL)?)?;
-            self.skip_if(Code::Je_rel8_64, |stubs| stubs.emit(Raw::with(Code::Retnq)))?;
-        }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Value {
+    Constant(u32),
+    In(Register),
+}
 
-        let VectorState { xsave_mask, size } = self.vector_state;
-        self.push(&OTHER_SCRATCH)?;
-        self.push(&[RBP])?;
-        self.emit(Raw::with2(Code::Mov_r64_rm64, RBP, RSP)?)?;
-        self.emit(Raw::with2(Code::Sub_rm64_imm32, RSP, size as i32)?)?;
-        self.emit(Raw::with2(Code::And_rm64_imm8, RSP, -64)?)?;
-        if xsave_mask.is_some() {
-            // xsave fills only part of its header, and xrstor faults unless the rest is zero.
-            for offset in (LEGACY_AREA..LEGACY_AREA + XSAVE_HEADER).step_by(8) {
-                self.emit(Raw::with2(Code::Mov_rm64_imm32, stack(offset.into()), 0)?)?;
-            }
-        }
-        self.transfer_vector_state(Code::Xsave64_mem, Code::Fxsave64_m512byte)?;
-        self.call(self.linkage.full)?;
-        self.transfer_vector_state(Code::Xrstor64_mem, Code::Fxrstor64_m512byte)?;
-        self.emit(Raw::with(Code::Leaveq))?;
-        self.pop(&OTHER_SCRATCH)?;
-        self.emit(Raw::with(Code::Retnq))
-    }
+/// What one store's stub has to do.
+struct Report {
+    store: Store,
+    base: Register,
+    value: Value,
+    /// A register is taken to start a wait. If it holds 0, that is a rare case.
+    quick: Option<Quick>,
+    /// In the order of pushing. Live flags follow them.
+    saved: Vec<Register>,
+}
 
-    fn transfer_vector_state(&mut self, extended: Code, legacy: Code) -> Result<(), IcedError> {
-        let Some(mask) = self.vector_state.xsave_mask else {
-            return self.emit(Raw::with1(legacy, stack(0))?);
+impl Report {
+    fn new(instruction: &Instruction, store: Store, linkage: &Linkage) -> Self {
+        let base = instruction.0.memory_base();
+        let value = instruction.register(1).map_or(Value::Constant(instruction.0.immediate32()), Value::In);
+        let mut changed = RAX.alone();
+        let quick = if value == Value::Constant(0) {
+            linkage.end
+        } else {
+            changed |= RDI.alone();
+            linkage.start
         };
-        self.emit(Raw::with2(Code::Mov_r32_imm32, EAX, mask)?)?;
-        self.emit(Raw::with2(Code::Xor_r32_rm32, EDX, EDX)?)?;
-        self.emit(Raw::with1(extended, stack(0))?)
+        changed |= quick.map_or(Registers::NONE, |quick| quick.written);
+
+        // The stub itself needs the value after the quick handler, and the base after it has used rax.
+        let mut needed = store.live;
+        if let Value::In(register) = value {
+            needed |= register.alone();
+        }
+        if base == RAX && !store.is_certain {
+            needed |= RAX.alone();
+        }
+        Self { store, base, value, quick, saved: scratch_among(Registers(changed.0 & needed.0)) }
     }
 
-    fn call(&mut self, function: u64) -> Result<(), IcedError> {
-        self.emit(Raw::with2(Code::Mov_r64_imm64, RAX, function)?)?;
-        self.emit(Raw::with1(Code::Call_rm64, RAX)?)
+    /// The analysis may take a store for one through the pointer when it is not.
+    fn compare_base(&self, code: &mut Assembler, variable: u64) -> Result<(), IcedError> {
+        let is_base_intact = self.base != RAX || !self.store.are_flags_live;
+        if is_base_intact && code.reaches(variable) {
+            let variable = MemoryOperand::with_base_displ(RIP, variable as i64);
+            return code.emit(Raw::with2(Code::Cmp_r64_rm64, self.base, variable)?);
+        }
+        code.emit(Raw::with2(Code::Mov_RAX_moffs64, RAX, MemoryOperand::with_displ(variable, 8))?)?;
+        code.emit(match self.slot_of(self.base) {
+            Some(slot) => Raw::with2(Code::Cmp_r64_rm64, RAX, slot)?,
+            None => Raw::with2(Code::Cmp_r64_rm64, RAX, self.base)?,
+        })
     }
 
-    /// Emits a short conditional jump over what `body` emits.
-    fn skip_if(
-        &mut self,
-        jump: Code,
-        body: impl FnOnce(&mut Self) -> Result<(), IcedError>,
+    fn call_handler(
+        &self,
+        usual: &mut Assembler,
+        rare: &mut Assembler,
+        slow_path: SlowPath,
     ) -> Result<(), IcedError> {
-        let (address, offset) = (self.here(), self.code.len());
-        self.emit(Raw::with_branch(jump, address)?)?;
-        body(self)?;
-        let bytes = encode(&Raw::with_branch(jump, self.here())?, address)?;
-        self.code[offset..][..bytes.len()].copy_from_slice(&bytes);
-        Ok(())
+        // Each rare case comes back to where the usual one ends, which is not known until that is emitted.
+        let mut returns = Vec::new();
+        let mut rare_case = |routine: u64| -> Result<u64, IcedError> {
+            let entry = rare.here();
+            self.load_value(rare, EAX)?;
+            rare.branch(Code::Call_rel32_64, routine)?;
+            returns.push(rare.here());
+            rare.branch(Code::Jmp_rel32_64, entry)?;
+            Ok(entry)
+        };
+        if self.value != Value::Constant(0) {
+            self.load_value(usual, EDI)?;
+        }
+        if let Value::In(_) = self.value {
+            usual.emit(Raw::with2(Code::Test_rm32_r32, EDI, EDI)?)?;
+            usual.branch(Code::Je_rel32_64, rare_case(slow_path.zero)?)?;
+        }
+        let declined = rare_case(slow_path.full)?;
+        if let Some(quick) = self.quick {
+            // Code that touches no vector register needs no aligned stack.
+            usual.call(quick.address)?;
+            usual.emit(Raw::with2(Code::Test_AL_imm8, AL, 1)?)?;
+        }
+        usual.branch(if self.quick.is_some() { Code::Je_rel32_64 } else { Code::Jmp_rel32_64 }, declined)?;
+        returns.into_iter().try_for_each(|jump| rare.redirect(jump, Code::Jmp_rel32_64, usual.here()))
     }
 
-    fn push(&mut self, registers: &[Register]) -> Result<(), IcedError> {
-        registers.iter().try_for_each(|&register| self.emit(Raw::with1(Code::Push_r64, register)?))
+    fn load_value(&self, code: &mut Assembler, target: Register) -> Result<(), IcedError> {
+        code.emit(match self.value {
+            Value::Constant(value) => Raw::with2(Code::Mov_r32_imm32, target, value)?,
+            Value::In(register) => match self.slot_of(register) {
+                Some(slot) => Raw::with2(Code::Mov_r32_rm32, target, slot)?,
+                None => Raw::with2(Code::Mov_r32_rm32, target, register)?,
+            },
+        })
     }
 
-    /// Undoes `push` of the same registers.
-    fn pop(&mut self, registers: &[Register]) -> Result<(), IcedError> {
-        registers.iter().rev().try_for_each(|&register| self.emit(Raw::with1(Code::Pop_r64, register)?))
+    fn slot_of(&self, register: Register) -> Option<MemoryOperand> {
+        let depth = self.saved.iter().rev().position(|&saved| saved == register.full_register())?;
+        Some(stack(8 * (depth as i64 + i64::from(self.store.are_flags_live))))
     }
-
-    fn emit(&mut self, instruction: Raw) -> Result<(), IcedError> {
-        let bytes = encode(&instruction, self.here())?;
-        self.code.extend(bytes);
-        Ok(())
-    }
-
-    fn here(&self) -> u64 {
-        self.linkage.stubs + self.code.len() as u64
-    }
-}
-
-/// Whether the code from `address` on sets all status flags, calls or returns before it reads any.
-fn are_flags_dead(image: &Image, address: u64) -> bool {
-    use Mnemonic::{Add, And, Cmp, Or, Ret, Sub, Syscall, Test, Xor};
-    let verdict = |instruction: Instruction| match (instruction.0.mnemonic(), instruction.flow()) {
-        (mnemonic, _) if instruction.0.rflags_read() != 0 || mnemonic == Syscall => Some(false),
-        (Add | And | Cmp | Or | Ret | Sub | Test | Xor, _) | (_, Flow::Call(_)) => Some(true),
-        (_, flow) => (flow != Flow::Next).then_some(false),
-    };
-    Instruction::decode(image.bytes_from(address), address).take(32).find_map(verdict).unwrap_or(false)
-}
-
-fn stack(offset: i64) -> MemoryOperand {
-    MemoryOperand::with_base_displ(RSP, offset)
-}
-
-fn encode(instruction: &Raw, address: u64) -> Result<Vec<u8>, IcedError> {
-    let mut encoder = Encoder::new(64);
-    encoder.encode(instruction, address)?;
-    Ok(encoder.take_buffer())
 }

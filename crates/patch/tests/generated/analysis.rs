@@ -29,6 +29,15 @@ fn exactly_the_stores_through_the_pointer_are_found() {
     }
 }
 
+/// On x86-64 such code cannot be decoded with certainty, and is among the refused cases.
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn functions_are_told_apart_without_an_unwind_table() {
+    let library = Library::assemble(&cases::without_unwind_entries(1000));
+    let plan = plan(&std::fs::read(&library.path).unwrap());
+    assert_eq!(plan.map(|plan| plan.sites.len()).map_err(|refusal| refusal.to_string()), Ok(1000));
+}
+
 #[test]
 fn whatever_cannot_be_followed_or_placed_is_refused() {
     for (body, beside, problem) in cases::refused() {

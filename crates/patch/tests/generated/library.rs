@@ -6,7 +6,13 @@ use std::process::Command;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tempfile::TempDir;
 
-use crate::native::{FLAGS, SYNTAX};
+const IS_AARCH64: bool = cfg!(target_arch = "aarch64");
+const SYNTAX: &str = if IS_AARCH64 { ".arch armv8.5-a+sve" } else { ".intel_syntax noprefix" };
+const FLAGS: &str = match IS_AARCH64 {
+    // Where the processor can, it then faults on an indirect branch to an unmarked place.
+    true => "-Wl,-Bsymbolic,-z,force-bti",
+    false => "-Wl,-Bsymbolic,--no-relax -Wa,-mrelax-relocations=no",
+};
 
 pub const POINTER: &str = "pointer";
 
@@ -30,7 +36,7 @@ impl Library {
     pub fn assemble(code: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let (source, path) = (folder.path().join("code.s"), folder.path().join("code.so"));
-        let data = ".data\n.balign 8\n.globl pointer\nanchor: .quad 1, 2\nlocal:\npointer: .quad cell\ncell: .long 0\ndecoy: .long 0\nother: .quad 0x1234";
+        let data = ".data\n.balign 8\n.globl pointer\nanchor: .quad 1, 2\nlocal:\npointer: .quad cell\ncell: .long 0\ndecoy: .long 0\nother: .quad 0x1234\nto_decoy: .quad decoy";
         std::fs::write(&source, format!("{SYNTAX}\n{data}\n.text\n{code}\n.section .note.GNU-stack\n"))
             .unwrap();
         let flags = FLAGS.split(' ').chain(["-shared", "-nostdlib", "-o"]);

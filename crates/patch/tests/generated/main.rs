@@ -6,3 +6,4 @@ mod library;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod native;
 mod preservation;
+mod seen;

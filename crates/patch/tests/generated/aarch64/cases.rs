@@ -98,6 +98,21 @@ pub fn found() -> Vec<(&'static str, String, usize)> {
     ]
 }
 
+/// Code as gcc 7 leaves it, with no unwind entries: `count` functions, each with a switch that has one site.
+pub fn without_unwind_entries(count: usize) -> String {
+    let calls: String = (0..count).map(|index| format!("bl .Lf{index}\n")).collect();
+    // Neither a constant that reads as `bl`, nor a symbol that code runs into, may cut a switch off from its case.
+    let switch = |index| {
+        format!(
+            ".Lf{index}: {ADDRESS}; ldr w1, 1f; .type inner{index}, @function; inner{index}: br x3
+             1: bl 2f; 2: ldr x0, [x19]; {STORE}; ret\n"
+        )
+    };
+    // Nothing tells this one from the last, whose switch thus seems to lead to its prologue again and again.
+    let uncalled = "stp x29, x30, [sp, -32]!; str x19, [sp, 16]; blr x2; br x3";
+    calls + &(0..count).map(switch).collect::<String>() + uncalled
+}
+
 /// A body, code beside it, and the obstacle.
 pub fn refused() -> Vec<(String, String, Problem)> {
     let cases = [

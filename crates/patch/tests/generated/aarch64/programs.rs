@@ -1,14 +1,13 @@
 //! Generated functions, and handlers for them.
 
 use std::arch::{asm, is_aarch64_feature_detected, naked_asm};
-use std::sync::atomic::Ordering::Relaxed;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::subsequence;
 
 use crate::library::function;
-use crate::preservation::{SEEN, SEEN_COUNT};
+use crate::seen::{self, SEEN, SEEN_COUNT};
 
 /// Offsets into the state that a function starts from and ends in. x0 to x30 come first.
 pub const FLAGS: usize = 248;
@@ -138,15 +137,27 @@ pub fn wrap(name: &str, waits: &[Wait]) -> String {
         + &function(&format!("{name}_cold"), &format!("{cold}brk 1"))
 }
 
-/// Takes values without `BIT`, and spoils some scratch registers and the flags.
+/// Takes even values, and spoils some scratch registers and the flags.
 #[unsafe(naked)]
-pub extern "C" fn quick<const BIT: u32>(_: u32) -> bool {
+pub extern "C" fn start(_: u32) -> bool {
+    naked_asm!("mov x16, -1", "subs x18, x16, 5", "tbnz w0, 0, 2f", "b {take}", "2: mov w0, 0", "ret", take = sym take)
+}
+
+/// Takes a value that is at an even position among those seen, and spoils other registers than `start`.
+#[unsafe(naked)]
+pub extern "C" fn end() -> bool {
     naked_asm!(
-        "mov x16, -1", "subs x17, x16, 5", "mov x{own}, x17", "tbnz w0, {bit}, 2f",
+        "adrp x17, {count}", "ldr x17, [x17, :lo12:{count}]", "subs x9, x17, 5", "mov w0, 0", "tbnz w17, 0, 2f", "b {take}", "2: ret",
+        count = sym SEEN_COUNT, take = sym take,
+    )
+}
+
+#[unsafe(naked)]
+extern "C" fn take(_: u32) -> bool {
+    naked_asm!(
         "adrp x1, {count}", "ldr x2, [x1, :lo12:{count}]", "adrp x3, {seen}", "add x3, x3, :lo12:{seen}",
         "str w0, [x3, x2, lsl 2]", "add x2, x2, 1", "str x2, [x1, :lo12:{count}]", "mov w0, 1", "ret",
-        "2: mov w0, 0", "ret",
-        count = sym SEEN_COUNT, seen = sym SEEN, bit = const BIT, own = const 18 - 9 * BIT,
+        count = sym SEEN_COUNT, seen = sym SEEN,
     )
 }
 
@@ -159,12 +170,12 @@ pub extern "C" fn quick_with_vectors(_: u32) -> bool {
 /// Breaks the calling convention, as a faulty stub would.
 #[unsafe(naked)]
 pub extern "C" fn quick_that_clobbers(_: u32) -> bool {
-    naked_asm!("mvn x28, x28", "mov w0, 0", "ret")
+    naked_asm!("add x28, x28, 1", "mov w0, 0", "ret")
 }
 
 /// Spoils all that a function may.
 pub extern "C" fn full(value: u32) {
-    SEEN[SEEN_COUNT.fetch_add(1, Relaxed)].store(value, Relaxed);
+    seen::note_slow(value);
     // SAFETY: every register changed is one that the C convention lets a callee change.
     unsafe {
         if is_aarch64_feature_detected!("sve") {

@@ -2,14 +2,14 @@
 
 use std::arch::{asm, naked_asm};
 use std::fmt::Write;
-use std::sync::atomic::Ordering::Relaxed;
 
 use proptest::collection::vec;
+use proptest::option::weighted;
 use proptest::prelude::*;
-use proptest::sample::subsequence;
+use proptest::sample::{select, subsequence};
 
 use crate::library::function;
-use crate::preservation::{SEEN, SEEN_COUNT};
+use crate::seen::{self, SEEN, SEEN_COUNT};
 
 const REGISTERS: [(&str, &str); 15] = [
     ("rax", "eax"),
@@ -60,24 +60,71 @@ pub struct Wait {
     is_followed_by_label: bool,
     before: Vec<u8>,
     after: Vec<u8>,
+    /// The function of libc that is called next.
+    import: Option<&'static str>,
 }
 
-const DECOY: u8 = 7;
+/// The routes on which the store goes elsewhere.
+const DECOYS: [u8; 4] = [7, 9, 11, 13];
+/// From this route on, the store ends a function of its own.
+const IN_CALLEE: u8 = 14;
 
 pub fn waits() -> impl Strategy<Value = Vec<Wait>> {
     let registers = subsequence(REGISTERS.to_vec(), 5).prop_shuffle();
-    let fillers = || vec(0..10_u8, 0..3);
-    let wait =
-        (registers, 0..=DECOY, prop_oneof![Just(0), any::<u32>()], any::<[bool; 2]>(), fillers(), fillers())
-            .prop_map(|(registers, route, value, [from_register, is_followed_by_label], before, after)| {
-                Wait { registers, route, value, from_register, is_followed_by_label, before, after }
-            });
+    let fillers = || vec(0..20_u8, 0..4);
+    let imports = select(&["labs@PLT", "[rip + labs@GOTPCREL]", "__errno_location@PLT"][..]);
+    let value = prop_oneof![Just(0), any::<u32>()];
+    let wait = (
+        registers,
+        0..IN_CALLEE + 5,
+        value,
+        any::<[bool; 2]>(),
+        fillers(),
+        fillers(),
+        weighted(0.3, imports),
+    )
+        .prop_map(
+            |(registers, route, value, [from_register, is_followed_by_label], before, after, import)| Wait {
+                registers,
+                route,
+                value,
+                from_register,
+                is_followed_by_label,
+                before,
+                after,
+                import,
+            },
+        );
     vec(wait, 1..6)
 }
 
 impl Wait {
     pub fn is_decoy(&self) -> bool {
-        self.route == DECOY
+        DECOYS.contains(&self.route)
+    }
+
+    /// A call, and the function that it calls. As gcc would, the caller relies on every register
+    /// that the callee leaves alone, restores or may return a result in.
+    fn call_and_callee(&self, label: &str) -> (String, String) {
+        let [(base, base32), _, (_, value), (x, x32), _] = self.registers[..] else { unreachable!() };
+        let restored =
+            if self.route == IN_CALLEE { "nop".into() } else { format!("push {x}\nmov {x32}, 1\npop {x}") };
+        let source = if self.from_register { value.to_owned() } else { self.value.to_string() };
+        // As under -Os, labels can leave a short store no room but that of a return or a jump.
+        let end = match self.route - IN_CALLEE {
+            2 => format!("1: xchg ax, ax\nmov [{base}], {value}\nret\njmp 1b"),
+            3 => format!("1: nop\nmov [{base}], {value}\njmp 2f\nud2\n2: ret\njmp 1b"),
+            4 => format!("stc\n1: jc 3f\nnop\nmov [{base}], {value}\n2: ret\n3: clc\njmp 1b\njmp 2b"),
+            _ => format!("mov dword ptr [{base}], {source}\nret"),
+        };
+        let body = format!(
+            "{label}callee: {restored}\nmov {base}, [rip + pointer]\nmov {value}, {}\n{end}",
+            self.value
+        );
+        let spoiled =
+            [base32, value].into_iter().filter(|register| !["eax", "ecx", "edx"].contains(register));
+        let reset: String = spoiled.map(|register| format!("mov {register}, 3\n")).collect();
+        (format!("call {label}callee\n{reset}cmp eax, ecx\n"), function(&label[2..], &body))
     }
 
     /// Its code, and any code for the function's cold part.
@@ -85,6 +132,8 @@ impl Wait {
         let [(base, base32), (address, address32), (_, value), (x, x32), (y, _)] = self.registers[..] else {
             unreachable!()
         };
+        let x16 = x32.strip_prefix('e').map_or(format!("{x}w"), str::to_owned);
+        let carry = if self.is_decoy() { "stc" } else { "clc" };
         let fill = |kinds: &[u8]| -> String {
             let choices = [
                 format!("add {x}, {y}"),
@@ -97,6 +146,18 @@ impl Wait {
                 format!("cmovo {x}, {y}"),
                 "paddd xmm1, xmm2".into(),
                 "nop".into(),
+                // These make a register look dead. Only some of them make it so.
+                format!("mov {x32}, 5"),
+                format!("xor {x32}, {x32}"),
+                format!("mov {x16}, 5"),
+                format!("lea {x}, [{x} + {y}]"),
+                format!("jo 2f\nmov {x32}, 6\n2:"),
+                format!("js 2f\nmov {x32}, 7\njmp 3f\n2: mov {x}, {y}\n3:"),
+                format!("mov {y}, {x}\nmov {x32}, 8"),
+                "nop\ncall .Lleaf\ncmp eax, ecx".into(),
+                // These change only some flags.
+                format!("inc {x}"),
+                format!("shl {x}, 0"),
             ];
             kinds.iter().map(|&kind| format!("{}\n", choices[usize::from(kind)])).collect()
         };
@@ -114,18 +175,34 @@ impl Wait {
                  {label}trap: ud2\n{label}case: {indirect}"
             ),
             // The store goes through the pointer or elsewhere, as only the run can tell.
-            taken => format!("{direct}\nlea {x}, [rip + decoy]\n{}\ncmovc {base}, {x}", if taken == DECOY { "stc" } else { "clc" }),
+            6 | 7 => format!("{direct}\nlea {x}, [rip + decoy]\n{carry}\ncmovc {base}, {x}"),
+            8 | 9 => format!("lea {base}, [rip + decoy]\n{carry}\njc 2f\n{direct}\n2:"),
+            10 | 11 => format!("lea {base}, [rip + decoy]\n{carry}\njc {label}cold\n{direct}\n{label}back:"),
+            _ => format!("lea {address}, [rip + to_decoy]\n{carry}\njc 2f\n{take_address}\n2: {indirect}"),
         };
         let source = if self.from_register { value.to_owned() } else { self.value.to_string() };
         let target = if self.is_followed_by_label { format!("{label}next:") } else { String::new() };
+        // A short store needs a neighbour that is neither a branch nor a call.
+        let room = if self.before.iter().any(|kind| (14..18).contains(kind)) {
+            "nop dword ptr [rax + 1]\n"
+        } else {
+            ""
+        };
+        // Only the result is defined afterwards.
+        let call = self.import.map_or(String::new(), |import| {
+            format!("call {import}\n.irp r, rcx, rdx, rsi, rdi, r8, r9, r10, r11\nmov \\r, 4\n.endr\ncmp eax, ecx\n")
+        });
         let hot = format!(
-            "{fetch}\nmov {value}, {}\n{}mov dword ptr [{base}], {source}\n{target}\n{}mov {base32}, 1\nmov {address32}, 2\njo 1f\nnot {x}\n1:\n",
+            "{fetch}\nmov {value}, {}\n{}{room}mov dword ptr [{base}], {source}\n{target}\n{}mov {base32}, 1\nmov {address32}, 2\n{call}jo 1f\nnot {x}\n1:\n",
             self.value,
             fill(&self.before),
             fill(&self.after),
         );
-        let mut cold =
-            if self.route == 4 { format!("{label}cold: not {y}\njmp {label}back\n") } else { String::new() };
+        let mut cold = if matches!(self.route, 4 | 10 | 11) {
+            format!("{label}cold: not {y}\njmp {label}back\n")
+        } else {
+            String::new()
+        };
         if self.is_followed_by_label {
             cold += &format!("jmp {label}next\n");
         }
@@ -159,21 +236,41 @@ pub fn wrap(name: &str, waits: &[Wait]) -> String {
     writeln!(leave, "pushfq\npop [rip + state + {FLAGS}]\nmov qword ptr [rsp], 0").unwrap();
     preserved.iter().rev().for_each(|register| writeln!(leave, "pop {register}").unwrap());
 
-    let (hot, cold): (String, String) =
-        waits.iter().enumerate().map(|(index, wait)| wait.code(&format!(".L{name}_{index}"))).unzip();
+    let (mut hot, mut cold, mut callees) = (String::new(), String::new(), String::new());
+    for (index, wait) in waits.iter().enumerate() {
+        let label = format!(".L{name}_{index}");
+        let ((here, elsewhere), place) = match wait.route {
+            ..IN_CALLEE => (wait.code(&label), &mut cold),
+            _ => (wait.call_and_callee(&label), &mut callees),
+        };
+        hot += &here;
+        *place += &elsewhere;
+    }
     function(name, &format!("{enter}{hot}{leave}ret"))
         + &function(&format!("{name}_cold"), &format!("{cold}ud2"))
+        + &callees
 }
 
-/// Takes values without `BIT`, and spoils some scratch registers and the flags.
+/// Takes even values, and spoils all scratch registers but r9, and the flags.
 #[unsafe(naked)]
-pub extern "C" fn quick<const BIT: u32>(_: u32) -> bool {
+pub extern "C" fn start(_: u32) -> bool {
     naked_asm!(
-        "mov r{own}, -1", "mov r11, -1", "bt edi, {bit}", "jc 2f",
-        "mov rcx, [rip + {count}]", "lea rdx, [rip + {seen}]", "mov [rdx + rcx * 4], edi", "inc qword ptr [rip + {count}]",
+        "mov r8, -1", "mov r10, -1", "mov r11, -1", "mov esi, edi", "mov rdi, -1", "bt esi, 0", "jc 2f",
+        "mov rcx, [rip + {count}]", "lea rdx, [rip + {seen}]", "mov [rdx + rcx * 4], esi", "inc qword ptr [rip + {count}]",
         "mov eax, 1", "ret",
-        "2: xor eax, eax", "xor edi, edi", "ret",
-        count = sym SEEN_COUNT, seen = sym SEEN, bit = const BIT, own = const 8 + BIT,
+        "2: xor eax, eax", "mov rcx, -1", "mov rdx, -1", "ret",
+        count = sym SEEN_COUNT, seen = sym SEEN,
+    )
+}
+
+/// Takes a value that is at an even position among those seen. It spoils r9, but not rdi.
+#[unsafe(naked)]
+pub extern "C" fn end() -> bool {
+    naked_asm!(
+        "mov r9, -1", "mov r11, -1", "mov rcx, [rip + {count}]", "lea rdx, [rip + {seen}]", "bt ecx, 0", "jc 2f",
+        "mov dword ptr [rdx + rcx * 4], 0", "inc qword ptr [rip + {count}]", "mov eax, 1", "ret",
+        "2: xor eax, eax", "ret",
+        count = sym SEEN_COUNT, seen = sym SEEN,
     )
 }
 
@@ -186,12 +283,12 @@ pub extern "C" fn quick_with_vectors(_: u32) -> bool {
 /// Breaks the calling convention, as a faulty stub would.
 #[unsafe(naked)]
 pub extern "C" fn quick_that_clobbers(_: u32) -> bool {
-    naked_asm!("not r15", "xor eax, eax", "ret")
+    naked_asm!("inc r15", "xor eax, eax", "ret")
 }
 
 /// Spoils all that a function may.
 pub extern "C" fn full(value: u32) {
-    SEEN[SEEN_COUNT.fetch_add(1, Relaxed)].store(value, Relaxed);
+    seen::note_slow(value);
     // SAFETY: every register changed is one that the C convention lets a callee change.
     unsafe {
         match vectors().0 {

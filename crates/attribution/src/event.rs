@@ -1,0 +1,158 @@
+//! What the machine is told, and what it may ask.
+
+use waitaccum_ledger::Origin;
+
+/// The address of something of the server's. It is only ever compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Token(pub usize);
+
+impl Token {
+    pub const NONE: Self = Self(0);
+}
+
+/// What a hook is called for.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    /// The query id, or 0.
+    pub id: u64,
+    pub text: Token,
+    /// The executor's state, for its hooks.
+    pub query: Token,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    /// Analysis has ended. The statement lies at `location` in its text, and a `length` of 0 means the rest.
+    Analysed {
+        step: Step,
+        location: i32,
+        length: i32,
+    },
+    Plan(Step),
+    /// Of a statement and the actions that rules add to it, only one `is_main`.
+    Start {
+        step: Step,
+        is_main: bool,
+        is_dry_run: bool,
+    },
+    /// A run that `may_pause` hands some rows to a function's caller, and goes on later or never.
+    Run {
+        step: Step,
+        may_pause: bool,
+    },
+    End(Step),
+    Utility {
+        step: Step,
+        kind: Utility,
+        is_main: bool,
+    },
+    /// The server has done what a hook was called for. An error skips this.
+    Returned(Return),
+    Replied(Reply),
+    /// Deferred triggers have run by now, and portals are gone.
+    BeforeCommit,
+    AfterTransaction {
+        is_abort: bool,
+    },
+    /// The id of the subtransaction that is now the innermost. A child's is greater than its parent's.
+    Subtransaction(u32),
+    SubtransactionAborted {
+        id: u32,
+        parent: u32,
+    },
+    /// A wait that is being watched for is about to start.
+    Wait(Wait),
+    /// The books have started afresh, and keep accounts by statement or not.
+    Tracking(bool),
+    /// The session's application or tag is another.
+    Relabelled,
+    Exit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Utility {
+    Ordinary,
+    /// `EXECUTE`, with the text of the prepared statement. The step's id is that statement's too.
+    Execute(Token),
+    /// `COMMIT`, `ROLLBACK` or `PREPARE TRANSACTION`.
+    EndsTransaction,
+    /// `COMMIT PREPARED` or `ROLLBACK PREPARED`.
+    EndsPrepared,
+}
+
+/// What a hook hands back in [`Event::Returned`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Return {
+    /// So many frames remain.
+    ToDepth(u32),
+    Executed,
+    TransactionEnds,
+    Closed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Parsed,
+    Bound,
+    Complete,
+    Suspended,
+    Empty,
+    FunctionResult,
+    Error([u8; 5]),
+    Ready { in_transaction: bool },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    ClientRead,
+    ClientWrite,
+    TableLock,
+    OtherLock,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Portal {
+    pub token: Token,
+    pub text: Token,
+    /// It is being set up, and will be run later.
+    pub is_starting: bool,
+}
+
+/// What the server's own variables say. They are asked only where the events leave a doubt.
+pub trait Facts {
+    /// The text of the client's present message. Describe, Close, Sync and a function call have none.
+    fn message(&self) -> Token;
+    /// The portal that is at work.
+    fn portal(&self) -> Option<Portal>;
+    /// Whether that portal has a name, as every cursor does.
+    fn portal_is_named(&self) -> bool;
+    fn portal_has_messages_text(&self) -> bool;
+    /// The id that Bind and Execute announce, or else the first that the message has come across.
+    fn advertised_id(&self) -> u64;
+    /// The role whose rights are in force.
+    fn user(&self) -> u32;
+    /// The role that the process logged in as, or 0.
+    fn login(&self) -> u32;
+    fn database(&self) -> u32;
+    /// That of the statement at hand. It may take a look at its text.
+    fn origin(&self) -> Origin;
+    /// The same without that, or else one that no statement has.
+    fn known_origin(&self) -> Origin;
+    /// That of the time between statements.
+    fn sessions_origin(&self) -> Origin;
+    fn in_trigger(&self) -> bool;
+    /// Without `may_guess`, it is false unless the server says so.
+    fn in_function_call(&self, may_guess: bool) -> bool;
+    fn in_parallel_mode(&self) -> bool;
+    fn in_transaction_block(&self) -> bool;
+    fn has_written(&self) -> bool;
+    fn is_wal_sender(&self) -> bool;
+    fn is_exiting(&self) -> bool;
+    /// The memory that the server allocates in.
+    fn memory(&self) -> Token;
+    /// Whether functions parse their statements and check their plans in that memory.
+    fn is_preparing(&self) -> bool;
+    /// How deep the innermost error handler lies on the stack.
+    fn handler_depth(&self) -> usize;
+}

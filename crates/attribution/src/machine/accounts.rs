@@ -1,0 +1,100 @@
+//! The machine, and what it tells the books.
+
+use waitaccum_ledger::{Account, Handle, Phase, Statement, Switch};
+
+use crate::books::{Books, Watch};
+use crate::event::Facts;
+use crate::state::{Stage, State, Unnamed};
+
+pub(super) struct Machine<'a, F, B> {
+    pub state: &'a mut State,
+    pub facts: F,
+    pub books: B,
+}
+
+impl<F: Facts, B: Books> Machine<'_, F, B> {
+    #[inline(always)]
+    pub(super) fn set_stage(&mut self, stage: Stage) {
+        self.state.stage = stage;
+        self.books.watch(match stage {
+            Stage::Off | Stage::Background | Stage::Committing => Watch::Nothing,
+            Stage::Running => Watch::Locks,
+            Stage::Between | Stage::Executed | Stage::Failed => Watch::All,
+        });
+    }
+
+    #[inline(always)]
+    pub(super) fn switch(&mut self, unclaimed: Option<Account>, next: Account, counts: bool) {
+        self.state.open = next;
+        self.books.switch(Switch { unclaimed, next, counts });
+    }
+
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
+    pub(super) fn open(&mut self, account: Account) {
+        if self.state.open != account {
+            self.switch(None, account, false);
+        }
+    }
+
+    /// Opens the client's statement in `phase`. Time without an owner was its `earlier` phase.
+    #[inline(always)]
+    pub(super) fn open_base(&mut self, phase: Phase, earlier: Option<Phase>, counts: bool) {
+        let statement = self.state.statement;
+        self.state.base = Account::new(statement, phase);
+        if counts || self.state.open != self.state.base {
+            self.switch(earlier.map(|earlier| Account::new(statement, earlier)), self.state.base, counts);
+        }
+    }
+
+    /// For when its account is no longer open.
+    #[cold]
+    pub(super) fn name(&mut self, handle: Handle) {
+        self.state.unnamed = Unnamed::None;
+        self.books.name(handle);
+    }
+
+    #[inline(always)]
+    pub(super) fn give_up_naming(&mut self) {
+        if self.state.unnamed != Unnamed::None {
+            self.name(Handle::UNNAMED);
+        }
+    }
+
+    /// With every handle in use, a statement is part of the one around it.
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
+    pub(super) fn intern(&mut self, statement: &Statement) -> Handle {
+        let state = &*self.state;
+        self.books.intern(statement, || state.handles()).unwrap_or_else(|| state.innermost().handle())
+    }
+
+    #[inline(always)]
+    pub(super) fn nobody(&mut self) -> Handle {
+        match self.state.nobody {
+            Some((user, handle)) if user == self.facts.user() => handle,
+            _ => self.find_nobody(),
+        }
+    }
+
+    #[cold]
+    fn find_nobody(&mut self) -> Handle {
+        let (user, origin) = (self.facts.user(), self.facts.sessions_origin());
+        let handle = self.intern(&Statement::top_level(0, user, self.facts.database(), origin));
+        self.state.nobody = Some((user, handle));
+        handle
+    }
+
+    /// A routine read needs to know nobody, also in a transaction that began by setting a tag.
+    #[inline(always)]
+    pub(super) fn relabel(&mut self) {
+        if self.state.nobody.take().is_some() && self.state.stage != Stage::Off {
+            self.find_nobody();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn top_level(&self, id: u64) -> Statement {
+        Statement::top_level(id, self.facts.user(), self.facts.database(), self.facts.origin())
+    }
+}

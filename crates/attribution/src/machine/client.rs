@@ -1,0 +1,209 @@
+//! The client's statement.
+
+use waitaccum_ledger::{Account, Handle, Phase};
+
+use super::accounts::Machine;
+use crate::books::{Books, Watch};
+use crate::event::{Facts, Reply, Return, Token};
+use crate::executions::Work;
+use crate::state::{Stage, Unnamed};
+
+impl<F: Facts, B: Books> Machine<'_, F, B> {
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
+    pub(super) fn advance(&mut self, work: Work, id: u64, phase: Phase, counts: bool) {
+        self.state.executions.reach(work, id, &self.facts, &mut self.books);
+        self.adopt(id);
+        if !self.state.has_counted {
+            self.list(id, matches!(work, Work::Fetch(_)), counts);
+        }
+        let counts = counts && !std::mem::replace(&mut self.state.has_counted, true);
+        // No hook sees a cached plan being checked, or a portal being looked up.
+        let earlier = if matches!(work, Work::Fetch(_) | Work::Call) { phase } else { Phase::Plan };
+        self.open_base(phase, Some(earlier), counts);
+        match self.state.unnamed {
+            Unnamed::None => {}
+            Unnamed::Clients => self.name(self.state.statement),
+            Unnamed::Nested => self.name(Handle::UNNAMED),
+        }
+        if phase == Phase::Execute {
+            self.state.last = Some(self.state.statement);
+        }
+        self.set_stage(Stage::Running);
+    }
+
+    /// A statement is listed once, from its first step on.
+    #[inline(always)]
+    fn list(&mut self, id: u64, goes_on: bool, is_executed: bool) {
+        self.books.list(id, goes_on || self.state.is_listed_early);
+        self.state.is_listed_early = !goes_on && !is_executed;
+    }
+
+    #[inline(always)]
+    pub(super) fn adopt(&mut self, id: u64) {
+        self.state.statement = self.intern(&self.top_level(id));
+        self.state.top_id = id;
+    }
+
+    /// The message is being prepared, and has reached no hook of its own. An id that
+    /// is advertised is its statement's, unless it is that of the `nested` one at hand.
+    #[cold]
+    pub(super) fn prepare(&mut self, nested: u64) {
+        if self.state.open.phase() == Phase::Plan {
+            return;
+        }
+        let advertised = (self.facts.message() != Token::NONE).then(|| self.facts.advertised_id());
+        let id = advertised.filter(|&id| id != nested).unwrap_or(0);
+        let work = if id == 0 { Work::Parse } else { Work::Bind };
+        self.state.executions.reach(work, id, &self.facts, &mut self.books);
+        self.adopt(id);
+        if id == 0 {
+            self.state.is_listed_early = false;
+        }
+        self.list(id, false, false);
+        let mut handle = self.state.statement;
+        if id == 0 {
+            self.give_up_naming();
+            self.books.begin_unnamed(&self.top_level(0));
+            (self.state.unnamed, handle) = (Unnamed::Clients, Handle::UNNAMED);
+        }
+        self.state.base = Account::new(handle, Phase::Plan);
+        self.switch(Some(self.state.base), self.state.base, false);
+        self.books.watch(Watch::All);
+    }
+
+    #[cold]
+    pub(super) fn begin_function_call(&mut self) {
+        self.state.query = Token::NONE;
+        self.advance(Work::Call, 0, Phase::Execute, true);
+    }
+
+    /// A portal that has stored its rows hands them out without any hook.
+    #[cold]
+    pub(super) fn fetch_stored_rows(&mut self) {
+        let ids = [self.facts.advertised_id(), self.state.executions.bound_id()];
+        let id = ids.into_iter().find(|&id| id != 0).unwrap_or(self.state.top_id);
+        self.state.query = Token::NONE;
+        self.advance(Work::Fetch(Token::NONE), id, Phase::Execute, false);
+    }
+
+    #[inline(always)]
+    pub(super) fn replied(&mut self, reply: Reply) {
+        match (reply, self.state.stage) {
+            (Reply::Error(_), Stage::Background) => self.unwind(0),
+            (_, Stage::Background) | (Reply::Ready { .. }, _) => {}
+            (Reply::Error(sqlstate), _) => self.fail(sqlstate),
+            (Reply::Bound, _) => self.bound(),
+            (Reply::Parsed, _) => {
+                self.await_next_message();
+                self.state.executions.parsed(&mut self.books);
+            }
+            (Reply::FunctionResult, stage) => {
+                if stage == Stage::Between {
+                    self.begin_function_call();
+                }
+                self.returned(Return::Executed);
+            }
+            (Reply::Complete | Reply::Suspended | Reply::Empty, stage) => {
+                if stage == Stage::Between && reply != Reply::Empty && !self.facts.is_wal_sender() {
+                    self.fetch_stored_rows();
+                }
+                self.await_next_message();
+                match reply {
+                    Reply::Suspended => self.state.executions.suspend(self.state.query, &mut self.books),
+                    _ => self.state.executions.complete(self.state.query, &self.facts, &mut self.books),
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn bound(&mut self) {
+        if self.state.portal == Token::NONE {
+            self.bound_without_start();
+        }
+        self.state.executions.bound(self.state.query, &mut self.books);
+        self.state.end_message();
+        self.set_stage(Stage::Between);
+    }
+
+    /// Only the portal of a plain SELECT starts its executor at Bind.
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
+    fn bound_without_start(&mut self) {
+        self.state.query = Token::NONE;
+        if self.state.stage == Stage::Between {
+            let id = self.facts.advertised_id();
+            self.state.executions.reach(Work::Bind, id, &self.facts, &mut self.books);
+        }
+        if self.state.open.phase() == Phase::Plan && self.state.unnamed == Unnamed::None {
+            self.await_next_message();
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, sqlstate: [u8; 5]) {
+        self.unwind(0);
+        if self.state.stage == Stage::Between {
+            match self.state.last {
+                _ if self.in_function_call() => self.begin_function_call(),
+                _ if self.facts.message() != Token::NONE => self.prepare(0),
+                _ if self.state.open.phase() == Phase::Plan => {}
+                Some(_) if self.state.before_sync => self.begin_commit(),
+                _ => self.state.statement = self.nobody(),
+            }
+        }
+        if !matches!(self.state.stage, Stage::Committing | Stage::Failed) {
+            self.state.base = Account::new(self.state.statement, Phase::Commit);
+        }
+        // This also ends the wait that the error came from.
+        self.switch(Some(self.state.base), self.state.base, false);
+        self.give_up_naming();
+        self.state.executions.fail(sqlstate, &self.facts, &mut self.books);
+        (self.state.query, self.state.closing) = (Token::NONE, None);
+        self.set_stage(Stage::Failed);
+    }
+
+    #[inline(always)]
+    pub(super) fn ready(&mut self, in_transaction: bool) {
+        (self.state.has_client, self.state.executions.in_transaction) = (true, in_transaction);
+        if self.state.stage == Stage::Off {
+            return;
+        }
+        if self.state.stage == Stage::Background {
+            self.leave_background();
+        }
+        self.state.end_message();
+        self.state.before_sync = false;
+        if !in_transaction {
+            self.state.last = None;
+        }
+        self.await_client();
+        self.state.executions.ready(in_transaction, &mut self.books);
+        if !self.state.is_tracked {
+            self.turn_off();
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn await_next_message(&mut self) {
+        self.state.end_message();
+        self.await_client();
+    }
+
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
+    pub(super) fn await_client(&mut self) {
+        if !self.state.frames.is_empty() {
+            self.unwind(0);
+        }
+        let idle = match self.state.before_sync || self.state.executions.in_transaction {
+            true => Account::new(self.state.statement, Phase::IdleInTransaction),
+            false => Account::new(self.nobody(), Phase::Idle),
+        };
+        self.switch((self.state.stage == Stage::Committing).then_some(self.state.base), idle, false);
+        self.give_up_naming();
+        self.state.stage = Stage::Between;
+        self.books.watch(Watch::AllButClientRead);
+    }
+}

@@ -1,0 +1,215 @@
+//! What each hook means: a step of the client's statement, or of one inside it.
+
+use waitaccum_ledger::Phase;
+
+use super::accounts::Machine;
+use super::nested::Nested;
+use crate::books::{Books, Watch};
+use crate::event::{Facts, Return, Step, Token, Utility};
+use crate::executions::Work;
+use crate::state::{Stage, Unnamed};
+
+impl<F: Facts, B: Books> Machine<'_, F, B> {
+    #[inline(always)]
+    pub(super) fn analysed(&mut self, step: Step, location: i32, length: i32) {
+        if self.is_clients_text(step.text) {
+            self.advance(Work::Parse, step.id, Phase::Plan, false);
+            if step.text == self.facts.message() {
+                self.state.executions.locate(location, length, &mut self.books);
+            }
+        } else if self.state.unnamed != Unnamed::None || self.state.stage == Stage::Between {
+            self.analysed_another(step.id);
+        }
+    }
+
+    #[cold]
+    fn analysed_another(&mut self, id: u64) {
+        let is_outside = self.state.stage == Stage::Between && self.state.frames.is_empty();
+        if self.state.unnamed == Unnamed::Nested {
+            let handle = self.intern_nested(id);
+            self.open(self.state.innermost());
+            self.name(handle);
+        } else if is_outside && self.facts.message() != Token::NONE {
+            // The server is about to advertise this id, if the message has none.
+            self.prepare(0);
+        } else if is_outside && self.state.unnamed == Unnamed::Clients {
+            // Describe has checked a cached plan.
+            self.adopt(id);
+            self.open_base(Phase::Plan, None, false);
+            self.name(self.state.statement);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn plan(&mut self, step: Step) -> Option<Return> {
+        if !self.is_clients_text(step.text) {
+            return self.nest(Nested::new(step.id, Phase::Plan));
+        }
+        let is_planning = self.state.stage == Stage::Running && self.state.open.phase() == Phase::Plan;
+        if !is_planning || step.id != self.state.top_id && step.id != 0 {
+            self.advance(Work::Bind, step.id, Phase::Plan, false);
+        }
+        None
+    }
+
+    #[inline(always)]
+    pub(super) fn start(&mut self, step: Step, is_main: bool, is_dry_run: bool) -> Option<Return> {
+        let portal = self.facts.portal().filter(|portal| portal.text == step.text);
+        if let Some(portal) = portal
+            && self.is_clients_portal(portal.token)
+        {
+            let work = if portal.is_starting { Work::Bind } else { Work::Start };
+            self.advance(work, step.id, Phase::Execute, !is_dry_run);
+            (self.state.query, self.state.portal) = (step.query, portal.token);
+            return None;
+        }
+        // A cursor's owner goes on with other work. Any other statement runs straight to its end.
+        let is_cursor = portal.is_some_and(|portal| portal.is_starting);
+        let query = if is_cursor { Token::NONE } else { step.query };
+        let counts = is_main && !is_dry_run;
+        self.nest(Nested { counts, query, ..Nested::new(step.id, Phase::Execute) }).filter(|_| is_cursor)
+    }
+
+    #[inline(always)]
+    pub(super) fn run(&mut self, step: Step, may_pause: bool) -> Option<Return> {
+        let state = &*self.state;
+        match state.frames.innermost() {
+            Some(frame) if frame.query == step.query => {
+                may_pause.then(|| Return::ToDepth(state.frames.depth() - 1))
+            }
+            None if state.query == step.query && state.stage == Stage::Running => None,
+            _ => self.run_portal(step),
+        }
+    }
+
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
+    fn run_portal(&mut self, step: Step) -> Option<Return> {
+        // With no new start, or at Sync, the executor is saving a WITH HOLD cursor.
+        let is_late = match self.state.stage {
+            Stage::Between => self.facts.message() == Token::NONE && !self.in_function_call(),
+            stage => stage == Stage::Executed,
+        };
+        if is_late && self.state.frames.is_empty() {
+            self.begin_commit();
+        }
+        let Some(portal) = self.clients_portal_for(step.text) else {
+            return self.nest(Nested::new(step.id, Phase::Execute));
+        };
+        self.advance(Work::Fetch(step.query), step.id, Phase::Execute, false);
+        (self.state.query, self.state.portal) = (step.query, portal);
+        None
+    }
+
+    #[inline(always)]
+    pub(super) fn end(&mut self, step: Step) -> Option<Return> {
+        let state = &mut *self.state;
+        if state.frames.innermost().is_some_and(|frame| frame.query == step.query) {
+            return Some(Return::ToDepth(state.frames.depth() - 1));
+        }
+        state.executions.close(step.query, step.text, &mut self.books);
+        let is_clients = state.query == step.query;
+        if is_clients {
+            state.query = Token::NONE;
+        }
+        match state.stage {
+            Stage::Running if is_clients && state.base.phase() != Phase::Plan => Some(Return::Executed),
+            // A portal outlives its message, until the next Bind or the commit drops it.
+            Stage::Between if state.frames.is_empty() => {
+                state.closing = Some(step.id);
+                self.books.watch(Watch::All);
+                Some(Return::Closed)
+            }
+            Stage::Running if state.frames.is_empty() && state.open.phase() == Phase::Plan => None,
+            _ => self.nest(Nested::new(step.id, Phase::Execute)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn utility(&mut self, step: Step, kind: Utility, is_main: bool) -> Option<Return> {
+        let Some(portal) = self.clients_portal_for(step.text) else {
+            // EXECUTE is no statement of its own: the hooks that follow see the prepared one.
+            let id = if matches!(kind, Utility::Execute(_)) { 0 } else { step.id };
+            return self.nest(Nested { counts: is_main, ..Nested::new(id, Phase::Execute) });
+        };
+        (self.state.query, self.state.portal) = (Token::NONE, portal);
+        if let Utility::Execute(text) = kind {
+            self.advance(Work::Start, step.id, Phase::Plan, false);
+            self.state.prepared_text = text;
+            return None;
+        }
+        // pg_stat_statements erases the id from a cached plan.
+        let id = match step.id {
+            0 if self.state.stage == Stage::Running => self.state.top_id,
+            0 => self.state.executions.bound_id(),
+            id => id,
+        };
+        let last = self.state.last;
+        self.advance(Work::Start, id, Phase::Execute, true);
+        self.state.last_nested = None;
+        match kind {
+            Utility::EndsPrepared => {
+                self.begin_commit();
+                None
+            }
+            Utility::EndsTransaction => {
+                self.state.last = last;
+                Some(Return::TransactionEnds)
+            }
+            // What it plans and runs has its text, but is nested in it.
+            _ => {
+                self.push(self.state.base, Token::NONE);
+                Some(Return::Executed)
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn returned(&mut self, to: Return) {
+        match to {
+            Return::ToDepth(depth) => self.unwind(depth),
+            Return::Closed => self.state.closing = None,
+            _ if self.state.stage != Stage::Running => {}
+            Return::TransactionEnds => self.begin_commit(),
+            Return::Executed => {
+                if !self.state.frames.is_empty() || self.state.open != self.state.base {
+                    self.unwind(0);
+                }
+                self.set_stage(Stage::Executed);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn is_clients_text(&self, text: Token) -> bool {
+        let is_known = text == self.facts.message() || text == self.state.prepared_text;
+        is_known && text != Token::NONE && self.expects_client()
+    }
+
+    #[inline(always)]
+    fn clients_portal_for(&self, text: Token) -> Option<Token> {
+        let portal = self.facts.portal().filter(|portal| portal.text == text)?;
+        self.is_clients_portal(portal.token).then_some(portal.token)
+    }
+
+    /// A function that checks a parameter can open a cursor before the client's portal has started.
+    #[inline(always)]
+    fn is_clients_portal(&self, portal: Token) -> bool {
+        self.expects_client()
+            && self.facts.message() != Token::NONE
+            && (!self.facts.portal_is_named()
+                || [Token::NONE, portal].contains(&self.state.portal)
+                    && self.facts.portal_has_messages_text())
+    }
+
+    /// A commit at Sync can look like one.
+    pub(super) fn in_function_call(&self) -> bool {
+        self.facts.in_function_call(!(self.state.before_sync && self.state.last.is_some()))
+    }
+
+    #[inline(always)]
+    fn expects_client(&self) -> bool {
+        self.state.frames.is_empty()
+            && matches!(self.state.stage, Stage::Between | Stage::Running | Stage::Executed)
+    }
+}

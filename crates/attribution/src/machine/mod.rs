@@ -1,0 +1,69 @@
+//! The transitions. No hook marks the start of a message, so the time since the last reply or
+//! wait has no owner until the message shows what it is. It is then claimed in hindsight.
+//!
+//! | Stage | Event | Opens the account | Next stage |
+//! | --- | --- | --- | --- |
+//! | Between, Running | the client's `Analysed`, `Plan` or `EXECUTE` | plan, in hindsight | Running |
+//! | Between, Running, Executed | its `Start`, `Run` or `Utility` | execute; plan in hindsight | Running |
+//! | Running | it returns from `End` or `Utility` | | Executed |
+//! | Running | it returns from `COMMIT` or `ROLLBACK` | commit | Committing |
+//! | Executed | a wait or a statement outside the portal | commit | Committing |
+//! | Between | a statement in a trigger, or `Run` without a message | commit, in hindsight | Committing |
+//! | Between, Running, Executed | `BeforeCommit` | commit; at Sync, only in hindsight | Committing |
+//! | Between | a wait or a statement in a function call | execute, in hindsight | Running |
+//! | Between | rows from a portal that has no executor | execute, in hindsight | Running |
+//! | Between | any other wait or statement in a message, or a lock | plan, in hindsight, perhaps unnamed | |
+//! | Between, Failed | `ClientRead` | idle, or idle in transaction | Between |
+//! | Between | `ClientWrite`, or a wait in a portal's `End` | execute, for waits only | |
+//! | Between | a wait while a portal is described | plan, for waits only | |
+//! | Between | any other wait | commit before Sync, or else background | |
+//! | Between | a wait in a replication command | background | Background |
+//! | any but Committing, Failed | another statement's step | that statement's, in a new frame | |
+//! | Running, or in a frame | a lock while a function prepares a statement | plan, unnamed | |
+//! | in a frame | `Returned`, or the abort of its subtransaction | that of the frame around it | |
+//! | in a frame, Background | `BeforeCommit`, until `AfterTransaction` | commit | |
+//! | any but Background | `Parsed`, `Complete`, `Suspended` or `Empty` | idle in transaction | Between |
+//! | any but Background | `Bound` | | Between |
+//! | any but Background | `FunctionResult` | execute, in hindsight | Executed |
+//! | any but Background | `Error` | commit, and every frame ends | Failed |
+//! | Between, Failed | a wait, or the end of an abort, on the way out | background | Off |
+//! | any | `Ready` | idle, or idle in transaction | Between, or Off |
+
+mod accounts;
+mod client;
+mod commits;
+mod hooks;
+mod nested;
+mod waits;
+
+use self::accounts::Machine;
+use crate::books::Books;
+use crate::event::{Event, Facts, Reply, Return};
+use crate::state::{Stage, State};
+
+/// If it gives a [`Return`], the hook must hand that back once the server has done its part.
+#[inline(always)]
+pub fn step(state: &mut State, event: Event, facts: impl Facts, books: impl Books) -> Option<Return> {
+    let mut machine = Machine { state, facts, books };
+    match event {
+        Event::Subtransaction(id) => machine.state.subtransaction = id,
+        Event::SubtransactionAborted { id, parent } => machine.abort_subtransaction(id, parent),
+        Event::Tracking(is_tracked) => machine.track(is_tracked),
+        Event::Relabelled => machine.relabel(),
+        Event::Replied(Reply::Ready { in_transaction }) => machine.ready(in_transaction),
+        _ if machine.state.stage == Stage::Off => {}
+        Event::Analysed { step, location, length } => machine.analysed(step, location, length),
+        Event::Plan(step) => return machine.plan(step),
+        Event::Start { step, is_main, is_dry_run } => return machine.start(step, is_main, is_dry_run),
+        Event::Run { step, may_pause } => return machine.run(step, may_pause),
+        Event::End(step) => return machine.end(step),
+        Event::Utility { step, kind, is_main } => return machine.utility(step, kind, is_main),
+        Event::Returned(to) => machine.returned(to),
+        Event::Replied(reply) => machine.replied(reply),
+        Event::BeforeCommit => machine.before_commit(),
+        Event::AfterTransaction { is_abort } => machine.after_transaction(is_abort),
+        Event::Wait(wait) => machine.wait(wait),
+        Event::Exit => machine.exit(),
+    }
+    None
+}

@@ -1,0 +1,130 @@
+//! Statements that are not the client's.
+
+use waitaccum_ledger::{Account, Handle, Phase, Statement};
+
+use super::accounts::Machine;
+use crate::books::{Books, Watch};
+use crate::event::{Facts, Return, Token};
+use crate::frames::Frame;
+use crate::state::{Stage, Unnamed};
+
+/// A step of a statement that is not the client's.
+#[derive(Clone, Copy)]
+pub(super) struct Nested {
+    pub id: u64,
+    pub phase: Phase,
+    pub counts: bool,
+    /// As in [`Frame`].
+    pub query: Token,
+}
+
+impl Nested {
+    #[inline(always)]
+    pub fn new(id: u64, phase: Phase) -> Self {
+        Self { id, phase, counts: false, query: Token::NONE }
+    }
+}
+
+impl<F: Facts, B: Books> Machine<'_, F, B> {
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
+    pub(super) fn nest(&mut self, Nested { id, phase, counts, query }: Nested) -> Option<Return> {
+        let depth = self.state.frames.depth();
+        if depth == 0 && self.state.stage != Stage::Running && !self.may_nest(id) {
+            return None;
+        }
+        let is_top = depth == 0 && self.state.stage == Stage::Background;
+        let account = match id {
+            _ if is_top => Account::new(self.intern(&self.top_level(id)), phase),
+            // A step with no id is part of the statement around it.
+            0 => self.state.innermost(),
+            _ => Account::new(self.intern_nested(id), phase),
+        };
+        self.lead_if_parallel();
+        self.push(account, query).then_some(())?;
+        let counts = counts && (id != 0 || is_top);
+        if counts && is_top {
+            self.books.list(id, false);
+        }
+        if counts || account != self.state.open {
+            self.switch(None, account, counts);
+        }
+        if self.state.unnamed == Unnamed::Nested {
+            self.name(account.handle());
+        }
+        Some(Return::ToDepth(depth))
+    }
+
+    /// Works out what an outermost frame runs in, where no statement of the client's is running.
+    /// All that a commit runs is charged to the commit.
+    #[cold]
+    fn may_nest(&mut self, id: u64) -> bool {
+        match self.state.stage {
+            Stage::Background => {
+                (self.state.top_id, self.state.handler_depth) = (id, self.facts.handler_depth());
+            }
+            Stage::Between if self.in_function_call() => self.begin_function_call(),
+            Stage::Between if self.facts.in_trigger() => self.begin_commit(),
+            Stage::Between => self.prepare(id),
+            Stage::Executed if self.facts.in_trigger() || self.facts.portal().is_none() => {
+                self.begin_commit()
+            }
+            _ => {}
+        }
+        let may_nest = !matches!(self.state.stage, Stage::Committing | Stage::Failed);
+        if may_nest {
+            self.books.watch(Watch::Locks);
+        }
+        may_nest
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, account: Account, query: Token) -> bool {
+        let (subtransaction, memory) = (self.state.subtransaction, self.facts.memory());
+        self.state.frames.push(Frame { account, subtransaction, query, memory })
+    }
+
+    #[inline(always)]
+    pub(super) fn lead_if_parallel(&mut self) {
+        if self.facts.in_parallel_mode() && self.state.leading.is_none() {
+            self.state.leading = Some(self.state.frames.depth());
+            self.books.lead(Some(self.state.innermost().handle()));
+        }
+    }
+
+    #[inline(never)]
+    #[unsafe(link_section = ".text.hot")]
+    pub(super) fn unwind(&mut self, depth: u32) {
+        let state = &mut *self.state;
+        if depth >= state.frames.depth() && state.unnamed != Unnamed::Nested {
+            return;
+        }
+        let left = state.innermost();
+        if left.phase() == Phase::Execute {
+            state.last_nested = Some(left.handle());
+        }
+        state.frames.truncate(depth);
+        if self.state.innermost() != self.state.open {
+            self.switch(None, self.state.innermost(), false);
+        }
+        if self.state.unnamed == Unnamed::Nested {
+            self.name(Handle::UNNAMED);
+        }
+        if self.state.leading.take_if(|leading| *leading >= depth).is_some() {
+            self.books.lead(None);
+        }
+        if depth == 0 && self.state.stage != Stage::Running {
+            self.set_stage(self.state.stage);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn intern_nested(&mut self, id: u64) -> Handle {
+        self.intern(&self.nested(id))
+    }
+
+    #[inline(always)]
+    pub(super) fn nested(&self, id: u64) -> Statement {
+        Statement { top_queryid: self.state.top_id, nested: true, ..self.top_level(id) }
+    }
+}

@@ -1,0 +1,162 @@
+//! What a client may send, and what its statements may do.
+
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+
+/// Parsing, which may wait for a table's lock and may fail.
+#[derive(Clone, Copy, Debug)]
+pub struct Parse {
+    pub is_blocked: bool,
+    pub fails: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    Work(u64),
+    Wait,
+    Fail,
+    /// A statement in a function, whose plan may be cached.
+    Query {
+        id: u64,
+        parse: Option<Parse>,
+        body: Vec<Op>,
+    },
+    /// A loop over a query: what each fetch does, and what the loop does with its rows.
+    Loop {
+        id: u64,
+        is_cursor: bool,
+        fetch: Vec<Op>,
+        each: Vec<Op>,
+    },
+    Utility {
+        id: u64,
+        body: Vec<Op>,
+    },
+    /// A block with an exception handler.
+    Catch(Vec<Op>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Select,
+    /// With so many actions of rules.
+    Modify(u8),
+    Utility,
+    Begin,
+    Commit,
+}
+
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub id: u64,
+    pub kind: Kind,
+    /// `None` for one that is prepared already. The simple protocol always parses.
+    pub parse: Option<Parse>,
+    /// What checking its parameters does.
+    pub check: Vec<Op>,
+    pub body: Vec<Op>,
+    /// Whether the server has to wait for the message after Bind.
+    pub is_late: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    Simple(Vec<Statement>),
+    /// Up to a Sync, perhaps with a last statement that is only parsed.
+    Pipeline(Vec<Statement>, Option<u64>),
+    /// Two portals that are read in turn, with a Sync after each batch.
+    Batches {
+        ids: [u64; 2],
+        rounds: u8,
+        body: Vec<Op>,
+        is_closed_early: bool,
+    },
+    FunctionCall(Vec<Op>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Transaction {
+    /// Without a block, each request commits.
+    pub is_block: bool,
+    pub requests: Vec<Request>,
+    /// What deferred triggers do at each commit.
+    pub deferred: Vec<Op>,
+    pub commit_waits: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub id: u64,
+    pub body: Vec<Op>,
+}
+
+fn parse() -> impl Strategy<Value = Parse> {
+    (prop::bool::weighted(0.3), prop::bool::weighted(0.04))
+        .prop_map(|(is_blocked, fails)| Parse { is_blocked, fails })
+}
+
+fn ops() -> impl Strategy<Value = Vec<Op>> {
+    let leaf = prop_oneof![12 => (1..3000_u64).prop_map(Op::Work), 8 => Just(Op::Wait), 1 => Just(Op::Fail)];
+    let op = leaf.prop_recursive(4, 12, 3, |op| {
+        let (id, body) = (20..24_u64, vec(op, 0..3));
+        prop_oneof![
+            (id.clone(), option::of(parse()), body.clone()).prop_map(|(id, parse, body)| Op::Query {
+                id,
+                parse,
+                body
+            }),
+            (id.clone(), any::<bool>(), body.clone(), body.clone())
+                .prop_map(|(id, is_cursor, fetch, each)| Op::Loop { id, is_cursor, fetch, each }),
+            (id, body.clone()).prop_map(|(id, body)| Op::Utility { id, body }),
+            body.prop_map(Op::Catch),
+        ]
+    });
+    vec(op, 0..3)
+}
+
+fn statement() -> impl Strategy<Value = Statement> {
+    let kind = prop_oneof![Just(Kind::Select), (0..3_u8).prop_map(Kind::Modify), Just(Kind::Utility)];
+    let check = prop_oneof![3 => Just(Vec::new()), 1 => ops()];
+    (1..5_u64, kind, option::of(parse()), check, ops(), any::<bool>()).prop_map(
+        |(id, kind, parse, check, body, is_late)| Statement { id, kind, parse, check, body, is_late },
+    )
+}
+
+/// Mostly routine.
+fn plain_read() -> impl Strategy<Value = Statement> {
+    let body = prop_oneof![4 => Just(vec![Op::Work(5)]), 1 => ops()];
+    (1..3_u64, body, prop::bool::weighted(0.1)).prop_map(|(id, body, is_late)| Statement {
+        id,
+        kind: Kind::Select,
+        parse: None,
+        check: vec![],
+        body,
+        is_late,
+    })
+}
+
+pub fn transactions() -> impl Strategy<Value = Vec<Transaction>> {
+    let request = prop_oneof![
+        3 => vec(statement(), 1..3).prop_map(Request::Simple),
+        4 => (vec(statement(), 1..4), option::weighted(0.3, 1..5_u64)).prop_map(|(all, last)| Request::Pipeline(all, last)),
+        1 => ([1..3_u64, 1..3_u64], 1..4_u8, ops(), any::<bool>())
+            .prop_map(|(ids, rounds, body, is_closed_early)| Request::Batches { ids, rounds, body, is_closed_early }),
+        1 => ops().prop_map(Request::FunctionCall),
+        5 => (plain_read(), option::weighted(0.1, 1..5_u64)).prop_map(|(read, last)| Request::Pipeline(vec![read], last)),
+    ];
+    let deferred = prop_oneof![2 => Just(Vec::new()), 1 => ops()];
+    let transaction = (any::<bool>(), vec(request, 1..7), deferred, any::<bool>()).prop_map(
+        |(is_block, requests, deferred, commit_waits)| Transaction {
+            is_block,
+            requests,
+            deferred,
+            commit_waits,
+        },
+    );
+    vec(transaction, 1..4)
+}
+
+pub fn background_jobs() -> impl Strategy<Value = Vec<Job>> {
+    vec((1..5_u64, ops()).prop_map(|(id, body)| Job { id, body }), 1..6)
+}

@@ -1,0 +1,654 @@
+//! Calls hooks, sends replies and sets variables in the order that `postgres.c`, `pquery.c`, `spi.c` and
+//! `xact.c` do. It knows from its own position whose each tick is, and keeps a list.
+
+use std::collections::BTreeMap;
+
+use waitaccum_attribution::{
+    Event, Facts, Portal, Reply, Return, Routine, State, Step, Token, Utility, Wait, Watch, shortcut, step,
+};
+use waitaccum_ledger::{NOT_WAITING, Origin, Phase};
+
+use crate::books::{Ended, Kept, LONG_MICROS, MICROS, Manual};
+use crate::script::{Job, Kind, Op, Parse, Request, Statement, Transaction};
+
+const MESSAGE: Token = Token(1);
+const BEGIN: u64 = 10;
+const COMMIT: u64 = 11;
+
+struct Failure;
+type Outcome = Result<(), Failure>;
+
+/// An id, the top statement's if it is nested, and a phase.
+type Whose = (u64, Option<u64>, Phase);
+
+/// The server's variables.
+#[derive(Clone, Copy, Default)]
+struct Variables {
+    has_message: bool,
+    /// With whether it has a name, and the message's text.
+    portal: Option<(Portal, bool, bool)>,
+    advertised: u64,
+    in_trigger: bool,
+    in_function_call: bool,
+    in_block: bool,
+    /// 0, or that of a function that prepares statements.
+    memory: usize,
+    handlers: usize,
+}
+
+impl Facts for Variables {
+    fn message(&self) -> Token {
+        if self.has_message { MESSAGE } else { Token::NONE }
+    }
+    fn portal(&self) -> Option<Portal> {
+        self.portal.map(|(portal, ..)| portal)
+    }
+    fn portal_is_named(&self) -> bool {
+        self.portal.is_some_and(|(_, is_named, _)| is_named)
+    }
+    fn portal_has_messages_text(&self) -> bool {
+        self.portal.is_some_and(|(.., is_same)| is_same)
+    }
+    fn advertised_id(&self) -> u64 {
+        self.advertised
+    }
+    fn user(&self) -> u32 {
+        0
+    }
+    fn login(&self) -> u32 {
+        0
+    }
+    fn database(&self) -> u32 {
+        0
+    }
+    fn origin(&self) -> Origin {
+        Origin::NONE
+    }
+    fn known_origin(&self) -> Origin {
+        Origin::NONE
+    }
+    fn sessions_origin(&self) -> Origin {
+        Origin::NONE
+    }
+    fn in_trigger(&self) -> bool {
+        self.in_trigger
+    }
+    fn in_function_call(&self, _: bool) -> bool {
+        self.in_function_call
+    }
+    fn in_parallel_mode(&self) -> bool {
+        false
+    }
+    fn in_transaction_block(&self) -> bool {
+        self.in_block
+    }
+    fn has_written(&self) -> bool {
+        false
+    }
+    fn is_wal_sender(&self) -> bool {
+        false
+    }
+    fn is_exiting(&self) -> bool {
+        false
+    }
+    fn memory(&self) -> Token {
+        Token(self.memory)
+    }
+    fn is_preparing(&self) -> bool {
+        self.memory != 0
+    }
+    fn handler_depth(&self) -> usize {
+        self.handlers
+    }
+}
+
+pub struct Server {
+    state: State,
+    routine: Routine,
+    books: Kept,
+    /// How many have been taken, if they are tried.
+    pub shortcuts: Option<u32>,
+    variables: Variables,
+    addresses: usize,
+    subtransactions: (u32, u32),
+    /// The client's portals that have an executor.
+    portals: Vec<Step>,
+
+    whose: Whose,
+    top: u64,
+    /// The last statement that was executed in the transaction, and its execution.
+    last: Option<(u64, usize)>,
+    /// Calls and microseconds, by event too.
+    expected: BTreeMap<(Whose, u32), (u64, u64)>,
+    /// With whether each has waited.
+    executions: Vec<(Ended, bool)>,
+    execution: Option<usize>,
+}
+
+/// The primitives.
+impl Server {
+    pub fn new(takes_shortcuts: bool) -> Self {
+        let mut server = Self {
+            state: State::new(),
+            routine: Routine::new(),
+            books: Kept::new(!takes_shortcuts),
+            shortcuts: takes_shortcuts.then_some(0),
+            variables: Variables { handlers: 1, ..Variables::default() },
+            addresses: 1,
+            subtransactions: (1, 1),
+            portals: Vec::new(),
+            whose: (0, None, Phase::Background),
+            top: 0,
+            last: None,
+            expected: BTreeMap::new(),
+            executions: Vec::new(),
+            execution: None,
+        };
+        server.send(Event::Tracking(true));
+        server
+    }
+
+    #[track_caller]
+    pub fn check(&mut self) {
+        let rows = self.books.ledger.all_statements().unwrap().into_iter().map(|row| {
+            let statement = row.statement.unwrap();
+            assert!(statement.nested || statement.queryid == statement.top_queryid);
+            let whose = (statement.queryid, statement.nested.then_some(statement.top_queryid), row.key.phase);
+            ((whose, row.key.event), (row.amount.calls, row.amount.time))
+        });
+        assert_eq!(rows.collect::<BTreeMap<_, _>>(), self.expected);
+        let mut missing = self.executions.clone();
+        for ended in &self.books.ended {
+            let position = missing.iter().position(|(execution, _)| execution == ended);
+            missing.remove(position.unwrap_or_else(|| panic!("{ended:?} is not among {missing:?}")));
+        }
+        missing.retain(|&(execution, _)| {
+            self.books.lists_all || execution.2 >= LONG_MICROS || self.waited(execution)
+        });
+        assert_eq!(missing, []);
+    }
+
+    /// Whether every execution that looks so has waited.
+    fn waited(&self, wanted: Ended) -> bool {
+        self.executions.iter().all(|&(execution, has_waited)| execution != wanted || has_waited)
+    }
+
+    fn send(&mut self, event: Event) -> Option<Return> {
+        let Self { state, routine, variables, books, .. } = self;
+        let Some(taken) = &mut self.shortcuts else { return step(state, event, *variables, books) };
+        let quick = routine.follow(event, *variables, &mut *books);
+        if let Some(to) = quick.or_else(|| shortcut(state, event, *variables, &mut *books)) {
+            *taken += 1;
+            return to;
+        }
+        routine.give_up(state, &mut *books);
+        let to = step(state, event, *variables, &mut *books);
+        routine.offer(state, books);
+        to
+    }
+
+    fn hook(&mut self, event: Event, inside: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+        let to = self.send(event);
+        inside(self)?;
+        to.and_then(|to| self.send(Event::Returned(to)));
+        Ok(())
+    }
+
+    fn reply(&mut self, reply: Reply) {
+        self.send(Event::Replied(reply));
+    }
+
+    fn charge(&mut self, event: u32, calls: u64, micros: u64) {
+        MICROS.set(MICROS.get() + micros);
+        if event != NOT_WAITING || self.whose.2.is_active() {
+            let sum = self.expected.entry((self.whose, event)).or_default();
+            *sum = (sum.0 + calls, sum.1 + micros);
+        }
+        if let Some(execution) = self.execution.filter(|_| self.whose.2.is_active()) {
+            self.executions[execution].0.2 += micros;
+            self.executions[execution].1 |= event != NOT_WAITING;
+        }
+    }
+
+    fn work(&mut self, micros: u64) {
+        self.charge(NOT_WAITING, 0, micros);
+    }
+
+    fn wait(&mut self, wait: Wait) {
+        let is_watched = match self.books.watch {
+            Watch::Nothing => false,
+            Watch::Locks => matches!(wait, Wait::TableLock | Wait::OtherLock),
+            Watch::AllButClientRead => wait != Wait::ClientRead,
+            Watch::All => true,
+        };
+        if is_watched {
+            self.send(Event::Wait(wait));
+        }
+        let event = wait as u32 + 1;
+        if is_watched || !self.books.recorder.start_quickly::<Manual>(event) {
+            self.books.recorder.record(event);
+        }
+        self.charge(event, 1, 50);
+        if !self.books.recorder.end_quickly::<Manual>() {
+            self.books.recorder.record(0);
+        }
+    }
+
+    fn address(&mut self) -> Token {
+        self.addresses += 1;
+        Token(self.addresses)
+    }
+
+    fn step(&mut self, id: u64) -> Step {
+        Step { id, text: self.address(), query: self.address() }
+    }
+
+    /// Variables are restored on the way out, also by an error.
+    fn with(
+        &mut self,
+        set: impl FnOnce(&mut Variables),
+        inside: impl FnOnce(&mut Self) -> Outcome,
+    ) -> Outcome {
+        let before = self.variables;
+        set(&mut self.variables);
+        let outcome = inside(self);
+        self.variables =
+            Variables { advertised: self.variables.advertised, in_block: self.variables.in_block, ..before };
+        outcome
+    }
+
+    /// `kind` is whether it has a name, and whether it is the client's.
+    fn in_portal(
+        &mut self,
+        step: Step,
+        kind: (bool, bool),
+        is_starting: bool,
+        inside: impl FnOnce(&mut Self) -> Outcome,
+    ) -> Outcome {
+        let portal = Portal { token: Token(step.text.0 + 1_000_000), text: step.text, is_starting };
+        self.with(
+            |variables| (variables.portal, variables.memory) = (Some((portal, kind.0, kind.1)), 0),
+            inside,
+        )
+    }
+
+    fn start(&mut self, step: Step, is_main: bool) -> Outcome {
+        if self.variables.advertised == 0 {
+            self.variables.advertised = step.id;
+        }
+        self.hook(Event::Start { step, is_main, is_dry_run: false }, |server| {
+            server.charge(NOT_WAITING, (is_main && server.whose.2 == Phase::Execute).into(), 3);
+            Ok(())
+        })
+    }
+
+    fn run(&mut self, step: Step, may_pause: bool, body: &[Op]) -> Outcome {
+        self.hook(Event::Run { step, may_pause }, |server| {
+            server.with(|variables| variables.memory = 0, |server| server.ops(body))
+        })
+    }
+
+    fn end(&mut self, step: Step) -> Outcome {
+        self.hook(Event::End(step), |_| Ok(()))
+    }
+}
+
+/// Functions.
+impl Server {
+    fn ops(&mut self, ops: &[Op]) -> Outcome {
+        ops.iter().try_for_each(|op| {
+            let memory = self.address().0;
+            match op {
+                Op::Work(_) | Op::Wait | Op::Fail => self.op(op),
+                _ => self.with(|variables| variables.memory = memory, |server| server.op(op)),
+            }
+        })
+    }
+
+    /// All that a commit runs is charged to the commit.
+    fn nested(&mut self, id: u64, phase: Phase, inside: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+        let outer = self.whose;
+        if outer.2 != Phase::Commit {
+            self.whose = (id, Some(self.top), phase);
+        }
+        let outcome = inside(self);
+        self.whose = outer;
+        outcome
+    }
+
+    fn op(&mut self, op: &Op) -> Outcome {
+        match *op {
+            Op::Work(micros) => self.work(micros),
+            Op::Wait => self.wait(Wait::Other),
+            Op::Fail => return Err(Failure),
+            Op::Query { id, parse, ref body } => {
+                let step = self.step(id);
+                if let Some(parse) = parse {
+                    self.parse_nested(step, parse)?;
+                }
+                self.nested(id, Phase::Execute, |server| {
+                    server.start(step, true)?;
+                    server.run(step, false, body)?;
+                    server.end(step)
+                })?
+            }
+            Op::Loop { id, is_cursor, ref fetch, ref each } => {
+                let step = self.step(id);
+                let part = |server: &mut Self, is_starting, inside: &dyn Fn(&mut Self) -> Outcome| {
+                    server.nested(id, Phase::Execute, |server| match is_cursor {
+                        true => server.in_portal(step, (true, false), is_starting, inside),
+                        false => inside(server),
+                    })
+                };
+                part(self, true, &|server| server.start(step, true))?;
+                for _ in 0..2 {
+                    part(self, false, &|server| server.run(step, !is_cursor, fetch))?;
+                    self.ops(each)?;
+                }
+                self.end(step)?
+            }
+            Op::Utility { id, ref body } => {
+                let step = self.step(id);
+                self.nested(id, Phase::Execute, |server| server.utility(step, Utility::Ordinary, body))?
+            }
+            Op::Catch(ref body) => {
+                let (parent, id) = (self.subtransactions.0, self.subtransactions.1 + 1);
+                self.subtransactions = (id, id);
+                self.send(Event::Subtransaction(id));
+                match self.with(|variables| variables.handlers += 1, |server| server.ops(body)) {
+                    Ok(()) => self.send(Event::Subtransaction(parent)),
+                    Err(Failure) => self.send(Event::SubtransactionAborted { id, parent }),
+                };
+                self.subtransactions.0 = parent;
+            }
+        }
+        Ok(())
+    }
+
+    fn parse_nested(&mut self, step: Step, parse: Parse) -> Outcome {
+        if parse.is_blocked {
+            self.nested(if parse.fails { 0 } else { step.id }, Phase::Plan, |server| {
+                server.wait(Wait::TableLock);
+                server.work(7);
+                Ok(())
+            })?;
+        }
+        if parse.fails {
+            return Err(Failure);
+        }
+        self.send(Event::Analysed { step, location: 0, length: 0 });
+        self.nested(step.id, Phase::Plan, |server| server.plan(step))
+    }
+
+    fn plan(&mut self, step: Step) -> Outcome {
+        self.hook(Event::Plan(step), |server| server.ops(&[Op::Work(11), Op::Wait]))
+    }
+
+    fn utility(&mut self, step: Step, kind: Utility, body: &[Op]) -> Outcome {
+        self.hook(Event::Utility { step, kind, is_main: true }, |server| {
+            server.charge(NOT_WAITING, (server.whose.2 == Phase::Execute).into(), 2);
+            server.ops(body)
+        })
+    }
+
+    pub fn play_job(&mut self, job: &Job) {
+        let step = self.step(job.id);
+        (self.whose, self.top) = ((job.id, None, Phase::Execute), job.id);
+        let outcome = self.start(step, true).and_then(|()| self.run(step, false, &job.body));
+        let is_abort = outcome.and_then(|()| self.end(step)).is_err();
+        if !is_abort {
+            self.send(Event::BeforeCommit);
+            self.whose.2 = Phase::Commit;
+            self.wait(Wait::Other);
+        }
+        self.send(Event::AfterTransaction { is_abort });
+        self.whose = (0, None, Phase::Background);
+        self.work(1000);
+        self.wait(Wait::Other);
+    }
+}
+
+/// The client's messages.
+impl Server {
+    pub fn connect(&mut self) {
+        self.send(Event::AfterTransaction { is_abort: false });
+        self.ready();
+    }
+
+    pub fn play(&mut self, transaction: &Transaction) {
+        let control = |id, kind| {
+            Request::Simple(vec![Statement {
+                id,
+                kind,
+                parse: None,
+                check: vec![],
+                body: vec![],
+                is_late: false,
+            }])
+        };
+        let mut requests = transaction.requests.clone();
+        if transaction.is_block {
+            requests.insert(0, control(BEGIN, Kind::Begin));
+            requests.push(control(COMMIT, Kind::Commit));
+        }
+        for request in &requests {
+            if self.request(request, transaction).is_err() {
+                return self.abort();
+            }
+            self.ready();
+        }
+    }
+
+    fn request(&mut self, request: &Request, transaction: &Transaction) -> Outcome {
+        match request {
+            Request::Simple(statements) => {
+                self.variables.has_message = true;
+                for (index, statement) in statements.iter().enumerate() {
+                    self.simple(statement)?;
+                    if index + 1 == statements.len() {
+                        self.finish(transaction)?;
+                    }
+                    self.reply(Reply::Complete);
+                }
+                return Ok(());
+            }
+            Request::Pipeline(statements, parsed) => {
+                statements.iter().try_for_each(|statement| self.extended(statement))?;
+                if let Some(id) = *parsed {
+                    self.parse(id, Parse { is_blocked: id == 1, fails: false })?;
+                    self.reply(Reply::Parsed);
+                }
+            }
+            Request::Batches { .. } if !self.variables.in_block => {}
+            Request::Batches { ids, rounds, body, is_closed_early } => {
+                self.batches(*ids, *rounds, body, *is_closed_early)?
+            }
+            Request::FunctionCall(body) => {
+                self.variables.in_function_call = true;
+                self.begin_execution(0, Phase::Execute);
+                self.last = self.execution.map(|execution| (0, execution));
+                self.charge(NOT_WAITING, 1, 9);
+                self.ops(body)?;
+                self.reply(Reply::FunctionResult);
+            }
+        }
+        self.variables.has_message = false;
+        self.finish(transaction)
+    }
+
+    fn begin_execution(&mut self, id: u64, phase: Phase) {
+        self.execution = Some(self.executions.len());
+        self.executions.push(((id, false, 0), false));
+        (self.whose, self.top) = ((id, None, phase), id);
+    }
+
+    fn parse(&mut self, id: u64, parse: Parse) -> Outcome {
+        (self.variables.has_message, self.variables.advertised) = (true, 0);
+        self.begin_execution(if parse.fails { 0 } else { id }, Phase::Plan);
+        self.work(13);
+        if parse.is_blocked {
+            self.wait(Wait::TableLock);
+        }
+        if parse.fails {
+            return Err(Failure);
+        }
+        self.send(Event::Analysed {
+            step: Step { id, text: MESSAGE, query: Token::NONE },
+            location: 0,
+            length: 0,
+        });
+        self.variables.advertised = id;
+        Ok(())
+    }
+
+    fn simple(&mut self, statement: &Statement) -> Outcome {
+        self.parse(statement.id, statement.parse.unwrap_or(Parse { is_blocked: false, fails: false }))?;
+        let step = Step { text: MESSAGE, ..self.step(statement.id) };
+        if matches!(statement.kind, Kind::Select | Kind::Modify(_)) {
+            self.plan(step)?;
+        }
+        if statement.kind == Kind::Select {
+            self.bind_select(step, false)?;
+        }
+        self.execute(step, statement)?;
+        if statement.kind == Kind::Select {
+            self.end(step)?;
+        }
+        Ok(())
+    }
+
+    fn extended(&mut self, statement: &Statement) -> Outcome {
+        match statement.parse {
+            Some(parse) => {
+                self.parse(statement.id, parse)?;
+                self.reply(Reply::Parsed);
+            }
+            None => self.begin_execution(statement.id, Phase::Plan),
+        }
+        let step = self.step(statement.id);
+        (self.variables.has_message, self.variables.advertised) = (true, statement.id);
+        self.work(5);
+        self.drop_portals()?;
+        self.ops(&statement.check)?;
+        if statement.kind == Kind::Select {
+            self.bind_select(step, false)?;
+            self.portals.push(step);
+        }
+        self.reply(Reply::Bound);
+        if statement.is_late {
+            self.await_message(Phase::IdleInTransaction);
+        }
+        self.variables.has_message = true;
+        self.execute(step, statement)?;
+        self.reply(Reply::Complete);
+        Ok(())
+    }
+
+    fn batches(&mut self, ids: [u64; 2], rounds: u8, body: &[Op], is_closed_early: bool) -> Outcome {
+        let (steps, first) = (ids.map(|id| self.step(id)), self.executions.len());
+        for round in 0..=rounds {
+            for (index, step) in steps.into_iter().enumerate() {
+                (self.variables.has_message, self.variables.advertised) = (true, step.id);
+                if round == 0 {
+                    self.begin_execution(step.id, Phase::Plan);
+                    self.bind_select(step, true)?;
+                    self.reply(Reply::Bound);
+                }
+                (self.whose, self.top, self.execution) =
+                    ((step.id, None, Phase::Execute), step.id, Some(first + index));
+                self.last = Some((step.id, first + index));
+                self.work(4);
+                self.in_portal(step, (true, true), false, |server| server.run(step, false, body))?;
+                self.reply(if round < rounds || is_closed_early {
+                    Reply::Suspended
+                } else {
+                    Reply::Complete
+                });
+                self.ready();
+            }
+        }
+        steps.into_iter().try_for_each(|step| self.end(step))
+    }
+
+    fn bind_select(&mut self, step: Step, is_named: bool) -> Outcome {
+        self.whose.2 = Phase::Execute;
+        self.last = self.execution.map(|execution| (step.id, execution));
+        self.in_portal(step, (is_named, true), true, |server| server.start(step, true))
+    }
+
+    fn execute(&mut self, step: Step, statement: &Statement) -> Outcome {
+        self.whose = (step.id, None, Phase::Execute);
+        if statement.kind != Kind::Commit {
+            self.last = self.execution.map(|execution| (step.id, execution));
+        }
+        self.in_portal(step, (false, true), false, |server| match statement.kind {
+            Kind::Select => server.run(step, false, &statement.body),
+            Kind::Modify(actions) => (0..=actions).try_for_each(|action| {
+                let step = Step { query: server.address(), ..step };
+                server.start(step, action == 0)?;
+                server.run(step, false, &statement.body)?;
+                server.end(step)?;
+                server.ops(&[Op::Wait])
+            }),
+            Kind::Utility => server.utility(step, Utility::Ordinary, &statement.body),
+            Kind::Begin | Kind::Commit => {
+                server.variables.in_block = statement.kind == Kind::Begin;
+                let kind =
+                    if server.variables.in_block { Utility::Ordinary } else { Utility::EndsTransaction };
+                server.utility(step, kind, &[])
+            }
+        })
+    }
+
+    fn drop_portals(&mut self) -> Outcome {
+        std::mem::take(&mut self.portals).into_iter().try_for_each(|step| self.end(step))
+    }
+
+    /// Commits, outside a block. A `COMMIT` statement's execution gets that, or else the last one's.
+    fn finish(&mut self, transaction: &Transaction) -> Outcome {
+        let Some((id, execution)) = self.last.filter(|_| !self.variables.in_block) else { return Ok(()) };
+        if self.top != COMMIT {
+            self.execution = Some(execution);
+        }
+        self.whose = (id, None, Phase::Commit);
+        if !transaction.deferred.is_empty() {
+            let trigger = [Op::Query { id: 30, parse: None, body: transaction.deferred.clone() }];
+            self.with(|variables| variables.in_trigger = true, |server| server.ops(&trigger))?;
+        }
+        self.drop_portals()?;
+        self.send(Event::BeforeCommit);
+        self.work(17);
+        if transaction.commit_waits {
+            self.wait(Wait::Other);
+        }
+        self.send(Event::AfterTransaction { is_abort: false });
+        self.last = None;
+        Ok(())
+    }
+
+    /// The client's `ROLLBACK` of a block that has failed is left out.
+    fn abort(&mut self) {
+        self.reply(Reply::Error(*b"22012"));
+        self.executions[self.execution.unwrap()].0.1 = true;
+        self.whose.2 = Phase::Commit;
+        self.variables = Variables { handlers: 1, ..Variables::default() };
+        self.wait(Wait::Other);
+        self.work(19);
+        self.send(Event::AfterTransaction { is_abort: true });
+        (self.portals, self.last) = (Vec::new(), None);
+        self.ready();
+    }
+
+    fn ready(&mut self) {
+        self.variables.in_function_call = false;
+        self.variables.has_message = false;
+        self.reply(Reply::Ready { in_transaction: self.variables.in_block });
+        self.await_message(if self.variables.in_block { Phase::IdleInTransaction } else { Phase::Idle });
+    }
+
+    fn await_message(&mut self, phase: Phase) {
+        self.variables.has_message = false;
+        self.whose = (if phase == Phase::Idle { 0 } else { self.top }, None, phase);
+        self.wait(Wait::ClientRead);
+    }
+}

@@ -1,0 +1,244 @@
+//! All that history's folder holds, within one size.
+//!
+//! Each journal has a share that nothing else can take from it. Periods have the rest, and whatever of
+//! those shares is not in use.
+
+use std::cmp::Reverse;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::blocking::{LockWait, Outcome, WAITING, last_waiting};
+use crate::encoder::{encoded, put};
+use crate::envelope;
+use crate::events::{Event, Mark, Slow, events};
+use crate::folder::{remove, replace, temporary};
+use crate::journal::Journal;
+use crate::journal_files::{Heading, Kind};
+use crate::memory::try_collect;
+use crate::reader::segments;
+use crate::row::Row;
+use crate::store::Store;
+use crate::text_writer::{SentText, Shortfall, TextWriter};
+use crate::time::Window;
+
+pub struct Archive {
+    folder: PathBuf,
+    /// Keeps out another server that was given the same folder.
+    _lock: File,
+    limit: u64,
+    periods: Store,
+    texts: TextWriter,
+    slow: Journal<Slow>,
+    marks: Journal<Mark>,
+    locks: Journal<LockWait>,
+    /// The size of the file of lock waits that are going on.
+    waiting_bytes: u64,
+}
+
+pub trait Keeps<E> {
+    fn journal(&mut self) -> &mut Journal<E>;
+}
+
+impl Keeps<Slow> for Archive {
+    fn journal(&mut self) -> &mut Journal<Slow> {
+        &mut self.slow
+    }
+}
+
+impl Keeps<Mark> for Archive {
+    fn journal(&mut self) -> &mut Journal<Mark> {
+        &mut self.marks
+    }
+}
+
+impl Keeps<LockWait> for Archive {
+    fn journal(&mut self) -> &mut Journal<LockWait> {
+        &mut self.locks
+    }
+}
+
+impl Archive {
+    /// Goes on from what the folder holds.
+    pub fn open(folder: &Path, limit: u64) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let lock = File::open(folder)?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(io::Error::other("another server writes there"));
+        }
+        let mut archive = Self {
+            folder: folder.into(),
+            _lock: lock,
+            limit,
+            periods: Store::open(folder, limit)?,
+            texts: TextWriter::open(folder)?,
+            slow: Journal::open(folder, |_| Ok(()))?,
+            marks: Journal::open(folder, |_| Ok(()))?,
+            locks: Journal::open(folder, |_| Ok(()))?,
+            waiting_bytes: 0,
+        };
+        archive.set_limit(limit);
+        let (lost, waiting) = (last_waiting(folder)?, folder.join(WAITING));
+        [temporary(&waiting), waiting].iter().try_for_each(|path| remove(path))?;
+        for wait in lost {
+            archive.log(&LockWait { outcome: Outcome::Lost, ..wait })?;
+        }
+        Ok(archive)
+    }
+
+    /// In bytes. A lower one is reached by the next [`Self::tidy`].
+    pub fn set_limit(&mut self, limit: u64) {
+        self.limit = limit;
+        self.texts.journal.set_limit(limit);
+        self.slow.set_limit(limit);
+        self.marks.set_limit(limit);
+        self.locks.set_limit(limit);
+        self.periods.limit = limit.saturating_sub(self.journals_bytes());
+    }
+
+    /// Gives the number of each kind that had to go.
+    pub fn tidy(&mut self) -> io::Result<[(&'static str, u64); 4]> {
+        let dropped = [
+            (Slow::PLURAL, self.slow.thin(0)?),
+            (Mark::PLURAL, self.marks.thin(0)?),
+            (LockWait::PLURAL, self.locks.thin(0)?),
+            ("texts", if self.texts.has_room(0) { 0 } else { self.drop_texts()? }),
+        ];
+        self.periods().tidy().map(|()| dropped)
+    }
+
+    pub fn periods(&mut self) -> &mut Store {
+        self.set_limit(self.limit);
+        &mut self.periods
+    }
+
+    /// The last time at which an earlier writer is known to have been at work.
+    pub fn last_sign_of_life(&mut self) -> io::Result<Option<i64>> {
+        self.tidy()?;
+        Ok([
+            self.periods.end_of_earlier(),
+            self.slow.last_time(),
+            self.marks.last_time(),
+            self.locks.last_time(),
+        ]
+        .into_iter()
+        .flatten()
+        .max())
+    }
+
+    /// Gives the number of events, these or older ones, that there is no room for.
+    pub fn log<E: Event>(&mut self, event: &E) -> io::Result<u64>
+    where
+        Self: Keeps<E>,
+    {
+        let record = record(event)?;
+        if record.len() as u64 > self.journal().file_limit() {
+            return Ok(1);
+        }
+        let needed = needed(self.journal(), record.len());
+        self.claim(needed)?;
+        let dropped = self.journal().thin(record.len() as u64)?;
+        self.journal().append(&record).map(|()| dropped)
+    }
+
+    /// Replaces the lock waits that are going on. If they do not all fit, the first are kept.
+    pub fn set_waiting(&mut self, waits: &[LockWait]) -> io::Result<()> {
+        let (mut records, path) = (Vec::new(), self.folder.join(WAITING));
+        for wait in waits {
+            let record = record(wait)?;
+            if (records.len() + record.len()) as u64 > self.locks.file_limit() {
+                break;
+            }
+            records.try_reserve(record.len())?;
+            records.extend(record);
+        }
+        self.claim(records.len() as u64)?;
+        if records.is_empty() { remove(&path) } else { replace(&path, &records) }?;
+        self.waiting_bytes = records.len() as u64;
+        Ok(())
+    }
+
+    /// Holds a text until history refers to it. False if there is no room for it.
+    pub fn offer_text(&mut self, text: SentText) -> bool {
+        self.texts.offer(text)
+    }
+
+    /// Forgets the texts that nothing has referred to since the period before this one.
+    pub fn end_period(&mut self) {
+        self.texts.end_period();
+    }
+
+    /// Writes the texts that `rows` refer to, and the query id that each of `names` has got.
+    pub fn keep_texts_of(&mut self, at: i64, rows: &[Row], names: &[(u64, u64)]) -> io::Result<Shortfall> {
+        let mut ranked = try_collect(rows.iter())?;
+        ranked.sort_unstable_by_key(|row| Reverse(row.weight()));
+        let named = names.iter().map(|&(_, queryid)| queryid);
+        self.keep_texts(at, &try_collect(named.chain(ranked.into_iter().flat_map(Row::text_ids)))?, names)
+    }
+
+    /// The same for `ids`, the most important first.
+    pub fn keep_texts(&mut self, at: i64, ids: &[u64], names: &[(u64, u64)]) -> io::Result<Shortfall> {
+        let (mut records, mut shortfall) = self.texts.records(at, ids, names)?;
+        if records.is_empty() {
+            return Ok(shortfall);
+        }
+        self.claim(needed(&self.texts.journal, records.len()))?;
+        if !self.texts.has_room(records.len() as u64) {
+            let dropped = self.drop_texts()?;
+            (records, shortfall) = self.texts.records(at, ids, names)?;
+            shortfall.dropped += dropped;
+            self.claim(needed(&self.texts.journal, records.len()))?;
+        }
+        self.texts.append(&records).map(|()| shortfall)
+    }
+
+    fn drop_texts(&mut self) -> io::Result<u64> {
+        let folder = &self.folder;
+        self.texts.make_room(folder, |weigh| {
+            segments(folder, Window::ALL, |segment| {
+                for row in segment.sums(&segment.periods)?.map(|(number, sum)| segment.row(number, sum)) {
+                    row.text_ids().chain([row.subject.pending]).for_each(|id| weigh(id, row.amount.time));
+                }
+                Ok(())
+            })?;
+            last_waiting(folder)?
+                .iter()
+                .for_each(|wait| wait.text_ids().for_each(|id| weigh(id, wait.micros)));
+            weigh_events::<Slow>(folder, weigh).and_then(|()| weigh_events::<LockWait>(folder, weigh))
+        })
+    }
+
+    /// Has the periods leave that much more to the journals.
+    fn claim(&mut self, bytes: u64) -> io::Result<()> {
+        self.periods.limit = self.limit.saturating_sub(self.journals_bytes() + bytes);
+        if self.periods.has_headroom() { Ok(()) } else { self.periods.tidy() }
+    }
+
+    fn journals_bytes(&self) -> u64 {
+        self.texts.journal.bytes()
+            + self.slow.bytes()
+            + self.marks.bytes()
+            + self.locks.bytes()
+            + self.waiting_bytes
+    }
+}
+
+fn record<E: Event>(event: &E) -> io::Result<Vec<u8>> {
+    let (mut body, heading) = (Vec::new(), Heading { at: event.times().1, number: event.weight() });
+    put(&mut body, event)?;
+    encoded(&heading, |heading| envelope::around::<E>(&[heading, &body]))
+}
+
+/// A full journal needs room to merge two files.
+fn needed<K: Kind>(journal: &Journal<K>, bytes: usize) -> u64 {
+    let is_full = journal.bytes() + bytes as u64 > journal.capacity();
+    if is_full { journal.file_limit() } else { bytes as u64 }
+}
+
+fn weigh_events<E: Event>(folder: &Path, weigh: &mut dyn FnMut(u64, u64)) -> io::Result<()> {
+    let visit = |event: E| {
+        event.text_ids().for_each(|id| weigh(id, event.weight()));
+        Ok(())
+    };
+    events(folder, Window::ALL, visit).map(drop)
+}

@@ -1,0 +1,179 @@
+//! The envelope of everything that is stored: a kind, a version, a length and a checksum.
+//!
+//! | Bytes | Content |
+//! | --- | --- |
+//! | 8 | the kind |
+//! | 4 | the format's version, little-endian like the next two |
+//! | 4 | the payload's length |
+//! | 4 | CRC-32 of version, length and payload |
+//! | … | the payload, in postcard's encoding |
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use crc32fast::Hasher;
+use thiserror::Error;
+
+pub const HEADER_BYTES: usize = 20;
+
+pub trait Format {
+    const KIND: &'static [u8; 8];
+    const VERSION: u32;
+}
+
+#[derive(Debug, Error, PartialEq, Eq)]
+pub enum Unusable {
+    #[error("it is damaged")]
+    Damaged,
+    #[error("it has format version {0}, which is newer than this release")]
+    Newer(u32),
+}
+
+impl From<Unusable> for io::Error {
+    fn from(unusable: Unusable) -> Self {
+        Self::new(io::ErrorKind::InvalidData, unusable)
+    }
+}
+
+/// An envelope whose payload is `parts`, one after the other.
+pub fn around<T: Format>(parts: &[&[u8]]) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    append::<T>(&mut bytes, parts).map(|()| bytes)
+}
+
+/// The same, at the end of `bytes`.
+pub fn append<T: Format>(bytes: &mut Vec<u8>, parts: &[&[u8]]) -> io::Result<()> {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    bytes.try_reserve(HEADER_BYTES + length)?;
+    let length = u32::try_from(length).map_err(|_| io::ErrorKind::FileTooLarge)?;
+    let fields = [T::VERSION, length].map(u32::to_le_bytes);
+    let mut checksum = hashed(fields.as_flattened());
+    parts.iter().for_each(|part| checksum.update(part));
+    let header = [T::KIND, fields.as_flattened(), &checksum.finalize().to_le_bytes()];
+    header.iter().chain(parts).for_each(|part| bytes.extend_from_slice(part));
+    Ok(())
+}
+
+/// An intact envelope.
+#[derive(Clone, Copy)]
+pub struct Opened<'a> {
+    pub version: u32,
+    pub payload: &'a [u8],
+    /// With its header.
+    pub whole: &'a [u8],
+}
+
+/// The one at the start of `bytes`.
+fn open<T: Format>(bytes: &[u8]) -> Result<Opened<'_>, Unusable> {
+    let whole = bytes.get(..HEADER_BYTES + field(bytes, 1)? as usize).ok_or(Unusable::Damaged)?;
+    let (header, payload) = whole.split_at(HEADER_BYTES);
+    let mut checksum = hashed(&header[8..16]);
+    checksum.update(payload);
+    match field(header, 0)? {
+        _ if !header.starts_with(T::KIND) || field(header, 2)? != checksum.finalize() => {
+            Err(Unusable::Damaged)
+        }
+        newer if newer > T::VERSION => Err(Unusable::Newer(newer)),
+        version => Ok(Opened { version, payload, whole }),
+    }
+}
+
+/// Envelopes that follow one another. After one that is unusable, it looks for the next.
+pub fn all<T: Format>(mut bytes: &[u8]) -> impl Iterator<Item = Result<Opened<'_>, Unusable>> {
+    std::iter::from_fn(move || {
+        let skipped = bytes.get(1..)?;
+        let opened = open::<T>(bytes);
+        bytes = match opened {
+            Ok(opened) => &bytes[opened.whole.len()..],
+            Err(_) => &skipped[memchr::memmem::find(skipped, T::KIND).unwrap_or(skipped.len())..],
+        };
+        Some(opened)
+    })
+}
+
+/// Leaves `path` as it was, or with one envelope around all that `write` gives, whatever happens meanwhile.
+pub fn write_file<T: Format>(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let temporary = path.with_added_extension("tmp");
+    let written = File::create(&temporary).and_then(|mut file| {
+        file.seek(SeekFrom::Start(HEADER_BYTES as u64))?;
+        let mut payload = BufWriter::new(Summing::new(&file));
+        write(&mut payload)?;
+        file.write_all_at(&payload.into_inner()?.header::<T>()?, 0)?;
+        file.sync_all()
+    });
+    written.and_then(|()| fs::rename(&temporary, path)).inspect_err(|_| _ = fs::remove_file(&temporary))
+}
+
+/// The payload of a file that is one envelope, once it has proved intact.
+pub fn read_file<T: Format>(path: &Path) -> io::Result<BufReader<File>> {
+    let (mut file, mut stored, mut payload) = (File::open(path)?, Vec::new(), Summing::new(io::sink()));
+    (&file).take(HEADER_BYTES as u64).read_to_end(&mut stored)?;
+    io::copy(&mut file, &mut payload)?;
+    let length = u32::try_from(payload.length).map_err(|_| Unusable::Damaged)?;
+    check::<T>(&stored, length, &payload.hasher)?;
+    file.seek(SeekFrom::Start(HEADER_BYTES as u64))?;
+    Ok(BufReader::new(file))
+}
+
+/// The `index`th number after the kind.
+fn field(header: &[u8], index: usize) -> Result<u32, Unusable> {
+    let bytes = header.get(8 + 4 * index..).and_then(<[u8]>::first_chunk);
+    bytes.map(|&bytes| u32::from_le_bytes(bytes)).ok_or(Unusable::Damaged)
+}
+
+fn check<T: Format>(stored: &[u8], length: u32, payload: &Hasher) -> Result<(), Unusable> {
+    match field(stored, 0)? {
+        version if stored != header(T::KIND, version, length, payload) => Err(Unusable::Damaged),
+        newer if newer > T::VERSION => Err(Unusable::Newer(newer)),
+        _ => Ok(()),
+    }
+}
+
+fn header(kind: &[u8; 8], version: u32, length: u32, payload: &Hasher) -> Vec<u8> {
+    let fields = [version.to_le_bytes(), length.to_le_bytes()].concat();
+    let mut checksum = hashed(&fields);
+    checksum.combine(payload);
+    [kind.as_slice(), &fields, &checksum.finalize().to_le_bytes()].concat()
+}
+
+fn hashed(bytes: &[u8]) -> Hasher {
+    let mut hasher = Hasher::new();
+    hasher.update(bytes);
+    hasher
+}
+
+/// Takes the length and the checksum of what passes.
+struct Summing<W> {
+    inner: W,
+    length: u64,
+    hasher: Hasher,
+}
+
+impl<W> Summing<W> {
+    fn new(inner: W) -> Self {
+        Self { inner, length: 0, hasher: Hasher::new() }
+    }
+
+    fn header<T: Format>(&self) -> io::Result<Vec<u8>> {
+        let length = u32::try_from(self.length).map_err(|_| io::ErrorKind::FileTooLarge)?;
+        Ok(header(T::KIND, T::VERSION, length, &self.hasher))
+    }
+}
+
+impl<W: Write> Write for Summing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.inner.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        self.length += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}

@@ -1,0 +1,133 @@
+//! Texts and single events, each within its share.
+
+use std::path::Path;
+
+use waitaccum_history::{
+    Archive, Event, Mark, MarkKind, Name, Row, SentText, Slow, StatementId, Texts, Window, events,
+};
+use waitaccum_ledger::Amount;
+
+use crate::periods::{HOUR, SECOND, keys, size_at_one_moment, statement};
+
+const LIMIT: u64 = 1 << 20;
+
+fn slow(ended_at: i64, elapsed_micros: u64) -> Slow {
+    Slow {
+        ended_at,
+        pid: 1,
+        userid: 10,
+        login_userid: 10,
+        dbid: 5,
+        statement: StatementId::Query(0),
+        application: Name::EMPTY,
+        tag: None,
+        sqlstate: None,
+        elapsed_micros,
+        not_waiting_micros: 0,
+        waits: Vec::new(),
+        worker_waits: Vec::new(),
+    }
+}
+
+fn all<E: Event>(folder: &Path) -> Vec<E> {
+    let mut all = Vec::new();
+    let keep = |event| {
+        all.push(event);
+        Ok(())
+    };
+    assert!(events(folder, Window::ALL, keep).unwrap().is_empty());
+    all
+}
+
+fn text_of(folder: &Path, index: u64) -> Option<String> {
+    let (texts, troubles) = Texts::read(folder, |_| true, |_, _| true).unwrap();
+    assert!(troubles.is_empty());
+    texts
+        .get(statement(index).queryid)
+        .filter(|text| text.is_own)
+        .map(|text| str::from_utf8(text.bytes).unwrap().trim_end().into())
+}
+
+/// A period in which each of those statements takes so long, with a text of 500 bytes. Gives the texts that were dropped.
+fn period(archive: &mut Archive, number: i64, statements: impl Iterator<Item = (u64, u64)>) -> u64 {
+    let [key, ..] = keys();
+    let mut rows = Vec::new();
+    for (index, time) in statements {
+        let (id, text) = (statement(index).queryid, format!("{index:<500}"));
+        assert!(archive.offer_text(SentText {
+            id,
+            userid: 10,
+            login_userid: 10,
+            encoding: 0,
+            bytes: text.as_bytes()
+        }));
+        rows.push(Row::plain(statement(index), &key, Amount { calls: 1, time }));
+    }
+    archive.periods().append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &rows).unwrap();
+    let shortfall = archive.keep_texts_of(0, &rows, &[]).unwrap();
+    archive.end_period();
+    shortfall.dropped
+}
+
+#[test]
+fn floods_keep_within_the_size_spare_the_other_kinds_and_keep_the_longest() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut archive = Archive::open(folder.path(), LIMIT).unwrap();
+    let note = Mark { detail: Some("deploy".into()), ..Mark::new(MarkKind::Note, 0) };
+    archive.log(&note).unwrap();
+    archive.log(&slow(-48 * HOUR, 5000)).unwrap();
+    period(&mut archive, 0, [(0, 1_000_000)].into_iter());
+    let (mut dropped, mut dropped_texts, mut greatest) = (0, 0, 0);
+    let flood = || {
+        for number in 1..=150 {
+            dropped_texts +=
+                period(&mut archive, number, (0..200).map(|index| (number as u64 * 200 + index, 1)));
+            for turn in 0..100 {
+                let at = number * 10 * SECOND + turn;
+                dropped += archive
+                    .log(&slow(at, if at % (300 * SECOND) == 0 { 9000 } else { 100 + turn as u64 }))
+                    .unwrap();
+            }
+            archive.log(&Mark::new(MarkKind::Checkpoint, number * 10 * SECOND)).unwrap();
+        }
+    };
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(flood);
+        while !writer.is_finished() {
+            greatest = greatest.max(size_at_one_moment(folder.path()).unwrap_or(0));
+            let times: Vec<i64> = all::<Slow>(folder.path()).iter().map(|slow| slow.ended_at).collect();
+            assert!(times[0] == -48 * HOUR && times.is_sorted_by(|one, next| one < next));
+            assert_eq!(text_of(folder.path(), 0).as_deref(), Some("0"));
+        }
+    });
+    assert!((LIMIT / 2..=LIMIT).contains(&greatest), "{greatest}");
+    let kept = all::<Slow>(folder.path());
+    assert_eq!(
+        (kept.len() as u64 + dropped, kept.iter().filter(|slow| slow.elapsed_micros == 9000).count()),
+        (15_001, 5)
+    );
+    assert!(dropped > 10_000 && dropped_texts > 0);
+    assert_eq!((all::<Mark>(folder.path()).len(), all::<Mark>(folder.path()).first()), (151, Some(&note)));
+
+    // A heavy statement that comes late still gets its text, also from a new writer.
+    drop(archive);
+    let mut archive = Archive::open(folder.path(), LIMIT).unwrap();
+    period(&mut archive, 151, (0..200).map(|index| (90_000 + index, 1)).chain([(7, 500)]));
+    assert_eq!([0, 7].map(|index| text_of(folder.path(), index).unwrap()), ["0", "7"]);
+}
+
+#[test]
+fn a_text_that_nothing_refers_to_is_not_written_and_a_second_writer_is_kept_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut archive = Archive::open(folder.path(), LIMIT).unwrap();
+    archive.offer_text(SentText {
+        id: statement(1).queryid,
+        userid: 10,
+        login_userid: 10,
+        encoding: 0,
+        bytes: b"unused",
+    });
+    period(&mut archive, 0, [(2, 5)].into_iter());
+    assert_eq!([1, 2].map(|index| text_of(folder.path(), index)), [None, Some("2".into())]);
+    assert_eq!(Archive::open(folder.path(), LIMIT).err().unwrap().to_string(), "another server writes there");
+}

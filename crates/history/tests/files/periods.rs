@@ -1,0 +1,291 @@
+//! History's files, against a list of all that was appended.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use waitaccum_history::{Row, Segment, Span, Store, Sums, Trouble, Window, segments};
+use waitaccum_ledger::{Amount, EventName, Item, NamedKey, Phase, Statement};
+
+pub const SECOND: i64 = 1_000_000;
+pub const HOUR: i64 = 3600 * SECOND;
+
+pub fn keys() -> [NamedKey; 4] {
+    [
+        (Phase::Plan, "NotWaiting"),
+        (Phase::Execute, "NotWaiting"),
+        (Phase::Execute, "DataFileRead"),
+        (Phase::Commit, "WALSync"),
+    ]
+    .map(|(phase, name)| NamedKey {
+        process_type: "client backend".into(),
+        phase,
+        event: EventName { kind: "IO".into(), name: name.into() },
+    })
+}
+
+pub fn statement(index: u64) -> Statement {
+    let id = (index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    Statement { queryid: id, top_queryid: id, userid: 16384, dbid: 16385, nested: false, ..Statement::NONE }
+}
+
+pub fn scan(folder: &Path, window: Window, mut visit: impl FnMut(&Segment)) -> Vec<Trouble> {
+    let visit = |segment: &Segment| {
+        visit(segment);
+        Ok(())
+    };
+    segments(folder, window, visit).unwrap()
+}
+
+/// Period `number` lasts ten seconds. Each of its rows has 200 calls, and a time that tells the period.
+fn append(store: &mut Store, keys: &[NamedKey], number: i64, statements: u64) {
+    let amount = Amount { calls: 200, time: 100_000 + number as u64 };
+    let rows: Vec<Row> = (0..statements)
+        .flat_map(|index| keys.iter().map(move |key| Row::plain(statement(index), key, amount)))
+        .collect();
+    store.append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &rows).unwrap();
+}
+
+/// Every period that can be read, having checked that it holds just what was appended for its time.
+fn read(folder: &Path, rows: usize) -> (Vec<Span>, usize) {
+    let mut spans = Vec::new();
+    let troubles = scan(folder, Window::ALL, |segment| {
+        for period in &segment.periods {
+            let numbers = period.span.start / (10 * SECOND)..period.span.end / (10 * SECOND);
+            let expected = Amount {
+                calls: 200 * numbers.clone().count() as u64,
+                time: numbers.map(|number| 100_000 + number as u64).sum(),
+            };
+            assert!(period.rows().map(|(_, amount)| amount).eq(vec![expected; rows]), "{:?}", period.span);
+            spans.push(period.span);
+        }
+    });
+    (spans, troubles.len())
+}
+
+fn is_unbroken(spans: &[Span]) -> bool {
+    spans.windows(2).all(|pair| pair[0].end == pair[1].start)
+}
+
+/// A sixteenth of the default size, for a sixteenth of 1,000 statements.
+#[test]
+fn a_week_fits_with_the_last_hour_in_full_while_a_reader_never_sees_a_period_twice_or_not_at_all() {
+    let (folder, keys, limit) = (tempfile::tempdir().unwrap(), keys(), 4 << 20);
+    let mut store = Store::open(folder.path(), limit).unwrap();
+    let end = 8 * 24 * HOUR;
+    std::thread::scope(|scope| {
+        let writer =
+            scope.spawn(|| (0..end / (10 * SECOND)).for_each(|number| append(&mut store, &keys, number, 63)));
+        while !writer.is_finished() {
+            let (spans, troubles) = read(folder.path(), 63 * 4);
+            assert!(is_unbroken(&spans) && troubles == 0);
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+    });
+    let (spans, _) = read(folder.path(), 63 * 4);
+    assert!(is_unbroken(&spans) && spans[0].start <= end - 7 * 24 * HOUR && spans.last().unwrap().end == end);
+    assert!(spans.iter().all(|span| span.end <= end - HOUR || span.first == span.last));
+    let sizes = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len());
+    assert!(sizes.sum::<u64>() <= limit);
+}
+
+/// Statement 0 with a second in each period, and `count` that never come again with a microsecond.
+fn flood(key: &NamedKey, period: i64, count: u64) -> Vec<Row<'_>> {
+    let passing = (1..=count)
+        .map(|index| Row::plain(statement(period as u64 * count + index), key, Amount { calls: 1, time: 1 }));
+    passing.chain([Row::plain(statement(0), key, Amount { calls: 1, time: SECOND as u64 })]).collect()
+}
+
+#[test]
+fn a_flood_of_statements_leaves_the_week_its_totals_and_its_heavy_statement() {
+    let (folder, [key, ..], length) = (tempfile::tempdir().unwrap(), keys(), 120 * SECOND);
+    let mut store = Store::open(folder.path(), 4 << 20).unwrap();
+    let end = 9 * 24 * HOUR;
+    for period in 0..end / length {
+        store.append(period * length, (period + 1) * length, &flood(&key, period, 200)).unwrap();
+    }
+    let (mut spans, mut folded) = (Vec::new(), 0);
+    scan(folder.path(), Window::ALL, |segment| {
+        for period in &segment.periods {
+            let calls_of = |is_wanted: &dyn Fn(Statement) -> bool| -> u64 {
+                period
+                    .rows()
+                    .filter(|&(key, _)| is_wanted(segment.key(key).0))
+                    .map(|(_, sum)| sum.calls)
+                    .sum()
+            };
+            let periods = ((period.span.end - period.span.start) / length) as u64;
+            assert_eq!((calls_of(&|_| true), calls_of(&|one| one == statement(0))), (periods * 201, periods));
+            folded += calls_of(&|one| one == Statement::NONE);
+            spans.push(period.span);
+        }
+    });
+    assert!(is_unbroken(&spans) && spans[0].start <= end - 7 * 24 * HOUR && folded > 0, "{:?}", spans[0]);
+}
+
+/// What the folder held at one moment. Files only grow, so two listings that agree show one.
+pub fn size_at_one_moment(folder: &Path) -> Option<u64> {
+    let list = || -> Option<BTreeSet<_>> {
+        let describe = |entry: fs::DirEntry| {
+            entry.metadata().ok().map(|file| (entry.file_name(), file.ino(), file.ctime_nsec(), file.len()))
+        };
+        fs::read_dir(folder).unwrap().map(|entry| describe(entry.unwrap())).collect()
+    };
+    let files = list().filter(|first| list().as_ref() == Some(first))?;
+    Some(files.iter().map(|&(.., length)| length).sum())
+}
+
+#[test]
+fn the_folder_is_within_its_size_at_every_moment() {
+    let (folder, [key, ..], limit) = (tempfile::tempdir().unwrap(), keys(), 64 << 10);
+    let mut store = Store::open(folder.path(), limit).unwrap();
+    // Remainders cannot be folded, so these make periods that are a good part of the whole.
+    let many: Vec<_> =
+        (0..200).map(|number| NamedKey { process_type: format!("worker {number}"), ..key.clone() }).collect();
+    let mut write = |period: i64| {
+        let mut rows = flood(&key, period, 3000);
+        rows.extend(
+            many.iter()
+                .take(period as usize % 200)
+                .map(|key| Row::plain(Statement::NONE, key, Amount { calls: 1, time: 0 })),
+        );
+        for _ in 0..2 {
+            store.publish_unfinished(period * HOUR, (period + 1) * HOUR, &rows).unwrap();
+        }
+        store.append(period * HOUR, (period + 1) * HOUR, &rows).unwrap();
+    };
+    let mut greatest = 0;
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| (0..400).for_each(&mut write));
+        while !writer.is_finished() {
+            greatest = greatest.max(size_at_one_moment(folder.path()).unwrap_or(0));
+        }
+    });
+    assert!((limit / 2..=limit).contains(&greatest), "{greatest}");
+}
+
+#[test]
+fn a_window_opens_only_its_own_files_although_the_clock_was_set_back() {
+    let (folder, keys) = (tempfile::tempdir().unwrap(), keys());
+    for numbers in [100..110, 200..210, 105..115, 300..310] {
+        let mut store = Store::open(folder.path(), 4 << 20).unwrap();
+        numbers.for_each(|number| append(&mut store, &keys, number, 5));
+    }
+    // As a release without an index would have left it.
+    assert!(!folder.path().join("periods.index").exists());
+    Store::open(folder.path(), 4 << 20).unwrap().tidy().unwrap();
+    // Whoever opens these finds them damaged, but nothing else tells that they changed.
+    for name in ["0-000000000011.periods", "0-000000000031.periods"] {
+        let path = folder.path().join(name);
+        let before = path.metadata().unwrap();
+        fs::write(&path, vec![0; before.len() as usize]).unwrap();
+        fs::File::open(path).unwrap().set_modified(before.modified().unwrap()).unwrap();
+    }
+    let read = |since: i64, until: i64| {
+        let (window, mut numbers) =
+            (Window { since: since * 10 * SECOND, until: until * 10 * SECOND }, Vec::new());
+        let troubles = scan(folder.path(), window, |segment| {
+            numbers.extend(segment.periods.iter().map(|period| period.span.start / (10 * SECOND)));
+        });
+        (numbers, troubles.len())
+    };
+    assert_eq!(read(108, 112), (vec![108, 109, 108, 109, 110, 111], 0));
+    assert_eq!(read(115, 200), (vec![], 0));
+    assert_eq!(read(114, 201), (vec![114], 1));
+}
+
+#[test]
+fn an_unfinished_period_keeps_its_totals_and_its_heaviest_in_a_bounded_number_of_rows() {
+    let mut sums = Sums::default();
+    for index in 0..400_000 {
+        sums.add(
+            Item { statement: statement(index), ..Item::REMAINDER },
+            index % 2,
+            Amount { calls: 1, time: if index == 7 { 1000 } else { 1 } },
+        );
+    }
+    let calls = |key| sums.iter().filter(|row| row.1 == key).map(|row| row.2.calls).sum::<u64>();
+    assert_eq!([calls(0), calls(1)], [200_000; 2]);
+    assert!(sums.iter().count() <= 100_002 && sums.iter().any(|row| row.0.statement == statement(7)));
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 60, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn one_damaged_byte_costs_one_period_at_most(periods in 1..400_i64, reopen in 20..400_i64, file: proptest::sample::Index, place: proptest::sample::Index, bit in 0..8_u8) {
+        let (folder, keys) = (tempfile::tempdir().unwrap(), keys());
+        let mut store = Store::open(folder.path(), 64 << 10).unwrap();
+        for number in 0..periods {
+            if number % reopen == 0 {
+                store = Store::open(folder.path(), 64 << 10).unwrap();
+            }
+            append(&mut store, &keys, number, 5);
+        }
+        let (whole, troubles) = read(folder.path(), 20);
+        assert!(is_unbroken(&whole) && troubles == 0 && whole[0].start == 0);
+
+        let mut paths: Vec<_> = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path()).collect();
+        paths.sort();
+        let path = file.get(&paths);
+        let mut bytes = fs::read(path).unwrap();
+        *place.get_mut(&mut bytes) ^= 1 << bit;
+        fs::write(path, bytes).unwrap();
+        let (left, troubles) = read(folder.path(), 20);
+        let lost = usize::from(path.extension().unwrap() == "periods");
+        assert_eq!((left.len(), troubles), (whole.len() - lost, lost));
+    }
+}
+
+/// Written out by hand from the format's description. Every later release must read this.
+#[test]
+fn version_1_opens_and_a_newer_one_is_skipped() {
+    let record = |version: u32, payload: &[u8]| {
+        let fields = [version.to_le_bytes(), (payload.len() as u32).to_le_bytes()].concat();
+        let checksum = crc32fast::hash(&[&fields, payload].concat()).to_le_bytes();
+        [b"WAITHIST".as_slice(), &fields, &checksum, payload].concat()
+    };
+    let first = [
+        [1, 1, 20, 40].as_slice(),
+        b"\x00\x01\x06client\x02\x02IO\x04Read",
+        &[0, 1, 42, 43, 10, 11, 1],
+        &[0, 1, 0, 0],
+        &[3, 0, 5, 90],
+    ];
+    let second = [2, 2, 40, 60, 1, 0, 1, 0, 1, 0, 3, 0, 6, 91];
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(
+        folder.path().join("0-000000000001.periods"),
+        [record(1, &first.concat()), record(3, b"?"), record(1, &second)].concat(),
+    )
+    .unwrap();
+
+    let mut seen = Vec::new();
+    let troubles = scan(folder.path(), Window::ALL, |segment| {
+        for (statement, key) in segment.keys() {
+            assert_eq!(
+                statement,
+                Statement {
+                    queryid: 42,
+                    top_queryid: 43,
+                    userid: 10,
+                    dbid: 11,
+                    nested: true,
+                    ..Statement::NONE
+                }
+            );
+            assert_eq!(
+                (key.process_type.as_str(), key.phase, key.event.name.as_str()),
+                ("client", Phase::Execute, "Read")
+            );
+        }
+        seen.extend(segment.periods.iter().flat_map(|period| {
+            period.rows().map(|(_, amount)| (period.span.start, period.span.end, amount.calls, amount.time))
+        }));
+    });
+    assert_eq!(seen, [(10, 20, 5, 90), (20, 30, 6, 91)]);
+    assert!(troubles[0].to_string().contains("format version 3"));
+}

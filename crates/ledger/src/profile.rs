@@ -1,0 +1,162 @@
+//! What one execution of a statement waited for.
+
+use std::ops::Deref;
+
+use arrayvec::ArrayVec;
+use serde::{Deserialize, Serialize};
+
+use crate::amount::{Amount, SharedAmount, Ticks};
+use crate::key::Key;
+use crate::sync::{Array, AtomicU32, AtomicU64, Relaxed, sized};
+
+/// Events that a profile tells apart by default. The lightest of more are added up as one unknown event.
+pub(crate) const EVENTS: usize = sized(40, 2);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EventAmounts<const N: usize = EVENTS>(ArrayVec<(u32, Amount), N>);
+
+impl<const N: usize> EventAmounts<N> {
+    pub fn add(&mut self, event: u32, amount: Amount) {
+        let is_named = |&(known, _): &(u32, Amount)| known != Key::OVERFLOW.event;
+        if let Some((_, sum)) = self.0.iter_mut().find(|(known, _)| *known == event) {
+            return *sum += amount;
+        }
+        let mut entry = (event, amount);
+        if !is_named(&entry) || self.iter().copied().filter(is_named).count() < N - 1 {
+            return self.0.try_push(entry).unwrap_or_default();
+        }
+        let lightest =
+            self.0.iter_mut().filter(|entry| is_named(entry)).min_by_key(|(_, amount)| amount.time);
+        if let Some(lightest) = lightest.filter(|(_, lightest)| lightest.time < amount.time) {
+            std::mem::swap(lightest, &mut entry);
+        }
+        self.add(Key::OVERFLOW.event, entry.1);
+    }
+
+    pub fn micros(&self) -> u64 {
+        self.iter().map(|(_, amount)| amount.time).sum()
+    }
+
+    fn since(&self, earlier: &Self) -> Self {
+        let growth = self.iter().map(|&(event, amount)| {
+            let before = earlier.iter().find(|&&(known, _)| known == event);
+            (event, before.map_or(amount, |&(_, before)| amount.beyond(before)))
+        });
+        Self(growth.filter(|(_, amount)| amount.calls != 0).collect())
+    }
+}
+
+impl<const N: usize> Deref for EventAmounts<N> {
+    type Target = [(u32, Amount)];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Profile<const N: usize = EVENTS> {
+    /// Time in active phases, waiting or not.
+    pub elapsed_micros: u64,
+    pub waits: EventAmounts<N>,
+    pub worker_waits: EventAmounts<N>,
+}
+
+impl<const N: usize> Profile<N> {
+    /// Takes in another part of the same execution.
+    pub fn absorb(&mut self, other: &Self) {
+        self.elapsed_micros += other.elapsed_micros;
+        other.waits.iter().for_each(|&(event, amount)| self.waits.add(event, amount));
+        other.worker_waits.iter().for_each(|&(event, amount)| self.worker_waits.add(event, amount));
+    }
+
+    pub fn waited_micros(&self) -> u64 {
+        self.waits.micros() + self.worker_waits.micros()
+    }
+
+    pub fn not_waiting_micros(&self) -> u64 {
+        self.elapsed_micros.saturating_sub(self.waits.micros())
+    }
+
+    /// What was added after `earlier` was taken of the same statement.
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self {
+            elapsed_micros: self.elapsed_micros.saturating_sub(earlier.elapsed_micros),
+            waits: self.waits.since(&earlier.waits),
+            worker_waits: self.worker_waits.since(&earlier.worker_waits),
+        }
+    }
+}
+
+#[derive(Default)]
+struct InboxEntry {
+    event: AtomicU32,
+    amount: SharedAmount,
+}
+
+/// Where parallel workers leave their profiles as they exit. The leader waits for that
+/// before it goes on, which orders their writes before its reads.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Inbox {
+    ticks: AtomicU64,
+    entries: Array<InboxEntry, EVENTS>,
+}
+
+impl Inbox {
+    pub fn add(&self, event: u32, amount: Amount<Ticks>) {
+        let [own @ .., last] = &*self.entries;
+        let claim = |entry: &InboxEntry, event: u32| {
+            entry
+                .event
+                .compare_exchange(0, event, Relaxed, Relaxed)
+                .map_or_else(|held| held == event, |_| true)
+        };
+        let entry = own.iter().find(|entry| claim(entry, event)).unwrap_or_else(|| {
+            claim(last, Key::OVERFLOW.event);
+            last
+        });
+        entry.amount.add(amount);
+        self.ticks.fetch_add(amount.time as u64, Relaxed);
+    }
+
+    pub fn has_any(&self) -> bool {
+        self.entries[0].event.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    pub fn ticks(&self) -> u64 {
+        self.ticks.load(Relaxed)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (u32, Amount<Ticks>)> {
+        (self.entries.iter())
+            .map(|entry| (entry.event.load(Relaxed), entry.amount.read()))
+            .take_while(|&(event, ..)| event != 0)
+    }
+
+    #[cold]
+    pub fn clear(&self) {
+        self.ticks.store(0, Relaxed);
+        for entry in self.entries.iter() {
+            entry.event.store(0, Relaxed);
+            entry.amount.clear();
+        }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_heaviest_events_keep_their_names_and_nothing_is_lost() {
+        let mut amounts = EventAmounts::<3>::default();
+        [(1, 5), (2, 70), (3, 1), (4, 900), (2, 10)]
+            .into_iter()
+            .for_each(|(event, micros)| amounts.add(event, Amount { calls: 1, time: micros }));
+        let kept: Vec<_> =
+            amounts.iter().map(|&(event, amount)| (event, amount.calls, amount.time)).collect();
+        assert_eq!(kept, [(4, 1, 900), (2, 2, 80), (Key::OVERFLOW.event, 2, 6)]);
+    }
+}

@@ -1,0 +1,42 @@
+//! A slot's histograms, one for each event that it has seen lately.
+
+use super::place::{HISTOGRAMS, Place};
+use crate::histogram::Buckets;
+use crate::sync::{Array, AtomicU32, Relaxed};
+
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Histograms {
+    /// 0 where one is free.
+    events: Array<AtomicU32, HISTOGRAMS>,
+    buckets: Array<Buckets, HISTOGRAMS>,
+}
+
+impl Histograms {
+    #[inline(always)]
+    pub fn get(&self, place: Place) -> Option<&Buckets> {
+        self.buckets.get(place.histogram())
+    }
+
+    pub fn find_or_add(&self, event: u32) -> u8 {
+        let position = self.events.iter().position(|held| [0, event].contains(&held.load(Relaxed)));
+        position.map_or(Place::SHARED_HISTOGRAM, |position| {
+            self.events[position].store(event, Relaxed);
+            position as u8
+        })
+    }
+
+    pub fn in_use(&self) -> impl Iterator<Item = (u32, &Buckets)> {
+        let events = self.events.iter().map(|event| event.load(Relaxed));
+        events.take_while(|&event| event != 0).zip(self.buckets.iter())
+    }
+
+    /// Frees them all, passing on each event, bucket and count. No reader may be about.
+    pub fn hand_in(&self, mut receive: impl FnMut(u32, usize, u64)) {
+        for (event, buckets) in self.in_use() {
+            let counts = buckets.iter().enumerate().filter(|(_, count)| count.load(Relaxed) != 0);
+            counts.for_each(|(bucket, count)| receive(event, bucket, count.swap(0, Relaxed)));
+        }
+        self.events.iter().for_each(|event| event.store(0, Relaxed));
+    }
+}

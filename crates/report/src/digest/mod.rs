@@ -1,0 +1,11 @@
+//! Adds up a window: all of it, along its time, and in the stretches that call for an explanation.
+
+pub mod keys;
+pub mod pile_ups;
+pub mod profile;
+mod read;
+mod singles;
+pub mod stretches;
+pub mod timeline;
+
+pub use read::{Digest, Incident};

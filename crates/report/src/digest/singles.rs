@@ -1,0 +1,67 @@
+//! Applies a filter to single events, as far as they tell what it asks.
+
+use waitaccum_history::Dimension::{self, *};
+use waitaccum_history::{Filter, LockWait, Name, Slow, StatementId, Value};
+
+use crate::source::Source;
+
+fn name<const N: usize>(source: &dyn Source, name: &Name<N>) -> Value {
+    Value::Name(source.decode(name.encoding, &name.bytes))
+}
+
+fn admits(filter: &Filter, dimensions: &[Dimension], value: impl Fn(Dimension) -> Option<Value>) -> bool {
+    dimensions.iter().all(|&dimension| filter.admits(dimension, || value(dimension)))
+}
+
+pub fn admits_lock_wait(filter: &Filter, source: &dyn Source, wait: &LockWait) -> bool {
+    let told = [
+        Statement,
+        TopStatement,
+        Event,
+        EventType,
+        Application,
+        User,
+        Database,
+        Blocker,
+        BlockerApplication,
+        Relation,
+    ];
+    admits(filter, &told, |dimension| {
+        Some(match dimension {
+            Event => Value::Name(format!("Lock:{}", wait.locktype).into()),
+            EventType => Value::Name("Lock".into()),
+            Application => name(source, &wait.application),
+            User => Value::Oid(wait.userid),
+            Database => Value::Oid(wait.dbid),
+            Blocker => Value::Statement(StatementId::Query(*wait.root.as_ref()?.statements.last()?)),
+            BlockerApplication => name(source, wait.root.as_ref()?.application.as_ref()?),
+            Relation => Value::Relation(wait.relation?),
+            _ => Value::Statement(wait.statement),
+        })
+    })
+}
+
+/// One of its waits is enough.
+pub fn admits_slow(filter: &Filter, source: &dyn Source, slow: &Slow) -> bool {
+    let events =
+        slow.waits.iter().chain(&slow.worker_waits).map(|wait| (wait.kind.as_str(), wait.name.as_str()));
+    let is_admitted = |(kind, event): (&str, &str)| {
+        (kind == "Lock" || !filter.names(Dimension::is_for_locks))
+            && admits(
+                filter,
+                &[Statement, TopStatement, Event, EventType, Application, Tag, User, Database],
+                |dimension| {
+                    Some(match dimension {
+                        Event => Value::Name(format!("{kind}:{event}").into()),
+                        EventType => Value::Name(kind.into()),
+                        Application => name(source, &slow.application),
+                        Tag => name(source, slow.tag.as_ref()?),
+                        User => Value::Oid(slow.userid),
+                        Database => Value::Oid(slow.dbid),
+                        _ => Value::Statement(slow.statement),
+                    })
+                },
+            )
+    };
+    [("None", "NotWaiting")].into_iter().chain(events).any(is_admitted)
+}

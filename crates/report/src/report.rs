@@ -1,0 +1,53 @@
+//! From a request to a report's bytes.
+
+use std::io;
+
+use waitaccum_history::Event;
+
+use crate::digest::Digest;
+use crate::digest::keys::Facet;
+use crate::document::Document;
+use crate::findings::findings;
+use crate::source::{Format, Request, Source};
+use crate::words::Words;
+use crate::{json, page, sections, text};
+
+/// In UTF-8, and in ASCII unless it is text. Fails only for want of memory.
+pub fn report(request: &Request, source: &dyn Source, format: Format) -> io::Result<Vec<u8>> {
+    let digest = Digest::new(request, source)?;
+    let words = Words::new(&digest, source);
+    words.fetch(likely_texts(&words)?.into_iter())?;
+    let findings = findings(&words)?;
+    let notice = match digest.whole().sum(|part| part.is_active()).micros {
+        _ if !findings.is_empty() => None,
+        _ if digest.timeline.periods == 0 => Some("There is no history in this window."),
+        0 => Some(
+            "Nothing stands out. No time went to statements, or their waits were not timed or not tracked.",
+        ),
+        _ => Some("Nothing stands out: no pile-up, no lack of CPU, no flood and no slowdown."),
+    };
+    let document = Document {
+        findings,
+        notice,
+        facts: sections::facts(&words),
+        sections: sections::all(&words, format)?,
+    };
+    match format {
+        Format::Text => Ok(text::text(&document).into_bytes()),
+        Format::Json => json::json(&document, &words),
+        Format::Html => page::page(&document, &words),
+    }
+}
+
+fn likely_texts(words: &Words) -> io::Result<Vec<u64>> {
+    let (digest, mut ids) = (words.digest, Vec::new());
+    let incidents = digest.incidents.iter().map(|incident| (incident.during.view(&digest.names), 4));
+    for (view, count) in [(digest.whole(), 10)].into_iter().chain(incidents) {
+        for facet in [Facet::Statement, Facet::Blocker] {
+            ids.extend(view.by(facet)?.into_iter().take(count).filter_map(|(id, _)| words.text_id(id)));
+        }
+    }
+    ids.extend(digest.pile_ups.iter().take(3).flat_map(|pile_up| pile_up.longest.text_ids()));
+    ids.extend(digest.slow.iter().take(10).flat_map(|slow| slow.text_ids()));
+    Ok(ids)
+}

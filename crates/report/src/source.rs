@@ -1,0 +1,42 @@
+//! What a report is asked, and what it asks of the server.
+
+use std::io;
+use std::rc::Rc;
+
+use waitaccum_history::{Filter, LockWait, Mark, Relation, Segment, Slow, Window};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+    Html,
+}
+
+pub struct Request {
+    pub window: Window,
+    pub filter: Filter,
+    pub include_idle: bool,
+    /// Completes "History …", if none is being written.
+    pub outage: Option<&'static str>,
+    /// What SQL must put before the names of our functions.
+    pub schema: String,
+    /// Those that overlap the window, in the order of their starts.
+    pub lock_waits: Vec<LockWait>,
+    pub slow: Vec<Slow>,
+    pub marks: Vec<Mark>,
+}
+
+pub type Visit<'a> = &'a mut dyn FnMut(&Segment) -> io::Result<()>;
+
+/// All fail only for want of memory, and may raise the server's errors.
+pub trait Source {
+    fn scan(&self, window: Window, visit: Visit) -> io::Result<()>;
+    /// The normalised text of each, if there is one.
+    fn texts(&self, ids: &[u64]) -> io::Result<Vec<Option<Rc<str>>>>;
+    fn relation_name(&self, relation: Relation) -> Option<String>;
+    fn decode(&self, encoding: u8, bytes: &[u8]) -> Rc<str>;
+    /// As [`waitaccum_history::Reader::later_id`].
+    fn later_id(&self, pending: u64) -> Option<u64>;
+    /// A date, a space, and a time of day to the second with its zone.
+    fn format_time(&self, time: i64) -> String;
+}

@@ -1,0 +1,160 @@
+//! Statements, names and times as a report writes them.
+
+use std::cell::RefCell;
+use std::io;
+use std::ops::Range;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use waitaccum_history::{LockWait, Name, Relation, Root, StatementId, Value};
+
+use crate::digest::Digest;
+use crate::digest::keys::{Facet, Id};
+use crate::document::Query;
+use crate::source::Source;
+use crate::units::{printable, shortened};
+
+const SECOND: i64 = 1_000_000;
+const EXCERPT_CHARACTERS: usize = 72;
+
+pub struct Words<'a> {
+    pub digest: &'a Digest<'a>,
+    pub source: &'a dyn Source,
+    texts: RefCell<HashMap<u64, Option<Rc<str>>>>,
+}
+
+impl<'a> Words<'a> {
+    pub fn new(digest: &'a Digest, source: &'a dyn Source) -> Self {
+        Self { digest, source, texts: RefCell::default() }
+    }
+
+    /// Reading many texts costs no more than reading one.
+    pub fn fetch(&self, ids: impl Iterator<Item = u64>) -> io::Result<()> {
+        let mut texts = self.texts.borrow_mut();
+        let ids: Vec<u64> = ids.filter(|id| *id != 0 && !texts.contains_key(id)).collect();
+        if !ids.is_empty() {
+            texts.extend(ids.iter().copied().zip(self.source.texts(&ids)?));
+        }
+        Ok(())
+    }
+
+    pub fn text(&self, id: u64) -> io::Result<Option<Rc<str>>> {
+        self.fetch([id].into_iter())?;
+        Ok(self.texts.borrow().get(&id).cloned().flatten())
+    }
+
+    pub fn query(&self, id: u64) -> io::Result<Option<Query>> {
+        Ok(self.text(id)?.map(|text| Query { id, text }))
+    }
+
+    /// Enough of a statement to know it by.
+    pub fn excerpt(&self, id: u64) -> io::Result<String> {
+        Ok(match self.text(id)? {
+            Some(text) => excerpt(&text),
+            None if id == 0 => "a statement that has no id".into(),
+            None => format!("statement {}", id as i64),
+        })
+    }
+
+    pub fn value(&self, id: Id) -> Option<&'a Value> {
+        self.digest.names.value(id)
+    }
+
+    /// The id of its text, if it is a statement's.
+    pub fn text_id(&self, id: Id) -> Option<u64> {
+        if let Some(Value::Statement(statement)) = self.value(id) { Some(statement.number()) } else { None }
+    }
+
+    /// For a table's cell. A statement's is its whole text.
+    pub fn label(&self, facet: Facet, id: Id) -> io::Result<Rc<str>> {
+        Ok(match self.value(id) {
+            None if facet.dimension().is_for_locks() => "(unknown)".into(),
+            None => "(others)".into(),
+            Some(Value::Statement(StatementId::Query(0))) => "(no statement)".into(),
+            Some(Value::Statement(statement)) => {
+                self.text(statement.number())?.unwrap_or_else(|| "(no text)".into())
+            }
+            Some(Value::Name(name)) if name.is_empty() => "(none)".into(),
+            Some(Value::Relation(relation)) => self.relation(*relation).into(),
+            Some(value) => value.to_string().into(),
+        })
+    }
+
+    pub fn relation(&self, relation: Relation) -> String {
+        let Relation { database, id } = relation;
+        self.source.relation_name(relation).unwrap_or_else(|| format!("relation {id} of database {database}"))
+    }
+
+    /// What a wait was for.
+    pub fn awaited(&self, wait: &LockWait) -> String {
+        match (wait.relation.map(|relation| self.relation(relation)), wait.row, wait.locktype.as_str()) {
+            (Some(table), Some((block, offset)), _) => format!("row ({block},{offset}) of {table}"),
+            (Some(table), None, _) => table,
+            (None, _, "transactionid" | "virtualxid") => "the end of a transaction".into(),
+            (None, _, kind) => format!("a lock of type {kind}"),
+        }
+    }
+
+    pub fn name<const N: usize>(&self, name: &Name<N>) -> Rc<str> {
+        self.source.decode(name.encoding, &name.bytes)
+    }
+
+    /// Such as `billing (pid 4711)`.
+    pub fn process(&self, application: Option<&Name>, kind: Option<&str>, pid: u32) -> String {
+        match (application.map(|name| self.name(name)).filter(|name| !name.is_empty()), kind) {
+            _ if pid == 0 => "a prepared transaction".into(),
+            (Some(name), _) => format!("{name} (pid {pid})"),
+            (None, Some(kind)) if kind != "client backend" => {
+                format!("the {kind} (pid {pid})").replace("the startup", "replay")
+            }
+            (None, _) => format!("pid {pid}"),
+        }
+    }
+
+    pub fn root(&self, root: &Root) -> String {
+        self.process(root.application.as_ref(), root.backend_type.as_deref(), root.pid)
+    }
+
+    /// With a date only if the window could have that time of day twice.
+    pub fn clock(&self, time: i64, has_seconds: bool) -> String {
+        let written = self.source.format_time(time);
+        let Some((date, of_day)) = written.split_once(' ') else { return written };
+        let of_day = of_day.get(..if has_seconds { 8 } else { 5 }).unwrap_or(of_day);
+        let extent = self.digest.timeline.extent.clone().unwrap_or(time..time);
+        let is_long = extent.end.max(time).abs_diff(extent.start.min(time)) >= 23 * 3600 * SECOND as u64;
+        if is_long { format!("{date} {of_day}") } else { of_day.into() }
+    }
+
+    pub fn span(&self, time: &Range<i64>) -> String {
+        let [start, end] = [time.start, time.end].map(|at| self.clock(at, needs_seconds(time)));
+        match (start.split_once(' '), end.split_once(' ')) {
+            _ if start == end => start,
+            (Some((date, _)), Some((same, of_day))) if date == same => format!("{start} to {of_day}"),
+            _ => format!("{start} to {end}"),
+        }
+    }
+
+    /// Two literals of SQL that include all of `time`.
+    pub fn window(&self, time: &Range<i64>) -> String {
+        let [since, until] =
+            [time.start, time.end.saturating_add(SECOND - 1)].map(|at| self.source.format_time(at));
+        format!("'{since}', '{until}'")
+    }
+}
+
+pub fn needs_seconds(time: &Range<i64>) -> bool {
+    time.end.abs_diff(time.start) < 120 * SECOND as u64
+}
+
+/// A long list of columns gives way first.
+pub fn excerpt(text: &str) -> String {
+    let mut text = printable(text);
+    let upper = text.to_ascii_uppercase();
+    if text.chars().count() > EXCERPT_CHARACTERS
+        && upper.starts_with("SELECT ")
+        && let Some(from @ 24..) = upper.find(" FROM ")
+    {
+        text.replace_range("SELECT ".len()..from, "...");
+    }
+    shortened(text, EXCERPT_CHARACTERS)
+}

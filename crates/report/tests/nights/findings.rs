@@ -1,0 +1,260 @@
+use waitaccum_history::{LockWait, Mark, MarkKind, Outcome, Root, StatementId, Window};
+
+use crate::night::{Load, MINUTE, Night, ORDERS, load, name, ordinary, queued, running, scaled};
+
+#[track_caller]
+fn assert_only(night: &Night, start: &str, named: &[&str]) {
+    let findings = night.findings();
+    assert!(
+        matches!(&findings[..], [only] if only.starts_with(start) && named.iter().all(|name| only.contains(name))),
+        "{findings:#?}"
+    );
+}
+
+/// A migration and 30 reads wait from 03:02 to 03:07.
+pub fn pile_up() -> Night {
+    let mut night = Night::with(&[load(9, "Lock:relation", 1.0, 0.0), load(1, "Lock:relation", 30.0, 0.1)]);
+    let root = Root {
+        pid: 4711,
+        userid: 10,
+        backend_type: None,
+        application: Some(name("billing-cron")),
+        state: Some("idle in transaction".into()),
+        xact_start: Some(178 * MINUTE),
+        statements: vec![20, 21, 22],
+    };
+    let wait = |pid: u32| LockWait {
+        started_at: 182 * MINUTE + i64::from(pid),
+        micros: 5 * MINUTE as u64 - u64::from(pid),
+        outcome: Outcome::Granted,
+        pid,
+        userid: 10,
+        login_userid: 10,
+        dbid: 5,
+        application: name(if pid == 1 { "migration" } else { "shop" }),
+        statement: StatementId::Query(if pid == 1 { 9 } else { 1 }),
+        locktype: "relation".into(),
+        mode: String::new(),
+        relation: Some(ORDERS),
+        row: None,
+        blocker_pid: Some(if pid == 1 { 4711 } else { 1 }),
+        root: Some(root.clone()),
+    };
+    night.request.lock_waits = (1..=31).map(wait).collect();
+    night.texts = vec![
+        (9, "ALTER TABLE orders".into()),
+        (20, "TABLE orders_log".into()),
+        (21, format!("SELECT {}b FROM Orders", "a, ".repeat(40))),
+    ];
+    night
+}
+
+#[test]
+fn a_pile_up_of_five_minutes_in_eight_hours_is_told_with_its_root() {
+    let night = pile_up();
+    assert_eq!(
+        night.findings(),
+        [
+            "blocking 03:02 to 03:07: up to 31 sessions were blocked on public.orders, behind ALTER TABLE orders from migration (pid 1). \
+          The root was billing-cron (pid 4711), idle in a transaction since 02:58 after SELECT ... FROM Orders."
+        ]
+    );
+    let finding = &night.json()["findings"][0];
+    assert_eq!(finding["sessions"], 31.0);
+    assert_eq!(
+        finding["query"],
+        "SELECT * FROM pg_waitaccum_blocking('2000-01-01 03:02:00+00', '2000-01-01 03:07:00+00');"
+    );
+}
+
+#[test]
+fn noise_a_busy_morning_and_a_blip_are_no_findings() {
+    let morning = |minute| scaled(ordinary(minute), 1.0 + (minute - 300).max(0) as f64 / 60.0);
+    for night in [
+        Night::with(&[]),
+        Night::new(morning),
+        Night::new(|_| Vec::new()),
+        Night::during(7..8, &[load(1, "Lock:tuple", 0.7, 9.0)]),
+    ] {
+        assert_eq!(night.findings(), [""; 0]);
+        assert!(night.json()["notice"].as_str().unwrap().starts_with("Nothing stands out"));
+    }
+}
+
+#[test]
+fn starved_cores_are_the_cause_of_long_waits_of_any_kind() {
+    let crunch = |load: Load| Load { application: "crunch", ..load };
+    let more = [
+        crunch(running(3, 22.0, 10.0)),
+        load(1, "LWLock:BufferMapping", 15.0, 900.0),
+        load(2, "Lock:transactionid", 9.0, 90.0),
+        load(2, "IO:WALSync", 9.0, 0.0),
+        queued(32.0),
+    ];
+    assert_only(
+        &Night::with(&more),
+        "cpu 03:02 to 03:07",
+        &["32 processes (usually 0.0) queued for 8 cores", "from crunch in SELECT 3"],
+    );
+    assert_only(&Night::with(&more[1..2]), "lwlock", &["15 sessions", "LWLock:BufferMapping", "SELECT 1"]);
+    assert_only(
+        &Night::with(&[running(1, 0.8, 0.0), running(2, 0.5, 0.0), queued(9.0)]),
+        "cpu",
+        &["other programs"],
+    );
+}
+
+#[test]
+fn locks_that_slow_commits_hold_are_the_commits_fault() {
+    let locks = load(2, "Lock:transactionid", 12.0, 100.0);
+    let slow_disk = |minute| {
+        let mut loads = ordinary(minute);
+        if (182..187).contains(&minute) {
+            loads.retain(|load| load.event != "IO:WALSync");
+            loads.extend([
+                load(2, "IO:WALSync", 1.0, 20.0),
+                load(2, "LWLock:WALWrite", 6.0, 100.0),
+                locks.clone(),
+            ]);
+        }
+        loads
+    };
+    assert_only(
+        &Night::new(slow_disk),
+        "commit",
+        &["the WAL's disk", "50.0 ms on average (usually 1.00 ms)"],
+    );
+    assert_only(
+        &Night::with(&[load(2, "IPC:SyncRep", 5.0, 50.0), locks.clone()]),
+        "commit",
+        &["synchronous standby", "100 ms"],
+    );
+    assert_only(&Night::with(&[locks]), "blocking", &["12 sessions", "30,000 waits of 120 ms", "SELECT 2"]);
+}
+
+#[test]
+fn more_work_is_put_down_to_a_tenant_a_statement_or_the_storage() {
+    let tenant = |load: Load| Load { tag: "acme".into(), ..load };
+    let flood: Vec<Load> = scaled(ordinary(20), 2.0).into_iter().map(tenant).collect();
+    assert_only(&Night::with(&flood), "load", &["tag acme kept"]);
+    assert_only(&Night::with(&[running(2, 2.0, 0.0)]), "load", &["times slower", "in CPU", "SELECT 2"]);
+    assert_only(
+        &Night::with(&[running(3, 1.9, 1.0), load(3, "IO:BufFileWrite", 0.1, 5000.0)]),
+        "io",
+        &["spilled", "5,000 times", "SELECT 3"],
+    );
+    assert_only(
+        &Night::with(&[load(1, "IO:DataFileRead", 4.0, 0.0)]),
+        "io",
+        &["the storage in IO:DataFileRead", "(usually 100 us)"],
+    );
+    assert_only(
+        &Night::with(&[load(3, "Client:ClientWrite", 1.0, 1.0)]),
+        "client",
+        &["from shop", "SELECT 3"],
+    );
+}
+
+#[test]
+fn a_deploy_that_lasts_is_found_and_so_is_trouble_that_fills_the_window() {
+    let mut night = Night::during(200..480, &[running(2, 2.0, 0.0)]);
+    assert_only(&night, "load 03:20 to 08:00", &["times slower"]);
+    night.request.window = Window { since: 200 * MINUTE, until: 210 * MINUTE };
+    assert_only(&night, "load 03:20 to 03:30", &["times slower"]);
+    assert_only(
+        &Night::during(0..480, &[load(2, "Lock:tuple", 9.0, 100.0)]),
+        "blocking 00:00 to 08:00",
+        &["9.0 sessions queued"],
+    );
+}
+
+#[test]
+fn five_are_kept_crashes_first_and_repeats_are_one() {
+    let mut night = Night::new(|minute| {
+        let (hour, mut loads) = (minute / 60, ordinary(minute));
+        let slow_client = Load {
+            application: ["a", "b", "c", "d", "e", "f", "a", "a"][hour as usize],
+            ..load(3, "Client:ClientWrite", 2.0 + hour as f64, 1.0)
+        };
+        loads.extend((minute % 60 == 30).then_some(slow_client));
+        loads
+    });
+    night.request.marks.push(Mark::new(MarkKind::Crash, 100 * MINUTE));
+    let findings = night.findings();
+    let starts = [
+        "crash 01:40:00: the server crashed",
+        "client 07:30:00 to 07:31:00 (and 2 other times)",
+        "client 05:30",
+        "client 04:30",
+        "client 03:30",
+    ];
+    assert!(
+        findings.len() == 5 && findings.iter().zip(starts).all(|(finding, start)| finding.starts_with(start)),
+        "{findings:#?}"
+    );
+}
+
+#[test]
+fn an_incident_within_a_busy_morning_is_found() {
+    let night = Night::new(|minute| {
+        let hot_row = (420..425).contains(&minute).then(|| load(2, "Lock:tuple", 31.0, 100.0));
+        scaled(ordinary(minute), if minute < 360 { 1.0 } else { 5.0 }).into_iter().chain(hot_row).collect()
+    });
+    assert_only(&night, "blocking 07:00 to 07:05: 31 sessions", &[]);
+}
+
+#[test]
+fn a_lone_batch_and_a_steady_standby_are_no_findings() {
+    let steady = |_| vec![running(1, 0.3, 500.0), load(1, "IPC:SyncRep", 2.0, 500.0)];
+    for night in [Night::with(&[Load { application: "cron", ..running(3, 1.0, 0.1) }]), Night::new(steady)] {
+        assert_eq!(night.findings(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_stall_of_the_storage_is_found_whichever_events_share_it() {
+    let stall = [
+        load(1, "IO:DataFileRead", 18.0, 0.0),
+        load(2, "IPC:BufferIO", 12.0, 90.0),
+        load(3, "IO:DataFileWrite", 10.0, 90.0),
+    ];
+    assert_only(&Night::with(&stall), "io", &["the storage in IO:DataFileRead"]);
+}
+
+#[test]
+fn a_pile_up_says_whether_it_goes_on_and_who_held_the_lock_for_most_of_it() {
+    let mut night = pile_up();
+    night.request.lock_waits[0].micros = MINUTE as u64;
+    night.request.lock_waits[9].outcome = Outcome::Waiting;
+    assert_only(
+        &night,
+        "blocking",
+        &["some still are", "(pid 1). That held the lock itself from 03:03, having waited for billing-cron"],
+    );
+}
+
+#[test]
+fn a_pile_up_is_not_put_down_to_commits_that_its_root_slows_a_little() {
+    let mut night = Night::with(&[load(1, "Lock:relation", 31.0, 0.1), load(2, "IO:WALSync", 0.9, 0.0)]);
+    night.request.lock_waits = pile_up().request.lock_waits;
+    assert_only(&night, "blocking", &["billing-cron"]);
+}
+
+#[test]
+fn the_edges_of_an_incident_do_not_pass_for_what_is_usual() {
+    let with_edge = |edge: Vec<Load>, more: Vec<Load>| {
+        Night::new(|minute| match minute {
+            181 => [vec![running(1, 0.001, 50.0)], edge.clone()].concat(),
+            182..187 => more.clone(),
+            _ => vec![running(1, 0.001, 50.0)],
+        })
+    };
+    let crawler = |sessions, each_second| Load {
+        application: "crawler",
+        ..load(3, "Timeout:PgSleep", sessions, each_second)
+    };
+    let flood = with_edge(vec![crawler(0.2, 100.0)], vec![crawler(10.0, 500.0), running(3, 0.0, 500.0)]);
+    assert_only(&flood, "load", &["application crawler"]);
+    let scan = vec![running(3, 0.8, 1.0), load(3, "IO:DataFileRead", 0.2, 9000.0)];
+    assert_only(&with_edge(scaled(scan.clone(), 0.3), scan), "io", &["9,000 times"]);
+}

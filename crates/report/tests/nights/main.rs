@@ -1,0 +1,5 @@
+//! Reports on made-up nights, with no server.
+
+mod findings;
+mod formats;
+mod night;

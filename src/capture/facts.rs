@@ -1,0 +1,203 @@
+//! What the server's own variables say of this process. Nothing here can raise an error.
+
+use std::ffi::{CStr, c_char};
+use std::ptr;
+
+use pgrx::pg_sys::{self, BackendState, PortalStatus};
+use waitaccum_attribution::{Facts, Portal, Token};
+use waitaccum_ledger::Origin;
+
+use super::origin;
+use crate::pg::sys;
+
+/// Texts that agree this far are taken to be the same.
+const COMPARED_BYTES: usize = 256;
+
+pub struct Server;
+
+/// The addresses that a routine read needs. Their usual place, the table of imports, is another page.
+struct Imports {
+    portal: *const pg_sys::Portal,
+    proc: *const *mut pg_sys::PGPROC,
+    database: *const pg_sys::Oid,
+    track_activities: *const bool,
+    message: *const *const c_char,
+    user: unsafe extern "C-unwind" fn() -> pg_sys::Oid,
+}
+
+/// Volatile, or the compiler would know the value, and take it from that table.
+macro_rules! import {
+    ($field:ident) => {
+        (&raw const IMPORTS.$field).read_volatile()
+    };
+}
+
+#[unsafe(link_section = ".data.hot")]
+static mut IMPORTS: Imports = Imports {
+    portal: &raw const pg_sys::ActivePortal,
+    proc: &raw const pg_sys::MyProc,
+    database: &raw const pg_sys::MyDatabaseId,
+    track_activities: &raw const pg_sys::pgstat_track_activities,
+    message: &raw const pg_sys::debug_query_string,
+    user: sys::GetUserId,
+};
+
+#[inline(always)]
+pub fn token<T>(address: *const T) -> Token {
+    Token(address.expose_provenance())
+}
+
+/// The text of the client's present message, or null.
+#[inline(always)]
+pub fn message() -> *const c_char {
+    // SAFETY: a plain pointer, read on the process's only thread.
+    unsafe { *import!(message) }
+}
+
+/// Whether `pg_stat_activity` has that text.
+#[inline(always)]
+pub fn is_text_reported() -> bool {
+    // SAFETY: as in `message`.
+    unsafe { *import!(track_activities) }
+}
+
+#[inline(always)]
+fn active_portal() -> Option<&'static pg_sys::PortalData> {
+    // SAFETY: it is null, or valid for as long as the caller's event lasts.
+    unsafe { (*import!(portal)).as_ref() }
+}
+
+impl Facts for Server {
+    #[inline(always)]
+    fn message(&self) -> Token {
+        token(message())
+    }
+
+    #[inline(always)]
+    fn portal(&self) -> Option<Portal> {
+        active_portal().map(|portal| Portal {
+            token: token(portal),
+            text: token(portal.sourceText),
+            is_starting: portal.status == PortalStatus::PORTAL_DEFINED,
+        })
+    }
+
+    /// The portal of `EXECUTE` has a name too, but nobody can see it.
+    #[inline(always)]
+    fn portal_is_named(&self) -> bool {
+        // SAFETY: its name is a C string.
+        active_portal().is_some_and(|portal| unsafe { *portal.name } != 0 && portal.visible)
+    }
+
+    #[inline(always)]
+    fn portal_has_messages_text(&self) -> bool {
+        let portal = active_portal().filter(|portal| !portal.sourceText.is_null() && !message().is_null());
+        // SAFETY: both are C strings.
+        portal
+            .is_some_and(|portal| unsafe { libc::strncmp(portal.sourceText, message(), COMPARED_BYTES) } == 0)
+    }
+
+    #[inline(always)]
+    fn advertised_id(&self) -> u64 {
+        // SAFETY: it reads this process's own status entry.
+        unsafe { sys::pgstat_get_my_query_id() }
+    }
+
+    #[inline(always)]
+    fn user(&self) -> u32 {
+        // SAFETY: a process that runs statements or has a client has a user.
+        unsafe { import!(user)() }.to_u32()
+    }
+
+    fn login(&self) -> u32 {
+        // SAFETY: `MyProc` is null or valid.
+        unsafe { pg_sys::MyProc.as_ref() }.map_or(0, |proc| proc.roleId.to_u32())
+    }
+
+    #[inline(always)]
+    fn database(&self) -> u32 {
+        // SAFETY: as in `message`.
+        unsafe { *import!(database) }.to_u32()
+    }
+
+    #[inline(always)]
+    fn origin(&self) -> Origin {
+        origin::current()
+    }
+
+    #[inline(always)]
+    fn known_origin(&self) -> Origin {
+        origin::known()
+    }
+
+    fn sessions_origin(&self) -> Origin {
+        origin::of_session()
+    }
+
+    fn in_trigger(&self) -> bool {
+        // SAFETY: it returns a counter, and does not look at its argument.
+        unsafe { sys::pg_trigger_depth(ptr::null_mut()) }.value() != 0
+    }
+
+    /// With `track_activities` off, the only sign is a snapshot outside any message and trigger.
+    fn in_function_call(&self, may_guess: bool) -> bool {
+        // SAFETY: the entry is null or this process's own, and the function reads a pointer.
+        unsafe {
+            match pg_sys::MyBEEntry.as_ref().map(|entry| entry.st_state) {
+                Some(BackendState::STATE_DISABLED) if may_guess => {
+                    message().is_null()
+                        && sys::ActiveSnapshotSet()
+                        && !self.in_trigger()
+                        && self.portal().is_none()
+                }
+                state => state == Some(BackendState::STATE_FASTPATH),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn in_parallel_mode(&self) -> bool {
+        // SAFETY: it reads the transaction's state, which always exists.
+        unsafe { sys::IsInParallelMode() }
+    }
+
+    #[inline(always)]
+    fn in_transaction_block(&self) -> bool {
+        // SAFETY: as above.
+        unsafe { sys::IsTransactionBlock() }
+    }
+
+    #[inline(always)]
+    fn has_written(&self) -> bool {
+        // SAFETY: `MyProc` is null or valid.
+        unsafe { (*import!(proc)).as_ref() }.is_some_and(|proc| proc.xid != pg_sys::InvalidTransactionId)
+    }
+
+    fn is_wal_sender(&self) -> bool {
+        // SAFETY: as in `message`.
+        unsafe { pg_sys::am_walsender }
+    }
+
+    fn is_exiting(&self) -> bool {
+        // SAFETY: as in `message`.
+        unsafe { pg_sys::proc_exit_inprogress }
+    }
+
+    #[inline(always)]
+    fn memory(&self) -> Token {
+        // SAFETY: as in `message`.
+        token(unsafe { pg_sys::CurrentMemoryContext })
+    }
+
+    fn is_preparing(&self) -> bool {
+        // SAFETY: the current context is valid, and its name is a C string.
+        let name = unsafe { CStr::from_ptr((*pg_sys::CurrentMemoryContext).name) }.to_bytes();
+        name == b"SPI Exec" || name.starts_with(b"SQL function")
+    }
+
+    /// The stack grows downwards.
+    fn handler_depth(&self) -> usize {
+        // SAFETY: as in `message`.
+        unsafe { pg_sys::PG_exception_stack }.addr().wrapping_neg()
+    }
+}

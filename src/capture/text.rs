@@ -1,0 +1,54 @@
+//! What may be shown of a statement's text, kept beyond the message that it came in.
+
+use arrayvec::ArrayVec;
+use waitaccum_ledger::QUERY_BYTES;
+use waitaccum_text::{normalise, without_secrets};
+
+use crate::pg::sys;
+
+/// Where a statement lies in its message, in bytes. The end may be past the message's.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub start: usize,
+    pub end: usize,
+}
+
+/// It never holds a secret. Nothing here allocates or raises an error.
+pub struct Text {
+    length: usize,
+    bytes: [u8; QUERY_BYTES],
+}
+
+impl Text {
+    pub const fn new() -> Self {
+        Self { length: 0, bytes: [0; QUERY_BYTES] }
+    }
+
+    /// The cost grows with the statement, up to a megabyte of it.
+    pub fn keep(&mut self, message: &[u8], bounds: Option<Bounds>) {
+        let text = bounds.map_or(message, |bounds| bounds.within(message));
+        self.length = without_secrets(text, &mut self.bytes).len();
+    }
+
+    /// For the start of a text whose rest, which might give a secret away, is unknown.
+    pub fn keep_part(&mut self, start: &[u8]) {
+        self.length = normalise(start, None, &mut self.bytes).len();
+    }
+
+    /// Whole characters of `encoding`.
+    pub fn to_show(&self, encoding: i32) -> ArrayVec<u8, QUERY_BYTES> {
+        let length = self.length as i32;
+        // SAFETY: it reads the first byte of each character within `length`.
+        let whole =
+            unsafe { sys::pg_encoding_mbcliplen(encoding, self.bytes.as_ptr().cast(), length, length) };
+        self.bytes.iter().copied().take(whole as usize).collect()
+    }
+}
+
+impl Bounds {
+    fn within(self, message: &[u8]) -> &[u8] {
+        let text = message.get(self.start..self.end.min(message.len())).unwrap_or(message);
+        let separator = text.iter().take_while(|&&byte| byte == b';' || byte.is_ascii_whitespace()).count();
+        text[separator..].trim_ascii_end()
+    }
+}

@@ -1,0 +1,268 @@
+//! All that differs between PostgreSQL's major versions.
+
+use std::ffi::{CStr, c_void};
+
+use pgrx::pg_sys;
+
+#[cfg(any(feature = "pg14", feature = "pg15", feature = "pg16"))]
+pub use before_17::*;
+#[cfg(not(any(feature = "pg14", feature = "pg15", feature = "pg16")))]
+pub use since_17::*;
+
+#[cfg(not(feature = "pg19"))]
+pub use before_19::*;
+#[cfg(feature = "pg19")]
+pub use since_19::*;
+
+pub fn reserve_setting_prefix(prefix: &CStr) {
+    // SAFETY: the prefix is a C string.
+    unsafe {
+        #[cfg(feature = "pg14")]
+        pg_sys::EmitWarningsOnPlaceholders(prefix.as_ptr());
+        #[cfg(not(feature = "pg14"))]
+        pg_sys::MarkGUCPrefixReserved(prefix.as_ptr());
+    }
+}
+
+/// Calls `request` at the time when shared memory may be asked for.
+#[cfg(feature = "pg14")]
+pub fn on_shmem_request(request: fn()) {
+    request();
+}
+
+#[cfg(not(feature = "pg14"))]
+pub fn on_shmem_request(request: fn()) {
+    use std::sync::OnceLock;
+
+    static CHAIN: OnceLock<(pg_sys::shmem_request_hook_type, fn())> = OnceLock::new();
+
+    #[pgrx::pg_guard]
+    extern "C-unwind" fn hook() {
+        let Some(&(previous, request)) = CHAIN.get() else { return };
+        if let Some(previous) = previous {
+            // SAFETY: it is the hook that ours displaced.
+            unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| previous()) };
+        }
+        request();
+    }
+
+    // SAFETY: hooks are set during preloading, on the only thread.
+    unsafe {
+        CHAIN.get_or_init(|| (pg_sys::shmem_request_hook, request));
+        pg_sys::shmem_request_hook = Some(hook);
+    }
+}
+
+/// How many PGPROCs can belong to a running process. Good from the time of the request on.
+pub fn process_count() -> usize {
+    // SAFETY: these settings are fixed before any library loads.
+    let backends = unsafe {
+        match pg_sys::MaxBackends {
+            // Before 15 the request comes first. The 1 is the autovacuum launcher.
+            #[cfg(feature = "pg14")]
+            0 => {
+                unsafe extern "C" {
+                    static autovacuum_max_workers: i32;
+                }
+                pg_sys::MaxConnections
+                    + autovacuum_max_workers
+                    + 1
+                    + pg_sys::max_worker_processes
+                    + pg_sys::max_wal_senders
+            }
+            known => known,
+        }
+    };
+    backends as usize + pg_sys::NUM_AUXILIARY_PROCS as usize
+}
+
+pub fn all_settings() -> Vec<*mut pg_sys::config_generic> {
+    // SAFETY: the server gives an array and its length. From 16 on, that is a copy.
+    unsafe {
+        #[cfg(any(feature = "pg14", feature = "pg15"))]
+        return std::slice::from_raw_parts(
+            pg_sys::get_guc_variables(),
+            pg_sys::GetNumConfigOptions() as usize,
+        )
+        .to_vec();
+        #[cfg(not(any(feature = "pg14", feature = "pg15")))]
+        {
+            let mut count = 0;
+            let array = pg_sys::get_guc_variables(&mut count);
+            let all = std::slice::from_raw_parts(array, count as usize).to_vec();
+            pg_sys::pfree(array.cast());
+            all
+        }
+    }
+}
+
+/// 0 for a node that is not running.
+pub fn start_of_node(instrument: &NodeInstrumentation) -> i64 {
+    #[cfg(feature = "pg19")]
+    let instrument = &instrument.instr;
+    #[cfg(any(feature = "pg14", feature = "pg15"))]
+    return instrument.starttime.tv_sec * 1_000_000_000 + instrument.starttime.tv_nsec;
+    #[cfg(not(any(feature = "pg14", feature = "pg15")))]
+    return instrument.starttime.ticks;
+}
+
+pub type Walker = unsafe extern "C-unwind" fn(*mut pg_sys::PlanState, *mut c_void) -> bool;
+
+unsafe extern "C-unwind" {
+    /// Unguarded, so that errors arrive unchanged.
+    #[cfg_attr(not(any(feature = "pg14", feature = "pg15")), link_name = "planstate_tree_walker_impl")]
+    pub fn planstate_tree_walker(node: *mut pg_sys::PlanState, walker: Walker, context: *mut c_void) -> bool;
+}
+
+/// Query ids are signed from 18 on.
+#[inline(always)]
+pub fn query_id(
+    #[cfg(any(feature = "pg18", feature = "pg19"))] id: i64,
+    #[cfg(not(any(feature = "pg18", feature = "pg19")))] id: u64,
+) -> u64 {
+    u64::from_ne_bytes(id.to_ne_bytes())
+}
+
+/// A copy of the next value, which is never null.
+///
+/// # Safety
+///
+/// `sort` must be a finished sort of datums.
+pub unsafe fn next_sorted(sort: *mut pg_sys::Tuplesortstate) -> Option<pg_sys::Datum> {
+    let (mut value, abbreviation) = (pg_sys::Datum::null(), std::ptr::null_mut());
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(any(feature = "pg14", feature = "pg15"))]
+        let found = pg_sys::tuplesort_getdatum(sort, true, &mut value, &mut false, abbreviation);
+        #[cfg(not(any(feature = "pg14", feature = "pg15")))]
+        let found = pg_sys::tuplesort_getdatum(sort, true, true, &mut value, &mut false, abbreviation);
+        found.then_some(value)
+    }
+}
+
+/// Invokes the macro `$with` on the parameter of `ExecutorRun` that follows the count, if it has one.
+macro_rules! with_last_executor_run_parameter {
+    ($with:ident) => {
+        #[cfg(any(feature = "pg18", feature = "pg19"))]
+        $with!();
+        #[cfg(not(any(feature = "pg18", feature = "pg19")))]
+        $with!(once: bool);
+    };
+}
+pub(crate) use with_last_executor_run_parameter;
+
+/// The same for that of `planner` which follows the bound parameters.
+macro_rules! with_last_planner_parameter {
+    ($with:ident) => {
+        #[cfg(feature = "pg19")]
+        $with!(explain: *mut pg_sys::ExplainState);
+        #[cfg(not(feature = "pg19"))]
+        $with!();
+    };
+}
+pub(crate) use with_last_planner_parameter;
+
+#[cfg(not(feature = "pg19"))]
+mod before_19 {
+    use super::*;
+
+    pub type Jumble = *mut pg_sys::JumbleState;
+    pub type NodeInstrumentation = pg_sys::Instrumentation;
+    pub const WAIT_QUEUE_LINK: usize = std::mem::offset_of!(pg_sys::PGPROC, links);
+    /// Where, from a `config_generic`, a record such as `config_bool` begins.
+    pub const TYPED_SETTING: usize = 0;
+    pub const LOCK_WAIT_HAS_CALLBACK: bool = false;
+    pub const SHARES_TRANCHE_NAMES: bool = false;
+}
+
+#[cfg(feature = "pg19")]
+mod since_19 {
+    use super::*;
+
+    pub type Jumble = *const pg_sys::JumbleState;
+    pub type NodeInstrumentation = pg_sys::NodeInstrumentation;
+    pub const WAIT_QUEUE_LINK: usize = std::mem::offset_of!(pg_sys::PGPROC, waitLink);
+    pub const TYPED_SETTING: usize = std::mem::offset_of!(pg_sys::config_generic, __bindgen_anon_1);
+    /// The lock manager pushes an error callback of its own before it waits.
+    pub const LOCK_WAIT_HAS_CALLBACK: bool = true;
+    /// Looking up an extension's then takes a spinlock, and raises an error if it is not registered.
+    pub const SHARES_TRANCHE_NAMES: bool = true;
+}
+
+#[cfg(any(feature = "pg14", feature = "pg15", feature = "pg16"))]
+mod before_17 {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    pub const WAL_SENDER_WAIT_FOR_WAL: u32 = pg_sys::WaitEventClient::WAIT_EVENT_WAL_SENDER_WAIT_WAL;
+
+    pub fn is_custom_event(_: u32) -> bool {
+        false
+    }
+
+    pub fn custom_event_names() -> HashMap<u32, String> {
+        HashMap::new()
+    }
+}
+
+#[cfg(not(any(feature = "pg14", feature = "pg15", feature = "pg16")))]
+mod since_17 {
+    use std::collections::HashMap;
+    use std::ffi::c_char;
+
+    use super::*;
+
+    pub const WAL_SENDER_WAIT_FOR_WAL: u32 = pg_sys::WaitEventClient::WAIT_EVENT_WAL_SENDER_WAIT_FOR_WAL;
+
+    /// Whether an extension chose its name. Core raises an error for one that was never registered.
+    pub fn is_custom_event(event: u32) -> bool {
+        event != pg_sys::PG_WAIT_EXTENSION
+            && matches!(event & 0xff00_0000, pg_sys::PG_WAIT_EXTENSION | pg_sys::PG_WAIT_INJECTIONPOINT)
+    }
+
+    pub fn custom_event_names() -> HashMap<u32, String> {
+        type Register = unsafe fn(*const c_char) -> u32;
+        let classes: [(u32, Register); 2] = [
+            (pg_sys::PG_WAIT_EXTENSION, pg_sys::WaitEventExtensionNew),
+            (pg_sys::PG_WAIT_INJECTIONPOINT, pg_sys::WaitEventInjectionPointNew),
+        ];
+        let mut names = HashMap::new();
+        for (class, id_of) in classes.into_iter().filter(|_| can_lock_custom_events()) {
+            let mut count = 0;
+            // SAFETY: core returns `count` C strings. Registering a name again only returns its id.
+            unsafe {
+                let list = pg_sys::GetWaitEventCustomNames(class, &mut count);
+                for &name in std::slice::from_raw_parts(list, count as usize) {
+                    names.insert(id_of(name), CStr::from_ptr(name).to_string_lossy().into_owned());
+                    pg_sys::pfree(name.cast());
+                }
+                pg_sys::pfree(list.cast());
+            }
+        }
+        names
+    }
+
+    /// The postmaster cannot wait for a lock, which a killed child may have left taken.
+    fn can_lock_custom_events() -> bool {
+        // SAFETY: tranches below the first user-defined one are built in, and those that name
+        // a single lock are its index in the main array.
+        unsafe {
+            if !pg_sys::MyProc.is_null() {
+                return true;
+            }
+            let is_wanted = |&tranche: &u16| {
+                let name = pg_sys::GetLWLockIdentifier(pg_sys::PG_WAIT_LWLOCK, tranche);
+                !name.is_null() && CStr::from_ptr(name) == c"WaitEventCustom"
+            };
+            (0..pg_sys::NUM_INDIVIDUAL_LWLOCKS as u16).find(is_wanted).is_some_and(|index| {
+                let lock = pg_sys::MainLWLockArray.add(index.into()).cast();
+                let is_free = pg_sys::LWLockConditionalAcquire(lock, pg_sys::LWLockMode::LW_SHARED);
+                if is_free {
+                    pg_sys::LWLockRelease(lock);
+                }
+                is_free
+            })
+        }
+    }
+}

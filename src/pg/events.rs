@@ -1,0 +1,22 @@
+//! How the server numbers its wait events.
+
+use pgrx::pg_sys;
+
+use super::compat;
+
+/// How many ids each class of events has.
+pub const CLASS_SIZE: u32 = 1 << 24;
+
+pub fn class_of(event: u32) -> u32 {
+    event & !(CLASS_SIZE - 1)
+}
+
+/// Whether a process that waits for it has nothing to do, whatever its account says.
+pub fn is_idle(event: u32) -> bool {
+    class_of(event) == pg_sys::PG_WAIT_ACTIVITY || event == compat::WAL_SENDER_WAIT_FOR_WAL
+}
+
+/// The same in an extension's worker, which has no `Activity` event to sleep in between its jobs.
+pub fn is_idle_in_worker(event: u32, has_statement: bool) -> bool {
+    is_idle(event) || !has_statement && class_of(event) == pg_sys::PG_WAIT_EXTENSION
+}

@@ -1,0 +1,15 @@
+//! PostgreSQL made safe. Nothing here imports from the rest of the extension.
+
+pub mod compat;
+pub mod control;
+pub mod encoding;
+pub mod events;
+pub mod local;
+pub mod lock_manager;
+pub mod locked_row;
+pub mod message;
+pub mod reserve;
+pub mod servers_settings;
+pub mod settings;
+pub mod sys;
+pub mod time;

@@ -1,0 +1,93 @@
+//! What sessions send to the history worker, beside the totals. Nobody waits for it: what finds no room is dropped.
+
+use std::cell::Cell;
+
+use pgrx::pg_sys;
+use serde::{Deserialize, Serialize};
+use waitaccum_history::{MarkKind, NamedCause, NamedOrigin, Outcome};
+use waitaccum_ledger::{Cause, Known, Origin, Queue};
+
+use crate::node_waits;
+use crate::pg::local::Local;
+
+pub struct Post {
+    /// Of `SentText`.
+    pub texts: Queue<{ 1 << 20 }>,
+    pub known_texts: Known,
+    pub names: Queue<{ 512 << 10 }>,
+    pub known_names: Known,
+    /// Of `SlowStatement`, without its text.
+    pub slow: Queue<{ 512 << 10 }>,
+    pub locks: Queue<{ 1 << 20 }>,
+    /// Where parallel workers leave their waits for a leader that explains.
+    pub node_waits: [node_waits::Entry; 16_384],
+    pub marks: Queue<{ 64 << 10 }>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum SentName {
+    Origin {
+        origin: Origin,
+        /// The same bytes can be other names in a database with another encoding.
+        dbid: u32,
+        names: NamedOrigin,
+        /// For a statement that is blocked before it has an id, the hash of its text. Or else 0.
+        text: u64,
+    },
+    Cause(Cause, NamedCause),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct EndedWait<'a> {
+    pub outcome: Outcome,
+    pub micros: u64,
+    /// A `WaitNote`.
+    pub note: &'a [u8],
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SentMark<'a> {
+    pub kind: MarkKind,
+    pub at: i64,
+    pub ended_at: Option<i64>,
+    pub detail: Option<&'a str>,
+    pub userid: Option<u32>,
+}
+
+static POST: Local<Cell<Option<&'static Post>>> = Local(Cell::new(None));
+
+impl Post {
+    /// For the postmaster, whenever it has made shared memory.
+    pub fn create() {
+        // SAFETY: room was requested, and it stays mapped in every process with a PGPROC. The server aligns it
+        // to 128 bytes. It is zero, which is the empty state of all its atomics.
+        POST.set(unsafe {
+            pg_sys::ShmemInitStruct(c"pg_waitaccum post".as_ptr(), size_of::<Self>(), &mut false)
+                .cast::<Self>()
+                .as_ref()
+        });
+    }
+
+    pub fn get() -> Option<&'static Self> {
+        POST.get()
+    }
+
+    pub fn is_filling(&self) -> bool {
+        self.texts.is_filling()
+            || self.names.is_filling()
+            || self.locks.is_filling()
+            || self.slow.is_filling()
+            || self.marks.is_filling()
+    }
+}
+
+impl SentMark<'_> {
+    pub fn new(kind: MarkKind, at: i64) -> Self {
+        Self { kind, at, ended_at: None, detail: None, userid: None }
+    }
+
+    /// Takes no lock and allocates nothing. False if it was dropped.
+    pub fn send(&self) -> bool {
+        Post::get().is_some_and(|post| post.marks.push(self))
+    }
+}

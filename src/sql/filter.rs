@@ -1,0 +1,103 @@
+//! The arguments `by` and `filter`.
+
+use std::ffi::{CStr, CString};
+
+use pgrx::pg_sys::{self, Datum, Oid};
+use pgrx::{PgSqlErrorCode, direct_function_call_as_datum};
+use serde_json::Value as Json;
+use waitaccum_history::{Dimension, Filter, Relation, Value};
+
+use super::window::invalid;
+use crate::pg::encoding;
+use crate::pg::message::Message;
+
+const MOST_BYTES: usize = 64 << 10;
+
+/// `by` is a statement unless it is given.
+pub fn dimension(name: Option<&str>, argument: &str) -> Dimension {
+    let Some(name) = name else { return Dimension::Statement };
+    Dimension::named(name).unwrap_or_else(|| {
+        invalid(format!("unrecognized {argument} \"{}\"", excerpt(name)))
+            .hint(format!("The known ones are {}.", Dimension::ALL.map(|(_, name)| name).join(", ")))
+            .raise()
+    })
+}
+
+/// From a `jsonb`.
+pub fn filter(jsonb: Option<Datum>) -> Filter {
+    let Some(jsonb) = jsonb else { return Filter::default() };
+    // SAFETY: the script declares the type, whose output function gives a C string.
+    let json = unsafe {
+        CStr::from_ptr(
+            direct_function_call_as_datum(pg_sys::jsonb_out, &[Some(jsonb)])
+                .expect("it has a text")
+                .cast_mut_ptr(),
+        )
+    };
+    if json.count_bytes() > MOST_BYTES {
+        Message::new(PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED, "\"filter\" is longer than 64 kB")
+            .raise();
+    }
+    let Ok(Json::Object(members)) =
+        serde_json::from_str(&encoding::decode_name(json.to_bytes(), encoding::database()))
+    else {
+        invalid("\"filter\" must be a JSON object")
+            .hint(r#"One reads {"application": "billing", "event_type": ["Lock", "IO"]}."#)
+            .raise()
+    };
+    let conditions = members.into_iter().map(|(name, wanted)| {
+        let dimension = dimension(Some(&name), "filter key");
+        let wanted = if let Json::Array(any) = wanted { any } else { vec![wanted] };
+        (dimension, wanted.into_iter().map(|wanted| value(dimension, wanted)).collect())
+    });
+    Filter(conditions.collect())
+}
+
+fn value(dimension: Dimension, wanted: Json) -> Option<Value> {
+    let refuse = |key: &str| -> ! {
+        invalid(format!("invalid value \"{}\" for filter key \"{}\"", excerpt(key), dimension.name()))
+            .hint("Take it from the column \"key\" of pg_waitaccum_top.")
+            .raise()
+    };
+    let key = match wanted {
+        Json::Null => return None,
+        Json::String(key) => key,
+        Json::Number(number) => number.to_string(),
+        other => refuse(&other.to_string()),
+    };
+    Some(dimension.parse(&key).or_else(|| look_up(dimension, &key)).unwrap_or_else(|| refuse(&key)))
+}
+
+/// A role or a database goes by its exact name, or else as SQL would fold it. One that is absent raises the server's error.
+fn look_up(dimension: Dimension, name: &str) -> Option<Value> {
+    let [exact, folded] =
+        [name, &name.trim().to_ascii_lowercase()].map(|name| CString::new(encoding::encode(name)).ok());
+    let (exact, folded) = (exact?, folded?);
+    let either = |find: unsafe fn(*const std::ffi::c_char, bool) -> Oid| {
+        // SAFETY: both are C strings.
+        let found = [(&exact, true), (&folded, true), (&exact, false)]
+            .into_iter()
+            .map(|(name, may_lack)| unsafe { find(name.as_ptr(), may_lack) });
+        found.map(Oid::to_u32).find(|&id| id != 0).map(Value::Oid)
+    };
+    match dimension {
+        Dimension::User => either(pg_sys::get_role_oid),
+        Dimension::Database => either(pg_sys::get_database_oid),
+        // SAFETY: the input function takes a C string and gives an OID.
+        Dimension::Relation => unsafe {
+            let id = direct_function_call_as_datum(pg_sys::regclassin, &[Some(exact.as_ptr().into())])?
+                .value() as u32;
+            let is_shared = pg_sys::IsSharedRelation(id.into());
+            Some(Value::Relation(Relation {
+                database: if is_shared { 0 } else { pg_sys::MyDatabaseId.to_u32() },
+                id,
+            }))
+        },
+        _ => None,
+    }
+}
+
+/// Messages are UTF-8 to pgrx, whatever the database's encoding.
+fn excerpt(text: &str) -> String {
+    text.chars().take(64).flat_map(char::escape_default).collect()
+}

@@ -1,0 +1,100 @@
+//! Texts of statements, and names of roles, databases and tables, for people.
+
+use std::ffi::{CStr, c_char};
+
+use pgrx::pg_sys::{self, Oid};
+use waitaccum_history::{Dimension, Relation, StatementId, Texts, Value, try_collect};
+
+use super::viewer::{Viewer, WITHHELD};
+use super::window::{or_out_of_memory, pause, warn_of};
+use crate::pg::encoding;
+use crate::pg::settings::history_directory;
+
+pub struct Labels {
+    texts: Texts,
+    sees_all: bool,
+}
+
+impl Labels {
+    /// With the texts of `ids`.
+    pub fn new(ids: impl Iterator<Item = u64>) -> Self {
+        let mut ids = or_out_of_memory(try_collect(ids));
+        ids.sort_unstable();
+        match ids.is_empty() {
+            true => Self { texts: Texts::default(), sees_all: false },
+            false => Self::with(|id| ids.binary_search(&id).is_ok()),
+        }
+    }
+
+    pub fn with(is_wanted: impl Fn(u64) -> bool) -> Self {
+        let mut viewer = Viewer::current();
+        let is_wanted = |id| {
+            pause();
+            is_wanted(id)
+        };
+        // As in `pg_stat_activity`, SET ROLE does not share a text.
+        let is_reader = |userid, login_userid| viewer.sees(userid) && viewer.sees(login_userid);
+        let (texts, troubles) = or_out_of_memory(Texts::read(&history_directory(), is_wanted, is_reader));
+        warn_of(&troubles);
+        Self { texts, sees_all: viewer.sees_all }
+    }
+
+    pub fn for_keys<'a>(keys: impl Iterator<Item = &'a Option<Value>>) -> Self {
+        Self::new(
+            keys.filter_map(
+                |key| if let Some(Value::Statement(id)) = key { Some(id.number()) } else { None },
+            ),
+        )
+    }
+
+    /// For a reader who is known to have the right.
+    pub fn any_text(&self, id: u64) -> Option<String> {
+        self.texts.get(id).map(|text| encoding::decode(text.bytes, text.encoding.into()))
+    }
+
+    pub fn own_text(&self, id: u64) -> Option<String> {
+        self.texts.get(id).filter(|text| text.is_own || self.sees_all).and_then(|_| self.any_text(id))
+    }
+
+    pub fn of(&self, by: Dimension, key: &Option<Value>) -> Option<String> {
+        let Some(key) = key else {
+            return Some(if by.is_for_locks() { "(unknown)" } else { "(others)" }.into());
+        };
+        // SAFETY: both take any OID, and give null or a C string.
+        unsafe {
+            match key {
+                Value::Statement(StatementId::Query(0)) => Some("(no statement)".into()),
+                Value::Statement(id) => self
+                    .own_text(id.number())
+                    .or_else(|| self.texts.get(id.number()).map(|_| WITHHELD.into())),
+                Value::Name(name) => Some(name.to_string()),
+                Value::Oid(id) if by == Dimension::User => {
+                    decoded(pg_sys::GetUserNameFromId((*id).into(), true))
+                }
+                Value::Oid(id) => decoded(pg_sys::get_database_name((*id).into())),
+                Value::Relation(relation) => relation_name(*relation),
+            }
+        }
+    }
+}
+
+/// With its schema, if this database knows it.
+pub fn relation_name(Relation { database, id }: Relation) -> Option<String> {
+    // SAFETY: these take any OID, and give null or a C string.
+    unsafe {
+        [0, pg_sys::MyDatabaseId.to_u32()].contains(&database).then_some(())?;
+        let id = Oid::from(id);
+        let (schema, name) =
+            (pg_sys::get_namespace_name(pg_sys::get_rel_namespace(id)), pg_sys::get_rel_name(id));
+        (!name.is_null()).then(|| decoded(pg_sys::quote_qualified_identifier(schema, name)))?
+    }
+}
+
+/// # Safety
+///
+/// `name` must be null or a C string.
+unsafe fn decoded(name: *const c_char) -> Option<String> {
+    // SAFETY: the caller's promise.
+    (!name.is_null())
+        .then(|| encoding::decode_name(unsafe { CStr::from_ptr(name) }.to_bytes(), encoding::database()))
+}

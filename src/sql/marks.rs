@@ -1,0 +1,80 @@
+//! `pg_waitaccum_marks()` and `pg_waitaccum_mark()`.
+
+use pgrx::datetime::TimestampWithTimeZone;
+use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
+use pgrx::{PgSqlErrorCode, pg_extern};
+use waitaccum_history::{Mark, MarkKind, try_push};
+
+use super::rows::{Rows, argument, text};
+use super::viewer::Viewer;
+use super::window::{invalid, or_out_of_memory, scan_events, window_of};
+use crate::attach::require_ledger;
+use crate::pg::message::Message;
+use crate::pg::time::now;
+use crate::pg::{encoding, settings};
+use crate::post::SentMark;
+use crate::worker::mailbox;
+
+const NOTE_BYTES: usize = 1000;
+
+#[pg_extern(sql = false)]
+fn pg_waitaccum_marks(call: FunctionCallInfo) {
+    require_ledger();
+    Rows::build(call, |rows| {
+        let (window, mut viewer, mut all) =
+            (window_of(call, argument(call, 2)), Viewer::current(), Vec::new());
+        or_out_of_memory(scan_events(window, |mark: Mark| {
+            if mark.userid.is_none_or(|userid| viewer.sees(userid)) {
+                try_push(&mut all, mark)
+            } else {
+                Ok(())
+            }
+        }));
+        // The end of a run comes before the start that follows at once.
+        all.sort_unstable_by_key(|mark| (mark.at, mark.kind == MarkKind::Start));
+        for Mark { at, ended_at, kind, detail, .. } in all {
+            rows.push_made(|| {
+                [
+                    Some(at.into()),
+                    ended_at.map(Datum::from),
+                    text(kind.name()),
+                    detail.and_then(|detail| text(&detail)),
+                ]
+            });
+        }
+    })
+}
+
+#[pg_extern(sql = false)]
+fn pg_waitaccum_mark(call: FunctionCallInfo) -> TimestampWithTimeZone {
+    require_ledger();
+    let Some(note) = argument(call, 0) else { invalid("a note must not be null").raise() };
+    // SAFETY: the script declares a text, whose size includes a header of four bytes.
+    let note =
+        unsafe { (pg_sys::toast_raw_datum_size(note) <= NOTE_BYTES + 4).then(|| encoding::string(note)) };
+    let Some(note) = note else {
+        Message::new(
+            PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            format!("a note must not be longer than {NOTE_BYTES} bytes"),
+        )
+        .raise()
+    };
+    if !settings::has_history() {
+        Message::new(PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "wait history is off")
+            .hint("Set pg_waitaccum.history_interval.")
+            .raise();
+    }
+    // SAFETY: it has no precondition.
+    let (at, userid) = (now(), Some(unsafe { pg_sys::GetUserId() }.to_u32()));
+    let is_sent = SentMark { detail: Some(&note), userid, ..SentMark::new(MarkKind::Note, at) }.send();
+    mailbox::wake();
+    if !is_sent {
+        Message::new(
+            PgSqlErrorCode::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+            "too many notes are waiting to be written",
+        )
+        .hint("Try again, and check that the history worker runs.")
+        .raise();
+    }
+    at.try_into().expect("the present is a valid time")
+}

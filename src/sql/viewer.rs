@@ -1,0 +1,28 @@
+//! Whose rows the current role may see.
+
+use std::collections::HashMap;
+
+use pgrx::pg_sys::{self, Oid};
+
+pub const WITHHELD: &str = "<insufficient privilege>";
+
+pub struct Viewer {
+    pub sees_all: bool,
+    verdicts: HashMap<u32, bool>,
+}
+
+impl Viewer {
+    pub fn current() -> Self {
+        Self { sees_all: has_privileges_of(pg_sys::ROLE_PG_READ_ALL_STATS), verdicts: HashMap::new() }
+    }
+
+    pub fn sees(&mut self, userid: u32) -> bool {
+        self.sees_all
+            || *self.verdicts.entry(userid).or_insert_with(|| userid != 0 && has_privileges_of(userid))
+    }
+}
+
+fn has_privileges_of(role: u32) -> bool {
+    // SAFETY: any id is accepted, also that of a role that has been dropped.
+    unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), Oid::from_u32(role)) }
+}

@@ -1,0 +1,115 @@
+//! The names that sessions have sent for origins and causes, in bounded memory.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+use waitaccum_history::{NamedCause, NamedOrigin, Row, Subject};
+use waitaccum_ledger::{Amount, Cause, Item, NamedKey, Origin, Statement};
+
+use crate::post::SentName;
+
+/// From so many of a kind on, those that are not in use are forgotten.
+const CROWDED: usize = 50_000;
+const MOST: usize = 110_000;
+
+struct Names<K, V> {
+    /// Each with whether a sweep has found it in use.
+    entries: HashMap<K, (V, bool)>,
+    left_by_sweep: usize,
+}
+
+impl<K, V> Default for Names<K, V> {
+    fn default() -> Self {
+        Self { entries: HashMap::default(), left_by_sweep: 0 }
+    }
+}
+
+impl<K: Eq + Hash, V> Names<K, V> {
+    fn add(&mut self, key: K, value: V) -> bool {
+        let has_room = self.entries.len() < MOST && self.entries.try_reserve(1).is_ok();
+        if has_room {
+            self.entries.insert(key, (value, false));
+        }
+        has_room
+    }
+
+    fn get(&self, key: &K) -> Option<&V> {
+        self.entries.get(key).map(|(value, _)| value)
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.entries.len() >= CROWDED.max(self.left_by_sweep + CROWDED / 5)
+    }
+
+    fn spare(&mut self, key: &K) {
+        self.entries.get_mut(key).into_iter().for_each(|(_, is_in_use)| *is_in_use = true);
+    }
+
+    fn sweep(&mut self) {
+        self.entries.retain(|_, (_, is_in_use)| std::mem::take(is_in_use));
+        self.left_by_sweep = self.entries.len().min(MOST - CROWDED / 5);
+    }
+}
+
+#[derive(Default)]
+pub struct Dictionary {
+    origins: Names<(Origin, u32), (NamedOrigin, u64)>,
+    causes: Names<Cause, NamedCause>,
+}
+
+impl Dictionary {
+    /// False if there is no room for it.
+    pub fn add(&mut self, sent: SentName) -> bool {
+        match sent {
+            SentName::Origin { origin, dbid, names, text } => self.origins.add((origin, dbid), (names, text)),
+            SentName::Cause(cause, names) => self.causes.add(cause, names),
+        }
+    }
+
+    /// Its names, and the hash of its text or 0.
+    pub fn origin(&self, origin: Origin, dbid: u32) -> Option<&(NamedOrigin, u64)> {
+        static NONE: (NamedOrigin, u64) = (NamedOrigin::NONE, 0);
+        if origin == Origin::NONE { Some(&NONE) } else { self.origins.get(&(origin, dbid)) }
+    }
+
+    pub fn lacks(&self, Item { statement, cause, .. }: Item) -> bool {
+        statement.origin != Origin::FOLDED && self.origin(statement.origin, statement.dbid).is_none()
+            || cause.first() != Cause::NONE && self.causes.get(&cause.first()).is_none()
+    }
+
+    pub fn row<'a>(
+        &'a self,
+        Item { statement, cause, pending }: Item,
+        key: &'a NamedKey,
+        amount: Amount,
+    ) -> Row<'a> {
+        let origin = self.origin(statement.origin, statement.dbid);
+        let subject = Subject {
+            statement: Statement { origin: Origin::NONE, ..statement },
+            text: origin.map_or(0, |&(_, text)| text),
+            pending,
+            is_resumed: cause.is_resumed(),
+        };
+        Row {
+            subject,
+            key,
+            origin: origin.map(|(names, _)| names),
+            cause: self.causes.get(&cause.first()),
+            amount,
+        }
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.origins.is_crowded() || self.causes.is_crowded()
+    }
+
+    /// Due after a look, before anything more is added. Sessions must then be made to send their names again.
+    pub fn sweep(&mut self, in_use: impl Iterator<Item = Item>) {
+        for Item { statement, cause, .. } in in_use {
+            self.origins.spare(&(statement.origin, statement.dbid));
+            self.causes.spare(&cause.first());
+        }
+        self.origins.sweep();
+        self.causes.sweep();
+    }
+}

@@ -1,0 +1,72 @@
+//! The worker's use of the disk, and its complaints.
+
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use waitaccum_history::Archive;
+
+use crate::pg::message::Message;
+use crate::pg::settings;
+
+/// Trouble that comes and goes is logged no more often.
+const QUIET: Duration = Duration::from_secs(600);
+
+/// Logs one kind of trouble once for each spell of it.
+#[derive(Default)]
+pub struct Complaint {
+    is_standing: bool,
+    logged: Option<Instant>,
+}
+
+impl Complaint {
+    pub fn note<T, E>(&mut self, outcome: &Result<T, E>, message: impl FnOnce(&E) -> Message) {
+        match outcome {
+            Ok(_) => self.is_standing = false,
+            Err(_) if self.is_standing || self.logged.is_some_and(|logged| logged.elapsed() < QUIET) => {}
+            Err(error) => {
+                *self = Self { is_standing: true, logged: Some(Instant::now()) };
+                message(error).log();
+            }
+        }
+    }
+}
+
+/// Goes on whatever the disk does.
+#[derive(Default)]
+pub struct Disk {
+    archive: Option<Archive>,
+    complaint: Complaint,
+}
+
+impl Disk {
+    /// `None` if it failed.
+    pub fn write<T>(&mut self, write: impl FnOnce(&mut Archive) -> io::Result<T>) -> Option<T> {
+        let folder = settings::history_directory();
+        // Before 15, the folder often lies on a small RAM disk that the server's own statistics need.
+        let limit = (settings::HISTORY_SIZE.get() as u64 * 1024)
+            .min(file_system_bytes(&folder).map_or(u64::MAX, |all| all / 4));
+        let opened = self.archive.take().map_or_else(|| Archive::open(&folder, limit), Ok);
+        let outcome = opened.and_then(|archive| {
+            let archive = self.archive.insert(archive);
+            archive.set_limit(limit);
+            write(archive)
+        });
+        self.complaint.note(&outcome, |error| {
+            Message::plain(format!(
+                "pg_waitaccum could not write history to \"{}\": {error}",
+                folder.display()
+            ))
+            .detail("History will have a gap until it can.")
+        });
+        // The folder may have been removed.
+        self.archive
+            .take_if(|_| outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound));
+        outcome.ok()
+    }
+}
+
+fn file_system_bytes(folder: &Path) -> Option<u64> {
+    let facts = folder.ancestors().find_map(|path| rustix::fs::statvfs(path).ok())?;
+    Some(facts.f_blocks.saturating_mul(facts.f_frsize)).filter(|&bytes| bytes != 0)
+}

@@ -1,0 +1,174 @@
+//! The background worker. It has no database connection and writes no WAL.
+
+use std::time::Duration;
+
+use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, BgWorkerStartTime, SignalWakeFlags};
+use pgrx::pg_sys::{self, Datum};
+use pgrx::{PgSqlErrorCode, pg_guard};
+use waitaccum_ledger::Ledger;
+use waitaccum_patch::process::loaded_objects;
+
+use super::disk::Complaint;
+use super::mailbox::Mailbox;
+use super::period::{Moment, Period};
+use super::scribe::Scribe;
+use super::watch;
+use crate::pg::control::is_standby;
+use crate::pg::message::Message;
+use crate::pg::reserve::Reserve;
+use crate::pg::settings;
+use crate::post::Post;
+use crate::shmem;
+
+/// How often it collects what sessions have sent, and how often under a flood.
+const POLL: Duration = Duration::from_millis(250);
+const PRESSED_POLL: Duration = Duration::from_millis(20);
+
+pub fn register() {
+    BackgroundWorkerBuilder::new("pg_waitaccum history")
+        .set_library(&own_path().unwrap_or("pg_waitaccum".into()))
+        .set_function("pg_waitaccum_history_main")
+        .enable_shmem_access(None)
+        .set_start_time(BgWorkerStartTime::PostmasterStart)
+        .set_restart_time(Some(Duration::from_secs(5)))
+        .load();
+}
+
+/// The library may have been preloaded from anywhere. Before 17, a worker's has room for 95 bytes.
+fn own_path() -> Option<String> {
+    let own = loaded_objects().into_iter().find(|object| object.holds(own_path as *const () as u64))?;
+    own.path().into_os_string().into_string().ok().filter(|path| path.len() < 96)
+}
+
+#[unsafe(no_mangle)]
+#[pg_guard]
+pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
+    BackgroundWorker::attach_signal_handlers(SignalWakeFlags::SIGHUP | SignalWakeFlags::SIGTERM);
+    // Returning tells the postmaster not to start it again.
+    let (Some(ledger), Some(post), Some(mailbox)) = (shmem::ledger(), Post::get(), Mailbox::open()) else {
+        return;
+    };
+    let mut worker = Worker {
+        ledger,
+        reserve: None,
+        period: None,
+        scribe: Scribe::new(ledger, post),
+        memory: Complaint::default(),
+        is_standby: is_standby(),
+        poll: POLL,
+    };
+    let mut must_tidy = true;
+    loop {
+        if BackgroundWorker::sighup_received() {
+            let mark = watch::reload(worker.has_reserve());
+            if settings::has_history() && worker.has_reserve() {
+                // How the last run ended is judged by the last sign of life, which this would be.
+                worker.scribe.collect(false);
+                worker.scribe.mark(&mark);
+                // Texts may be wanted that were not before.
+                worker.scribe.ask_to_resend();
+            }
+            // If history was off, it is not known when a promotion was.
+            worker.is_standby &= worker.period.is_some() || watch::promotion().is_none();
+            must_tidy = true;
+        }
+        if must_tidy && worker.has_reserve() {
+            worker.scribe.tidy();
+            must_tidy = false;
+        }
+        let is_stopping = BackgroundWorker::sigterm_received();
+        let interval = settings::history_interval().filter(|_| !is_stopping);
+        let now = mailbox.serve(|is_asked| {
+            let (now, is_on) = (Moment::now(), interval.is_some() || worker.period.is_some());
+            if worker.has_reserve() && is_on {
+                worker.poll =
+                    if worker.scribe.is_pressed() { PRESSED_POLL } else { (worker.poll * 2).min(POLL) };
+                worker.advance(now, interval, is_asked);
+                worker.collect(is_asked);
+            }
+            now
+        });
+        if is_stopping {
+            mailbox.close();
+            // SAFETY: nothing is left to write. With this status, it is started again unless the server stops.
+            unsafe { pg_sys::proc_exit(1) };
+        }
+        sleep(interval.map(|interval| now.until_round(interval).min(worker.poll)));
+    }
+}
+
+struct Worker {
+    ledger: Ledger<'static>,
+    /// Kept for good, because it could not be had again once memory is short.
+    reserve: Option<Reserve>,
+    period: Option<Period>,
+    scribe: Scribe,
+    memory: Complaint,
+    is_standby: bool,
+    poll: Duration,
+}
+
+impl Worker {
+    fn has_reserve(&mut self) -> bool {
+        if self.reserve.is_none() {
+            let reserve = Reserve::new();
+            self.memory.note(&reserve, |_| short_of_memory("History will have a gap until there is more."));
+            self.reserve = reserve.ok();
+        }
+        self.reserve.is_some()
+    }
+
+    fn collect(&mut self, is_asked: bool) {
+        self.scribe.collect(is_asked);
+        if let Some(mark) = self.is_standby.then(watch::promotion).flatten() {
+            self.scribe.mark(&mark);
+            self.is_standby = false;
+        }
+    }
+
+    /// Without an `interval`, the period ends and no other begins.
+    fn advance(&mut self, now: Moment, interval: Option<Duration>, is_asked: bool) {
+        let Self { ledger, period, scribe, memory, .. } = self;
+        let Some(open) = period else { return *period = interval.map(|_| Period::first(*ledger)) };
+        let is_due = |open: &Period| interval.is_none_or(|interval| open.is_due(now, interval));
+        if !is_asked && !is_due(open) && !scribe.needs_look() {
+            return;
+        }
+        let is_whole = open.look(now, scribe);
+        memory.note(&is_whole.then_some(()).ok_or(()), |()| {
+            short_of_memory("History will have whole totals, but no statements, until there is more.")
+        });
+        if is_asked || is_due(open) {
+            open.look_at_cpu();
+        }
+        if is_due(open) {
+            open.end(interval, scribe);
+        }
+        if is_asked {
+            open.show(scribe);
+        }
+        period.take_if(|_| interval.is_none());
+    }
+}
+
+fn short_of_memory(consequence: &str) -> Message {
+    Message::new(PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY, "pg_waitaccum history worker is out of memory")
+        .detail(consequence)
+}
+
+/// Reports no wait event, so that the worker does not show in its own totals.
+fn sleep(timeout: Option<Duration>) {
+    // The latch counts in whole milliseconds. It is given less, and the rest is slept in the next call.
+    if let Some(rest) = timeout.filter(|timeout| timeout.as_millis() == 0) {
+        std::thread::sleep(rest);
+    }
+    let events =
+        pg_sys::WL_LATCH_SET | pg_sys::WL_EXIT_ON_PM_DEATH | timeout.map_or(0, |_| pg_sys::WL_TIMEOUT);
+    // The kernel may add a thousandth to a timeout.
+    let milliseconds = timeout.map_or(-1, |timeout| (timeout.as_millis() - timeout.as_millis() / 500) as i64);
+    // SAFETY: the latch is this process's own.
+    unsafe {
+        pg_sys::WaitLatch(pg_sys::MyLatch, events as i32, milliseconds, 0);
+        pg_sys::ResetLatch(pg_sys::MyLatch);
+    }
+}

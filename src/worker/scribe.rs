@@ -1,0 +1,290 @@
+//! Puts what the meter has found and what sessions have sent into words, and writes it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use pgrx::pg_sys::{self, TimestampTz};
+use serde::Deserialize;
+use waitaccum_history::{
+    Archive, Event, Keeps, LockWait, Mark, MarkKind, Row, Shortfall, Slow, Sums, cpu, try_collect, try_push,
+};
+use waitaccum_ledger::{Amount, Key, Ledger, Meter, Queue, SlowStatement, Statement, cores};
+
+use super::dictionary::Dictionary;
+use super::disk::Disk;
+use crate::lock_wait::{WaitNote, going_on};
+use crate::names::Names;
+use crate::pg::time::now;
+use crate::pg::{reserve, settings};
+use crate::post::{EndedWait, Post, SentMark};
+use crate::slow_event::slow_event;
+
+/// Sessions are asked to send their texts and names again no more often.
+const RESEND_PAUSE: Duration = Duration::from_secs(5);
+const WAITING_PAUSE: Duration = Duration::from_millis(200);
+/// When the dictionary is crowded, so many rows of the unfinished period keep their origins.
+const ROWS_WITH_ORIGINS: usize = 25_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    Final,
+    Unfinished,
+}
+
+pub struct Scribe {
+    ledger: Ledger<'static>,
+    post: &'static Post,
+    disk: Disk,
+    dictionary: Dictionary,
+    /// What [`Meter::take_names`] has given, and is not written yet.
+    later_ids: Vec<(u64, u64)>,
+    /// How many of each kind, and since when.
+    dropped: BTreeMap<&'static str, (u64, TimestampTz)>,
+    lacks_some: bool,
+    asked_to_resend: Option<Instant>,
+    /// While there is a file of lock waits that are going on.
+    wrote_waiting: Option<Instant>,
+}
+
+impl Scribe {
+    pub fn new(ledger: Ledger<'static>, post: &'static Post) -> Self {
+        let (disk, dictionary, later_ids, dropped) = Default::default();
+        Self {
+            ledger,
+            post,
+            disk,
+            dictionary,
+            later_ids,
+            dropped,
+            lacks_some: true,
+            asked_to_resend: None,
+            wrote_waiting: None,
+        }
+    }
+
+    /// Has a folder that is there keep to its size at once, even if no period is written.
+    pub fn tidy(&mut self) {
+        let dropped = settings::history_directory().exists().then(|| self.disk.write(Archive::tidy));
+        dropped.flatten().into_iter().flatten().for_each(|(kind, count)| self.count_dropped(kind, count));
+    }
+
+    pub fn is_pressed(&self) -> bool {
+        self.post.is_filling() || self.needs_look()
+    }
+
+    pub fn needs_look(&self) -> bool {
+        self.ledger.is_breakdown_filling() || self.dictionary.is_crowded()
+    }
+
+    pub fn ask_to_resend(&mut self) {
+        self.post.known_texts.forget_all();
+        self.post.known_names.forget_all();
+        self.ledger.forget_handles();
+    }
+
+    /// Takes in all that has been sent, and writes the single events.
+    pub fn collect(&mut self, is_asked: bool) {
+        // These first, since the names and texts that they need were sent before them.
+        let slow = self.take::<Slow, _>(&self.post.slow);
+        let waiting =
+            try_collect(going_on(self.ledger).take_while(|_| !reserve::is_drawn_on())).unwrap_or_default();
+        let locks = self.take::<LockWait, _>(&self.post.locks);
+        let marks = self.take::<Mark, _>(&self.post.marks);
+        self.collect_names();
+        self.write_marks(&marks);
+        let names = Names::new(self.ledger);
+        self.write_events(&slow, |sent: SlowStatement, dictionary| {
+            let origin = dictionary.origin(sent.origin, sent.dbid);
+            Some(slow_event(sent, origin, &names))
+        });
+        let ledger = self.ledger;
+        self.write_events(&locks, |EndedWait { outcome, micros, note }, _| {
+            Some(bytemuck::try_pod_read_unaligned::<WaitNote>(note).ok()?.in_words(ledger, outcome, micros))
+        });
+        // With history off, their ends would not be heard of.
+        self.write_waiting(if settings::has_history() { waiting } else { Vec::new() }, is_asked);
+        if is_asked {
+            self.write_dropped();
+        }
+        if self.lacks_some && self.asked_to_resend.is_none_or(|asked| asked.elapsed() >= RESEND_PAUSE) {
+            self.ask_to_resend();
+            (self.lacks_some, self.asked_to_resend) = (false, Some(Instant::now()));
+        }
+    }
+
+    pub fn after_look(&mut self, meter: &mut Meter, added: &mut Sums<Key>) {
+        self.later_ids.extend(meter.take_names());
+        if self.dictionary.is_crowded() {
+            added.keep_origins_of(ROWS_WITH_ORIGINS);
+            self.dictionary.sweep(meter.items().chain(added.iter().map(|(item, ..)| item)));
+            self.ask_to_resend();
+        }
+        self.collect_names();
+    }
+
+    pub fn write_period(&mut self, time: Range<TimestampTz>, added: &mut Sums<Key>, ending: Ending) {
+        let (names, mut named) = (Names::new(self.ledger), HashMap::new());
+        for (item, key, _) in added.iter() {
+            named.entry(key).or_insert_with(|| self.ledger.named(key, |event| names.of(event)));
+            self.lacks_some |= self.dictionary.lacks(item);
+        }
+        let name = |(item, key, amount)| self.dictionary.row(item, &named[&key], amount);
+        // SAFETY: a plain variable, read on the process's only thread.
+        let (cores, cores_key) = (cores(unsafe { pg_sys::PostmasterPid } as u32), cpu::cores_key());
+        let cores = cores.map(|cores| {
+            Row::plain(
+                Statement::NONE,
+                &cores_key,
+                Amount { calls: 0, time: (cores * (time.end - time.start) as f64).round() as u64 },
+            )
+        });
+        let rows: Vec<Row> =
+            try_collect(added.iter().map(name).chain(cores)).unwrap_or_else(|_: io::Error| {
+                added.fold_all();
+                added.iter().map(name).chain(cores).collect()
+            });
+        let later_ids = std::mem::take(&mut self.later_ids);
+        let shortfall = self.disk.write(|archive| {
+            match ending {
+                Ending::Final => archive.periods().append(time.start, time.end, &rows)?,
+                Ending::Unfinished => archive.periods().publish_unfinished(time.start, time.end, &rows)?,
+            }
+            let shortfall = archive.keep_texts_of(time.end, &rows, &later_ids);
+            if ending == Ending::Final {
+                archive.end_period();
+            }
+            // The worker complains of a lack of memory in other words.
+            shortfall.or_else(|error| {
+                if error.kind() == io::ErrorKind::OutOfMemory { Ok(Shortfall::default()) } else { Err(error) }
+            })
+        });
+        // A period that is shown again would count its texts again.
+        self.note(
+            shortfall
+                .map(|it| Shortfall { dropped: if ending == Ending::Final { it.dropped } else { 0 }, ..it }),
+        );
+        if ending == Ending::Final {
+            self.write_dropped();
+        }
+    }
+
+    pub fn mark(&mut self, mark: &Mark) {
+        let dropped = self.disk.write(|archive| archive.log(mark));
+        self.count_dropped(Mark::PLURAL, dropped.unwrap_or(1));
+    }
+
+    /// The notices, one after the other.
+    fn take<E: Event, const BYTES: usize>(&mut self, queue: &Queue<BYTES>) -> Vec<u8> {
+        let (mut all, mut refused) = (Vec::new(), 0);
+        let dropped = queue.drain(|notice| match all.try_reserve(notice.len()) {
+            Ok(()) => all.extend_from_slice(notice),
+            Err(_) => refused += 1,
+        });
+        self.count_dropped(E::PLURAL, dropped + refused);
+        all
+    }
+
+    fn collect_names(&mut self) {
+        let (Self { post, dictionary, disk, .. }, mut is_whole) = (&mut *self, true);
+        let mut dropped = post
+            .names
+            .drain(|notice| is_whole &= postcard::from_bytes(notice).is_ok_and(|sent| dictionary.add(sent)));
+        if !post.texts.is_empty() {
+            let offer = |archive: &mut Archive| {
+                Ok(post.texts.drain(|notice| {
+                    is_whole &= postcard::from_bytes(notice).is_ok_and(|sent| archive.offer_text(sent))
+                }))
+            };
+            dropped += disk.write(offer).unwrap_or_else(|| post.texts.drain(|_| {}) + 1);
+        }
+        self.lacks_some |= !is_whole || dropped != 0;
+    }
+
+    fn write_marks(&mut self, mut notices: &[u8]) {
+        while let Ok((SentMark { kind, mut at, ended_at, detail, userid }, rest)) =
+            postcard::take_from_bytes(notices)
+        {
+            notices = rest;
+            if let (MarkKind::Crash | MarkKind::Shutdown, Some(start)) = (kind, ended_at) {
+                // Without one, this is a new cluster or the copy of another.
+                let Some(sign) = self.disk.write(Archive::last_sign_of_life).flatten() else { continue };
+                at = at.max(sign).min(start);
+            }
+            self.mark(&Mark { at, ended_at, kind, detail: detail.map(String::from), userid });
+        }
+    }
+
+    /// Writes the event that `make` gives for each notice, and the texts that they need.
+    fn write_events<'a, Sent: Deserialize<'a>, E: Event>(
+        &mut self,
+        mut notices: &'a [u8],
+        make: impl Fn(Sent, &Dictionary) -> Option<E>,
+    ) where
+        Archive: Keeps<E>,
+    {
+        if notices.is_empty() {
+            return;
+        }
+        let mut events = std::iter::from_fn(|| {
+            let sent;
+            (sent, notices) = postcard::take_from_bytes(notices).ok()?;
+            Some(make(sent, &self.dictionary))
+        })
+        .flatten();
+        let (mut dropped, mut ids) = (0, Vec::new());
+        let shortfall = self.disk.write(|archive| {
+            for event in events.by_ref() {
+                dropped += archive.log(&event).inspect_err(|_| dropped += 1)?;
+                event.text_ids().filter(|&id| id != 0).try_for_each(|id| try_push(&mut ids, id))?;
+            }
+            archive.keep_texts(now(), &ids, &[])
+        });
+        dropped += events.count() as u64;
+        self.count_dropped(E::PLURAL, dropped);
+        self.note(shortfall);
+    }
+
+    /// For after a crash, and for the texts that a reader is about to need.
+    fn write_waiting(&mut self, mut waits: Vec<LockWait>, is_asked: bool) {
+        let is_due = |written: Instant| is_asked || waits.is_empty() || written.elapsed() >= WAITING_PAUSE;
+        if !self.wrote_waiting.map_or(!waits.is_empty(), is_due) {
+            return;
+        }
+        waits.sort_unstable_by_key(|wait| wait.started_at);
+        let shortfall = self.disk.write(|archive| {
+            archive.set_waiting(&waits)?;
+            archive.keep_texts(
+                now(),
+                &try_collect(waits.iter().flat_map(Event::text_ids).filter(|&id| id != 0))?,
+                &[],
+            )
+        });
+        self.wrote_waiting = (!waits.is_empty() || shortfall.is_none()).then(Instant::now);
+        self.note(shortfall.map(|shortfall| Shortfall { dropped: 0, ..shortfall }));
+    }
+
+    fn note(&mut self, shortfall: Option<Shortfall>) {
+        self.lacks_some |= shortfall.is_none_or(|shortfall| shortfall.has_missing) && settings::saves_text();
+        self.count_dropped("texts", shortfall.map_or(0, |shortfall| shortfall.dropped));
+    }
+
+    fn count_dropped(&mut self, kind: &'static str, count: u64) {
+        if count != 0 {
+            self.dropped.entry(kind).or_insert_with(|| (0, now())).0 += count;
+        }
+    }
+
+    /// What cannot be written now is tried again.
+    fn write_dropped(&mut self) {
+        for (kind, (count, since)) in std::mem::take(&mut self.dropped) {
+            let detail = Some(format!("{count} {kind}"));
+            let mark = Mark { ended_at: Some(now()), detail, ..Mark::new(MarkKind::Dropped, since) };
+            match self.disk.write(|archive| archive.log(&mark)) {
+                Some(thinned) => self.count_dropped(Mark::PLURAL, thinned),
+                None => self.dropped.entry(kind).or_insert((0, since)).0 += count,
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Who may read a statement's text, and that nobody reads a secret in it.
+
+use harness::{Server, Session};
+
+use crate::named::{self, PRELOAD_ORDERS};
+use crate::wire::Wire;
+
+fn texts(session: &mut Session, pid: i32) -> Vec<String> {
+    session.column(&format!("SELECT query FROM pg_stat_waitaccum_slow WHERE pid = {pid}"))
+}
+
+#[test]
+fn a_text_is_for_those_who_could_read_it_in_pg_stat_activity() {
+    let server = Server::start("pg_waitaccum.slow_min_wait = 0");
+    let mut admin = server.connect();
+    admin.run(
+        "CREATE ROLE shared LOGIN; CREATE ROLE alice LOGIN IN ROLE shared; CREATE ROLE bob LOGIN IN ROLE shared;
+         CREATE ROLE deputy LOGIN IN ROLE alice; CREATE ROLE monitor LOGIN IN ROLE pg_read_all_stats;
+         CREATE FUNCTION fail() RETURNS int SECURITY DEFINER RETURN 1 / (random() * 0)::int;
+         ALTER FUNCTION fail OWNER TO shared",
+    );
+    let mut viewers = ["shared", "alice", "bob", "deputy", "monitor"]
+        .map(|role| (role, server.connect_as(role, "postgres")));
+    for (login, change, readers) in [
+        ("alice", "SET ROLE shared", &["alice", "deputy", "monitor"][..]),
+        ("postgres", "SET SESSION AUTHORIZATION shared", &["monitor"]),
+        ("shared", "RESET ROLE", &["shared", "alice", "bob", "deputy", "monitor"]),
+    ] {
+        let mut author = server.connect_as(login, "postgres");
+        author.run(change);
+        author.run("SELECT 'mine'");
+        for (role, viewer) in &mut viewers {
+            let witness: String =
+                viewer.value(&format!("SELECT query FROM pg_stat_activity WHERE pid = {}", author.pid));
+            assert_eq!(witness == "SELECT 'mine'", readers.contains(role), "{role} after {change}");
+            let ours: String = viewer.value(&format!(
+                "SELECT userid::regrole || ': ' || query FROM pg_stat_waitaccum_slow
+                 WHERE pid = {} ORDER BY ended_at DESC LIMIT 1",
+                author.pid
+            ));
+            assert_eq!(ours, format!("shared: {witness}"), "{role} after {change}");
+        }
+    }
+
+    // The error is reported while the function's owner is the current user.
+    let mut author = server.connect_as("alice", "postgres");
+    author.error("SELECT fail(), 'mine'");
+    assert_eq!(texts(&mut admin, author.pid).last().unwrap(), "SELECT fail(), 'mine'");
+    let [(_, owner), ..] = &mut viewers;
+    assert!(!texts(owner, author.pid).concat().contains("mine"));
+}
+
+#[test]
+fn a_statement_that_may_hold_a_secret_is_listed_logged_and_reported_without_its_literals() {
+    let server = named::start(
+        PRELOAD_ORDERS[0],
+        "pg_waitaccum.slow_min_wait = 0\npg_waitaccum.log_min_wait = 0\nlog_min_messages = log",
+    );
+    let (mut session, mut client) = (server.connect(), server.connect());
+    let late = format!("SELECT 's3cret', '{}' AS password", " ".repeat(5000));
+    let huge = format!("SELECT length('s3cret{}')", " ".repeat(3 << 20));
+    let cases = [
+        ("CREATE ROLE r PassWord 's3cret'", "CREATE ROLE r PassWord $1"),
+        ("SELECT 'postgresql://app:s3cret@db/x', 1", "SELECT $1, $2"),
+        ("SET app.password TO s3cret", "SET app.password TO $1"),
+        ("DO $$BEGIN EXECUTE 'ALTER ROLE r PASSWORD ''s3cret'''; END$$", "DO $1"),
+        ("SELECT x AS password_hash FROM one -- s3cret", "SELECT x AS password_hash FROM one"),
+        ("SELECT 'harmless' /* too */", "SELECT 'harmless' /* too */"),
+        (&late, "SELECT $1, $2 AS password"),
+        (&huge, "SELECT length($1 ..."),
+    ];
+    let failures = [
+        ("SELECT pgp_sym_encrypt('a', 's3cret')", "SELECT pgp_sym_encrypt($1, $2)"),
+        ("ALTER ROLE r PASSWORD \"s3cret\"", "ALTER ROLE r PASSWORD $1"),
+        ("ALTER ROLE r PASSWORD 'it's s3cret'", "ALTER ROLE r PASSWORD $1 ..."),
+    ];
+    let mut wire = Wire::connect(&server);
+    for (sql, _) in cases {
+        client.run(sql);
+    }
+    session.run("DROP ROLE r");
+    for (sql, _) in cases {
+        wire.statement(sql).sync().expect_ready(0);
+    }
+    for (sql, _) in failures {
+        client.error(sql);
+        wire.statement(sql).sync().expect_ready(1);
+    }
+    let expected: Vec<&str> = cases.iter().chain(&failures).map(|(_, shown)| *shown).collect();
+    assert_eq!(texts(&mut session, client.pid)[1..], expected);
+    assert_eq!(texts(&mut session, wire.pid), expected);
+
+    // The whole message was read with the setting off, which is on again by the time that it has run. From 19 on it cannot be off.
+    if harness::major() < 19 {
+        client.run("SET standard_conforming_strings = off; SET escape_string_warning = off");
+        client.run(r"RESET standard_conforming_strings; SELECT '\' s3cret \'' AS password");
+        assert_eq!(texts(&mut session, client.pid).last().unwrap(), "SELECT $1 ...");
+    }
+
+    let log = server.log();
+    for shown in expected {
+        assert!(log.matches(&format!("; statement: {shown}\n")).count() >= 2, "{shown} in {log}");
+    }
+    let report: String = session.value("SELECT pg_waitaccum_report()");
+    assert!(!log.contains("s3cret") && !report.contains("s3cret"), "{log}\n{report}");
+}
+
+#[test]
+fn the_report_shows_no_secret_that_pg_stat_statements_kept() {
+    let server = named::start(
+        PRELOAD_ORDERS[0],
+        "pg_waitaccum.slow_min_wait = -1\npg_waitaccum.track = waits\npg_waitaccum.save_text = off",
+    );
+    let mut session = server.connect();
+    // Only from here on, or the statements that set up the server would fill the report.
+    session.run("SET pg_waitaccum.track = statements");
+    let padding = " ".repeat(5000);
+    session.run(&format!("DO $$BEGIN PERFORM 's3cret';{padding}PERFORM 'postgres://db'; END$$"));
+    session.run("DO LANGUAGE plpgsql $$BEGIN PERFORM 'harmless'; END$$");
+    assert!(session.value::<bool>("SELECT bool_or(query LIKE '%s3' || 'cret%') FROM pg_stat_statements"));
+    for format in ["text", "html", "json"] {
+        let report: String = session.value(&format!("SELECT pg_waitaccum_report(format => '{format}')"));
+        assert!(
+            report.contains("DO $1")
+                && report.contains("DO LANGUAGE plpgsql $1")
+                && !report.contains("s3cret"),
+            "{report}"
+        );
+    }
+}
