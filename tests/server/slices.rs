@@ -100,8 +100,6 @@ fn a_tenant_with_a_tenth_of_the_load_is_named_among_100_000() {
              PERFORM mark(1);
          END LOOP; END $$",
     );
-    // After a flood, the first look may hold a wait back for its tag. The next one folds it.
-    marks_by(&mut session, "tag", "{}");
     let by_tag = marks_by(&mut session, "tag", "{}");
     let calls = |line: &String| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap();
     assert!(by_tag[0].starts_with("(others) ") && by_tag[1].starts_with("heavy "), "{:?}", &by_tag[..3]);

@@ -127,10 +127,13 @@ impl Shares {
                 add(share.detail, amount);
             }
         };
-        for share in shares.iter_mut() {
-            let amount = share.total(ledger).beyond(share.given).up_to(left);
-            left = left.beyond(amount);
-            give(share, amount);
+        // The oldest claims go first. Under load the newest are ahead of the row, and an old one would be forgotten.
+        for absences in (0..=MOST_ABSENCES).rev() {
+            for share in shares.iter_mut().filter(|share| share.absences == absences) {
+                let amount = share.total(ledger).beyond(share.given).up_to(left);
+                left = left.beyond(amount);
+                give(share, amount);
+            }
         }
         let is_rounding = is_slack(left.beyond(Amount { calls: 0, time: shares.len() as u64 }));
         if let (true, Some(heaviest)) = (is_rounding, shares.iter_mut().max_by_key(|share| share.given.time))
@@ -167,4 +170,31 @@ impl Shares {
 
 fn is_slack(amount: Amount) -> bool {
     amount.calls == 0 && amount.time <= SLACK_MICROS
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::clock::{Clock, Monotonic};
+    use crate::ledger::Capacity;
+
+    #[test]
+    fn no_claim_is_lost_while_a_row_lags_behind_its_parts() {
+        let ledger =
+            Ledger::leaked(Capacity { slots: 1, statement_rows: 1 }, Clock::new::<Monotonic>(1000.0));
+        let (row, one) = ((Statement::NONE, Key::OVERFLOW), Amount { calls: 1, time: 0 });
+        let (mut shares, mut given) = (Shares::default(), Vec::new());
+        // Each look finds a new origin, which sorts before the others, and the growth for the one before.
+        let origins = (1..=10).rev().map(Origin);
+        for (look, origin) in origins.clone().map(Some).chain([None]).enumerate() {
+            let total = Amount::of_ticks(1, 0);
+            let part =
+                origin.map(|origin| Part { row, detail: (origin, Cause::NONE), total, is_settled: true });
+            shares.take_in(&ledger, part.into_iter().collect(), Vec::new(), false).unwrap();
+            if look > 0 {
+                shares.share_out(&ledger, row, one, |(origin, _), amount| given.push((origin, amount)));
+            }
+        }
+        assert_eq!(given, origins.map(|origin| (origin, one)).collect::<Vec<_>>());
+    }
 }
