@@ -85,6 +85,13 @@ impl Period {
         is_whole
     }
 
+    /// For a reader, or the last period, which cannot wait for what the last look held back.
+    pub fn catch_up(&mut self, scribe: &mut Scribe) {
+        if self.meter.is_holding_back() {
+            self.look(Moment::now(), scribe);
+        }
+    }
+
     /// Due before it is shown or ends. It takes long with many processes, so it comes after the look at their waits.
     pub fn look_at_cpu(&mut self) {
         self.ledger.read_cpu();

@@ -138,6 +138,9 @@ impl Worker {
         memory.note(&is_whole.then_some(()).ok_or(()), |()| {
             short_of_memory("History will have whole totals, but no statements, until there is more.")
         });
+        if interval.is_none() {
+            open.catch_up(scribe);
+        }
         if is_asked || is_due(open) {
             open.look_at_cpu();
         }
@@ -145,6 +148,7 @@ impl Worker {
             open.end(interval, scribe);
         }
         if is_asked {
+            open.catch_up(scribe);
             open.show(scribe);
         }
         period.take_if(|_| interval.is_none());

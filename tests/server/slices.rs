@@ -89,9 +89,11 @@ fn one_tenant_of_500_behind_a_pooler_is_named_and_released_views_keep_their_rows
     assert_all_add_up(&mut session);
 }
 
-#[test]
-fn a_tenant_with_a_tenth_of_the_load_is_named_among_100_000() {
-    let server = Server::start("pg_waitaccum.history_interval = 1d\npg_waitaccum.history_size = 2MB");
+/// Gives the marks of each light tenant that is still named.
+fn flood_with_tags(timing: &str) -> Vec<u64> {
+    let mut server = Server::start(&format!(
+        "pg_waitaccum.history_interval = 1d\npg_waitaccum.history_size = 2MB\npg_waitaccum.track_wait_timing = {timing}"
+    ));
     let mut session = server.connect();
     session.wait_until(&format!("EXISTS (SELECT FROM {ALL})"));
     session.run(
@@ -103,13 +105,25 @@ fn a_tenant_with_a_tenth_of_the_load_is_named_among_100_000() {
     let by_tag = marks_by(&mut session, "tag", "{}");
     let calls = |line: &String| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap();
     assert!(by_tag[0].starts_with("(others) ") && by_tag[1].starts_with("heavy "), "{:?}", &by_tag[..3]);
-    assert!(calls(&by_tag[1]) <= 11_111 && by_tag[2..].iter().all(|line| calls(line) == 1));
+    assert!(calls(&by_tag[1]) <= 11_111);
     assert_eq!(by_tag.iter().map(calls).sum::<u64>(), 111_111);
+    // An unfinished period is folded anew for each reading. These two must see the same one.
+    server.restart();
+    let mut session = server.connect();
+    let others = calls(&marks_by(&mut session, "tag", "{}")[0]);
     assert_eq!(marks_by(&mut session, "statement", "{}"), ["SELECT mark($1) 111111"]);
     assert_eq!(
         marks_by(&mut session, "statement", r#"{"tag": null}"#),
-        [format!("SELECT mark($1) {}", calls(&by_tag[0]))]
+        [format!("SELECT mark($1) {others}")]
     );
+    by_tag[2..].iter().map(calls).collect()
+}
+
+#[test]
+fn a_tenant_with_a_tenth_of_the_load_is_named_among_100_000() {
+    assert!(flood_with_tags("off").iter().all(|&marks| marks == 1));
+    // A timed wait can span two looks. Its count may be folded after the first, and its time be named after the second.
+    assert!(flood_with_tags("on").iter().all(|&marks| marks <= 1));
 }
 
 #[test]

@@ -3,14 +3,14 @@
 //! Clients can invent origins without end, so those are kept out of the rows, where they would evict statements.
 //! What finds no room here is still in its row, and history shows it as the statement's remainder.
 //!
-//! Each bucket has a lock that is only ever tried. Whoever does not get one goes on to the next bucket.
+//! Each bucket has a lock that is only ever tried. A writer that does not get one goes on to the next bucket.
 
 use std::collections::TryReserveError;
 
 use crate::amount::{Amount, Ticks};
 use crate::key::{Cause, Detail, Origin, mix};
 use crate::rows::RowId;
-use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, bump, sized};
+use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Patience, Relaxed, Release, bump, sized};
 
 const BUCKETS: usize = sized(4096, 1);
 const WAYS: usize = sized(6, 1);
@@ -80,20 +80,26 @@ impl Breakdown {
         }
     }
 
-    /// For one reader only. A bucket that is in use is left for the next time.
-    pub fn drain(&self, drained: &mut Vec<(RowId, Detail, Amount<Ticks>)>) -> Result<(), TryReserveError> {
+    /// For one reader only. A bucket that stays in use is left for the next time.
+    pub fn drain(
+        &self,
+        drained: &mut Vec<(RowId, Detail, Amount<Ticks>)>,
+        patience: &mut Patience,
+    ) -> Result<(), TryReserveError> {
         for bucket in self.buckets.iter().filter(|bucket| bucket.used.load(Relaxed) != 0) {
             drained.try_reserve(WAYS)?;
-            bucket.try_with(|used| {
-                drained.extend(used.iter().map(|entry| {
-                    let [row, origin, cause] = entry.key.each_ref().map(|word| word.load(Relaxed));
-                    (
-                        RowId { index: (row >> 32) as usize, incarnation: row as u32 },
-                        (Origin(origin), Cause(cause)),
-                        Amount::of_ticks(entry.calls.load(Relaxed), entry.ticks.load(Relaxed)),
-                    )
-                }));
-                bucket.used.store(0, Relaxed);
+            patience.retry(|| {
+                bucket.try_with(|used| {
+                    drained.extend(used.iter().map(|entry| {
+                        let [row, origin, cause] = entry.key.each_ref().map(|word| word.load(Relaxed));
+                        (
+                            RowId { index: (row >> 32) as usize, incarnation: row as u32 },
+                            (Origin(origin), Cause(cause)),
+                            Amount::of_ticks(entry.calls.load(Relaxed), entry.ticks.load(Relaxed)),
+                        )
+                    }));
+                    bucket.used.store(0, Relaxed);
+                })
             });
         }
         Ok(())

@@ -170,6 +170,11 @@ impl Meter {
         }
     }
 
+    /// Whether the last look left growth for the next, since it could not tell whose that is.
+    pub fn is_holding_back(&self) -> bool {
+        self.shares.is_holding_back()
+    }
+
     /// The query id that each [`Item::pending`] has got since the last call.
     pub fn take_names(&mut self) -> Vec<(u64, u64)> {
         std::mem::take(&mut self.names)

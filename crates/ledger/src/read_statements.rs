@@ -249,7 +249,7 @@ impl Ledger<'_> {
         let mut drained = Vec::new();
         loop {
             if parts.is_some() {
-                self.header.breakdown.drain(&mut drained)?;
+                self.header.breakdown.drain(&mut drained, &mut patience)?;
             }
             fence(Acquire);
             let (mut ended, has_ended) = (Vec::new(), |part: &mut Unsettled| {

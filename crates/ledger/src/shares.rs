@@ -157,6 +157,10 @@ impl Shares {
         growth.beyond(held)
     }
 
+    pub fn is_holding_back(&self) -> bool {
+        !self.unclaimed[1].is_empty()
+    }
+
     pub fn details(&self) -> impl Iterator<Item = (Statement, Detail)> {
         self.shares.iter().map(|share| (share.row.0, share.detail))
     }
@@ -178,23 +182,38 @@ mod tests {
     use crate::clock::{Clock, Monotonic};
     use crate::ledger::Capacity;
 
-    #[test]
-    fn no_claim_is_lost_while_a_row_lags_behind_its_parts() {
+    /// One look at a row, which finds a wait of `claimant`'s. Gives the origin of each wait that is passed on.
+    fn look(shares: &mut Shares, claimant: Option<u64>, growth: u64, has_lost: bool) -> Vec<Origin> {
         let ledger =
             Ledger::leaked(Capacity { slots: 1, statement_rows: 1 }, Clock::new::<Monotonic>(1000.0));
-        let (row, one) = ((Statement::NONE, Key::OVERFLOW), Amount { calls: 1, time: 0 });
-        let (mut shares, mut given) = (Shares::default(), Vec::new());
+        let (row, total, mut given) = ((Statement::NONE, Key::OVERFLOW), Amount::of_ticks(1, 0), Vec::new());
+        let part =
+            claimant.map(|id| Part { row, detail: (Origin(id), Cause::NONE), total, is_settled: true });
+        shares.take_in(&ledger, part.into_iter().collect(), Vec::new(), has_lost).unwrap();
+        shares.share_out(&ledger, row, Amount { calls: growth, time: 0 }, |(origin, _), amount| {
+            given.extend((0..amount.calls).map(|_| origin))
+        });
+        given
+    }
+
+    #[test]
+    fn no_claim_is_lost_while_a_row_lags_behind_its_parts() {
+        let mut shares = Shares::default();
+        assert_eq!(look(&mut shares, Some(20), 0, false), []);
         // Each look finds a new origin, which sorts before the others, and the growth for the one before.
-        let origins = (1..=10).rev().map(Origin);
-        for (look, origin) in origins.clone().map(Some).chain([None]).enumerate() {
-            let total = Amount::of_ticks(1, 0);
-            let part =
-                origin.map(|origin| Part { row, detail: (origin, Cause::NONE), total, is_settled: true });
-            shares.take_in(&ledger, part.into_iter().collect(), Vec::new(), false).unwrap();
-            if look > 0 {
-                shares.share_out(&ledger, row, one, |(origin, _), amount| given.push((origin, amount)));
-            }
+        for id in (10..20).rev() {
+            assert_eq!(look(&mut shares, Some(id), 1, false), [Origin(id + 1)]);
         }
-        assert_eq!(given, origins.map(|origin| (origin, one)).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_loss_that_an_early_claim_has_hidden_is_held_back_for_one_look() {
+        let mut shares = Shares::default();
+        // The row has the lost wait, and not yet the claimed one.
+        assert_eq!(look(&mut shares, Some(10), 1, true), [Origin(10)]);
+        assert_eq!(look(&mut shares, Some(11), 2, false), [Origin(11)]);
+        assert!(shares.is_holding_back());
+        assert_eq!(look(&mut shares, None, 1, false), [Origin::FOLDED]);
+        assert!(!shares.is_holding_back());
     }
 }
