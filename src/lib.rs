@@ -27,6 +27,7 @@ pgrx::pg_module_magic!(name, version);
 // The SQL is written by hand. This hands it to `cargo pgrx install`, which makes one script of it.
 pgrx::extension_sql_file!("../sql/pg_waitaccum--0.1.0.sql", name = "v0_1_0");
 pgrx::extension_sql_file!("../sql/pg_waitaccum--0.1.0--0.2.0.sql", name = "v0_2_0", requires = ["v0_1_0"]);
+pgrx::extension_sql_file!("../sql/pg_waitaccum--0.2.0--0.3.0.sql", name = "v0_3_0", requires = ["v0_2_0"]);
 
 /// Loaded any other way than by preloading, the library only answers that it was not.
 #[pg_guard]
