@@ -4,6 +4,8 @@
 PG_CONFIG=${PG_CONFIG:-pg_config}
 # shellcheck disable=SC2034 # for the scripts that source this
 CONDA_MAJORS=(14 15 16 17 18)
+# shellcheck disable=SC2034 # the same
+declare -A RELEASES=([0.1.0]=bc9c125 [0.2.0]=13069df)
 TARGET=${CARGO_TARGET_DIR:-$PWD/target}
 
 # Servers that tests fetch or build. PostgreSQL refuses to run as root, so

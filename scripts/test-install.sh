@@ -50,9 +50,11 @@ say "the package"
 package=$(scripts/deb.sh)
 lintian --allow-root --fail-on error,warning "$package"
 
-say "it upgrades a running 0.1.0, as the README describes"
-released=$(scripts/released.sh)
-install -D "$released/pg_waitaccum.so" "$work/old/pg$major/pg_waitaccum.so"
+latest=$(printf '%s\n' "${!RELEASES[@]}" | sort --version-sort | tail -n 1)
+say "it upgrades a running $latest, as the README describes"
+scripts/released.sh "$latest"
+released=$TARGET/released/$latest
+install -D -t "$work/old/pg$major" "$released/pg$major/pg_waitaccum.so"
 install "$TARGET/pg$major/pg_waitaccum_check" "$work/old/pg$major/"
 dpkg --install "$(cd "$released" && CARGO_TARGET_DIR=$work/old scripts/deb.sh)"
 sql() { runuser -u postgres -- psql --cluster "$major/$cluster" --no-psqlrc -qAt --set ON_ERROR_STOP=1 "$@"; }
@@ -68,7 +70,10 @@ before=$(sql -c 'TABLE slept')
 dpkg --install "$package"
 expect "$before" "$(sql -c 'TABLE slept')"
 pg_ctlcluster "$major" "$cluster" restart
+installed="SELECT extversion FROM pg_extension WHERE extname = 'pg_waitaccum'"
+expect "$latest" "$(sql -c "$installed")"
 sql -c 'ALTER EXTENSION pg_waitaccum UPDATE'
+expect "$(dpkg-deb --field "$package" Version)" "$(sql -c "$installed")"
 expect "$before" "$(sql -c 'TABLE slept')"
 expect t "$(sql -c "SELECT times >= 99000 FROM pg_waitaccum_top(by => 'event') WHERE key = 'Timeout:PgSleep'")"
 

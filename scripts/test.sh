@@ -26,9 +26,9 @@ for server in "$PG_CONFIG" "${servers##*$'\n'}"; do
 done
 server_tests browser
 
-say "the upgrade from 0.1.0"
-released=$(scripts/released.sh)
-WAITACCUM_RELEASED=$released server_tests upgrade
+say "upgrades"
+scripts/released.sh "${!RELEASES[@]}"
+server_tests upgrade
 
 if [[ $("$PG_CONFIG" --bindir) = /usr/lib/postgresql/* ]]; then
     say "JIT, and Debian's packages"
