@@ -113,7 +113,7 @@ fn before_reset() -> TimestampTz {
     let start = Instant::now();
     loop {
         let asked = now();
-        let answer = mailbox::ask(RESET_PATIENCE.saturating_sub(start.elapsed()));
+        let answer = mailbox::ask_urgently(RESET_PATIENCE.saturating_sub(start.elapsed()));
         let answered = now();
         if answer != mailbox::Answer::Done
             || answered - asked < GAP_MICROS

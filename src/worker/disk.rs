@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use waitaccum_history::Archive;
 
+use super::mailbox::Failure;
 use crate::pg::message::Message;
 use crate::pg::settings;
 
@@ -37,6 +38,9 @@ impl Complaint {
 pub struct Disk {
     archive: Option<Archive>,
     complaint: Complaint,
+    /// Once this process has written there, an unfinished period in the folder is its own.
+    has_opened: bool,
+    failure: Option<Failure>,
 }
 
 impl Disk {
@@ -50,20 +54,29 @@ impl Disk {
         let outcome = opened.and_then(|archive| {
             let archive = self.archive.insert(archive);
             archive.set_limit(limit);
+            if !std::mem::replace(&mut self.has_opened, true) {
+                let recovered = archive.periods().recover();
+                self.complaint.note(&recovered, |error| cannot_write(&folder, error));
+            }
             write(archive)
         });
-        self.complaint.note(&outcome, |error| {
-            Message::plain(format!(
-                "pg_waitaccum could not write history to \"{}\": {error}",
-                folder.display()
-            ))
-            .detail("History will have a gap until it can.")
-        });
+        self.failure = outcome.as_ref().err().map(Failure::of).or(self.failure);
+        self.complaint.note(&outcome, |error| cannot_write(&folder, error));
         // The folder may have been removed.
         self.archive
             .take_if(|_| outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound));
         outcome.ok()
     }
+
+    /// The latest since the last call.
+    pub fn take_failure(&mut self) -> Option<Failure> {
+        self.failure.take()
+    }
+}
+
+fn cannot_write(folder: &Path, error: &io::Error) -> Message {
+    Message::plain(format!("pg_waitaccum could not write history to \"{}\": {error}", folder.display()))
+        .detail("History will have a gap until it can.")
 }
 
 fn file_system_bytes(folder: &Path) -> Option<u64> {

@@ -1,10 +1,16 @@
 //! How a session asks the worker to bring history up to the present.
+//!
+//! A session takes the next number from `asked`, and waits until `answered` has reached it. The worker loads `asked`
+//! before it looks at anything, and stores that number in `answered` when all is written. So one answer serves all who wait.
+//!
+//! While the worker is resting, readers do not wake it. It clears `is_resting` before it loads `asked`, and a session
+//! loads `is_resting` after it has taken its number, so no request is overlooked.
 
 use std::cell::Cell;
-use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
 use std::time::{Duration, Instant};
+use std::{io, ptr};
 
 use pgrx::pg_sys::{self, Latch};
 
@@ -15,7 +21,30 @@ pub struct Mailbox {
     /// The worker's, while there is one. It is part of a PGPROC, and so always safe to set.
     latch: AtomicPtr<Latch>,
     asked: AtomicU64,
+    /// The last number of a request that does not wait for the end of a rest.
+    urgent: AtomicU64,
     answered: AtomicU64,
+    is_resting: AtomicBool,
+    /// A [`Failure`], or 0.
+    failure: AtomicI32,
+}
+
+/// Why the worker could not write: an `errno`, or -1 for a reason that only the log has.
+#[derive(Clone, Copy)]
+pub struct Failure(i32);
+
+impl Failure {
+    pub(super) fn of(error: &io::Error) -> Self {
+        Self(error.raw_os_error().unwrap_or(-1))
+    }
+}
+
+/// Those that are waiting for an answer.
+#[derive(Clone, Copy)]
+pub(super) struct Requests {
+    last: u64,
+    pub has_any: bool,
+    pub has_urgent: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -49,12 +78,21 @@ impl Mailbox {
         self.latch.store(ptr::null_mut(), SeqCst);
     }
 
-    /// Runs `work`, which is told whether anyone is waiting for it.
-    pub(super) fn serve<T>(&self, work: impl FnOnce(bool) -> T) -> T {
-        let asked = self.asked.load(SeqCst);
-        let outcome = work(asked != self.answered.load(SeqCst));
-        self.answered.store(asked, SeqCst);
-        outcome
+    pub(super) fn requests(&self) -> Requests {
+        let (last, answered) = (self.asked.load(SeqCst), self.answered.load(SeqCst));
+        Requests { last, has_any: last != answered, has_urgent: self.urgent.load(SeqCst) > answered }
+    }
+
+    pub(super) fn answer(&self, requests: Requests) {
+        self.answered.store(requests.last, SeqCst);
+    }
+
+    pub(super) fn set_resting(&self, is_resting: bool) {
+        self.is_resting.store(is_resting, SeqCst);
+    }
+
+    pub(super) fn set_failure(&self, failure: Option<Failure>) {
+        self.failure.store(failure.map_or(0, |Failure(code)| code), SeqCst);
     }
 }
 
@@ -69,9 +107,25 @@ pub fn wake() {
     latch.into_iter().for_each(|latch| unsafe { pg_sys::SetLatch(latch) });
 }
 
+/// If readers have used up their allowance, the answer comes with the worker's next regular write at the latest.
 pub fn ask(patience: Duration) -> Answer {
+    request(patience, false)
+}
+
+/// The same whatever the allowance. It is not for what any role may call.
+pub fn ask_urgently(patience: Duration) -> Answer {
+    request(patience, true)
+}
+
+fn request(patience: Duration, is_urgent: bool) -> Answer {
     let Some(mailbox) = MAILBOX.get() else { return Answer::NoWorker };
     let (ticket, start) = (mailbox.asked.fetch_add(1, SeqCst) + 1, Instant::now());
+    if is_urgent {
+        mailbox.urgent.fetch_max(ticket, SeqCst);
+    }
+    if is_urgent || !mailbox.is_resting.load(SeqCst) {
+        wake();
+    }
     while mailbox.answered.load(SeqCst) < ticket {
         if !has_worker() {
             return Answer::NoWorker;
@@ -79,7 +133,6 @@ pub fn ask(patience: Duration) -> Answer {
         if start.elapsed() > patience {
             return Answer::Late;
         }
-        wake();
         pgrx::check_for_interrupts!();
         std::thread::sleep(
             (start.elapsed() / 4).max(Duration::from_micros(100)).min(Duration::from_millis(20)),

@@ -1,5 +1,6 @@
 //! The history worker, which writes what each period added, and what sessions have sent.
 
+mod allowance;
 mod dictionary;
 mod disk;
 pub mod mailbox;

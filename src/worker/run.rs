@@ -1,6 +1,6 @@
 //! The background worker. It has no database connection and writes no WAL.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pgrx::bgworkers::{BackgroundWorker, BackgroundWorkerBuilder, BgWorkerStartTime, SignalWakeFlags};
 use pgrx::pg_sys::{self, Datum};
@@ -8,6 +8,7 @@ use pgrx::{PgSqlErrorCode, pg_guard};
 use waitaccum_ledger::Ledger;
 use waitaccum_patch::process::loaded_objects;
 
+use super::allowance::{Allowance, cpu_time};
 use super::disk::Complaint;
 use super::mailbox::Mailbox;
 use super::period::{Moment, Period};
@@ -23,6 +24,10 @@ use crate::shmem;
 /// How often it collects what sessions have sent, and how often under a flood.
 const POLL: Duration = Duration::from_millis(250);
 const PRESSED_POLL: Duration = Duration::from_millis(20);
+/// How often it writes what the unfinished period has added. A crash loses this much, and the time that a write takes.
+const SAVE: Duration = Duration::from_millis(750);
+/// About the CPU time that it takes to sleep and to be woken.
+const WAKE_UP: Duration = Duration::from_micros(30);
 
 pub fn register() {
     BackgroundWorkerBuilder::new("pg_waitaccum history")
@@ -56,6 +61,8 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
         memory: Complaint::default(),
         is_standby: is_standby(),
         poll: POLL,
+        saved: Instant::now(),
+        allowance: Allowance::full(),
     };
     let mut must_tidy = true;
     loop {
@@ -78,23 +85,30 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
         }
         let is_stopping = BackgroundWorker::sigterm_received();
         let interval = settings::history_interval().filter(|_| !is_stopping);
-        let now = mailbox.serve(|is_asked| {
-            let (now, is_on) = (Moment::now(), interval.is_some() || worker.period.is_some());
-            if worker.has_reserve() && is_on {
-                worker.poll =
-                    if worker.scribe.is_pressed() { PRESSED_POLL } else { (worker.poll * 2).min(POLL) };
-                worker.advance(now, interval, is_asked);
-                worker.collect(is_asked);
-            }
-            now
-        });
+        let now = worker.serve(mailbox, interval);
         if is_stopping {
             mailbox.close();
             // SAFETY: nothing is left to write. With this status, it is started again unless the server stops.
             unsafe { pg_sys::proc_exit(1) };
         }
-        sleep(interval.map(|interval| now.until_round(interval).min(worker.poll)));
+        let rest = worker.allowance.rest();
+        mailbox.set_resting(rest.is_some());
+        // A request may have come without a wake-up, just before the rest was over.
+        let rest = rest.or_else(|| mailbox.requests().has_any.then_some(Duration::ZERO));
+        let regular =
+            interval.map(|interval| now.until_round(interval).min(worker.poll).min(worker.until_save()));
+        sleep(regular.into_iter().chain(rest).min());
     }
+}
+
+/// Why the worker writes the unfinished period.
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    /// It is time to, and nobody waits for it.
+    Regular,
+    /// It is time to, and that must do for readers who have used up their allowance.
+    Shared,
+    Asked,
 }
 
 struct Worker {
@@ -106,6 +120,9 @@ struct Worker {
     memory: Complaint,
     is_standby: bool,
     poll: Duration,
+    /// When it last began to bring the periods on disk up to date.
+    saved: Instant,
+    allowance: Allowance,
 }
 
 impl Worker {
@@ -118,6 +135,44 @@ impl Worker {
         self.reserve.is_some()
     }
 
+    /// Does what is due, and answers readers if it can afford to. Gives the time at which it began.
+    fn serve(&mut self, mailbox: &Mailbox, interval: Option<Duration>) -> Moment {
+        let (requests, can_afford) = (mailbox.requests(), self.allowance.rest().is_none());
+        let occasion = match (requests.has_any, self.until_save().is_zero()) {
+            (true, _) if can_afford || requests.has_urgent => Some(Occasion::Asked),
+            (true, true) => Some(Occasion::Shared),
+            (false, true) => Some(Occasion::Regular),
+            (_, false) => None,
+        };
+        let is_answering = occasion.is_some_and(|occasion| occasion != Occasion::Regular);
+        let (used, now) = (cpu_time(), Moment::now());
+        if occasion.is_some() {
+            self.saved = Instant::now();
+        }
+        if self.has_reserve() && (interval.is_some() || self.period.is_some()) {
+            self.poll = if self.scribe.is_pressed() { PRESSED_POLL } else { (self.poll * 2).min(POLL) };
+            self.advance(now, interval, occasion);
+            self.collect(is_answering);
+        }
+        if occasion.is_some() {
+            mailbox.set_failure(self.scribe.take_failure());
+        }
+        if is_answering {
+            mailbox.answer(requests);
+        }
+        if occasion == Some(Occasion::Asked) && can_afford {
+            self.allowance.spend(cpu_time().saturating_sub(used) + WAKE_UP);
+        }
+        now
+    }
+
+    fn until_save(&self) -> Duration {
+        // A little early is better than another wake-up.
+        Some(SAVE.saturating_sub(self.saved.elapsed()))
+            .filter(|&left| left > PRESSED_POLL)
+            .unwrap_or_default()
+    }
+
     fn collect(&mut self, is_asked: bool) {
         self.scribe.collect(is_asked);
         if let Some(mark) = self.is_standby.then(watch::promotion).flatten() {
@@ -127,21 +182,23 @@ impl Worker {
     }
 
     /// Without an `interval`, the period ends and no other begins.
-    fn advance(&mut self, now: Moment, interval: Option<Duration>, is_asked: bool) {
+    fn advance(&mut self, now: Moment, interval: Option<Duration>, occasion: Option<Occasion>) {
         let Self { ledger, period, scribe, memory, .. } = self;
         let Some(open) = period else { return *period = interval.map(|_| Period::first(*ledger)) };
         let is_due = |open: &Period| interval.is_none_or(|interval| open.is_due(now, interval));
-        if !is_asked && !is_due(open) && !scribe.needs_look() {
+        let is_asked = occasion.is_some_and(|occasion| occasion != Occasion::Regular);
+        let must_look = is_asked || is_due(open) || scribe.needs_look();
+        if !must_look && (occasion.is_none() || open.save_if_quiet(now, scribe)) {
             return;
         }
-        let is_whole = open.look(now, scribe);
+        let is_whole = open.look(if must_look { now } else { Moment::now() }, scribe);
         memory.note(&is_whole.then_some(()).ok_or(()), |()| {
             short_of_memory("History will have whole totals, but no statements, until there is more.")
         });
         if interval.is_none() {
             open.catch_up(scribe);
         }
-        if is_asked || is_due(open) {
+        if is_due(open) || must_look && occasion.is_some() {
             open.look_at_cpu();
         }
         if is_due(open) {
@@ -149,7 +206,9 @@ impl Worker {
         }
         if is_asked {
             open.catch_up(scribe);
-            open.show(scribe);
+        }
+        if occasion.is_some() && interval.is_some() {
+            open.save(occasion == Some(Occasion::Asked), scribe);
         }
         period.take_if(|_| interval.is_none());
     }

@@ -1,5 +1,6 @@
 //! Puts what the meter has found and what sessions have sent into words, and writes it.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::ops::Range;
@@ -14,6 +15,7 @@ use waitaccum_ledger::{Amount, Key, Ledger, Meter, Queue, SlowStatement, Stateme
 
 use super::dictionary::Dictionary;
 use super::disk::Disk;
+use super::mailbox::Failure;
 use crate::lock_wait::{WaitNote, going_on};
 use crate::names::Names;
 use crate::pg::time::now;
@@ -26,11 +28,17 @@ const RESEND_PAUSE: Duration = Duration::from_secs(5);
 const WAITING_PAUSE: Duration = Duration::from_millis(200);
 /// When the dictionary is crowded, so many rows of the unfinished period keep their origins.
 const ROWS_WITH_ORIGINS: usize = 25_000;
+/// In a flood of texts, so many rows get theirs before the period ends or a reader asks.
+const ROWS_WITH_TEXTS: usize = 32;
 
+/// How much of a period is written.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
-    Final,
-    Unfinished,
+pub enum Extent {
+    /// It has ended.
+    Whole,
+    SoFar,
+    /// What it has added since it was last written.
+    Part,
 }
 
 pub struct Scribe {
@@ -43,6 +51,7 @@ pub struct Scribe {
     /// How many of each kind, and since when.
     dropped: BTreeMap<&'static str, (u64, TimestampTz)>,
     lacks_some: bool,
+    has_incomplete_parts: bool,
     asked_to_resend: Option<Instant>,
     /// While there is a file of lock waits that are going on.
     wrote_waiting: Option<Instant>,
@@ -59,6 +68,7 @@ impl Scribe {
             later_ids,
             dropped,
             lacks_some: true,
+            has_incomplete_parts: false,
             asked_to_resend: None,
             wrote_waiting: None,
         }
@@ -124,12 +134,29 @@ impl Scribe {
         self.collect_names();
     }
 
-    pub fn write_period(&mut self, time: Range<TimestampTz>, added: &mut Sums<Key>, ending: Ending) {
-        let (names, mut named) = (Names::new(self.ledger), HashMap::new());
+    /// Whether the unfinished period on disk lacks names or texts that writing it anew might give it.
+    pub fn has_incomplete_parts(&self) -> bool {
+        self.has_incomplete_parts
+    }
+
+    pub fn take_failure(&mut self) -> Option<Failure> {
+        self.disk.take_failure()
+    }
+
+    /// False if the rows were not written. Unless it `is_thorough`, it may leave texts for later.
+    pub fn write_period(
+        &mut self,
+        time: Range<TimestampTz>,
+        added: &mut Sums<Key>,
+        extent: Extent,
+        is_thorough: bool,
+    ) -> bool {
+        let (names, mut named, mut is_incomplete) = (Names::new(self.ledger), HashMap::new(), false);
         for (item, key, _) in added.iter() {
             named.entry(key).or_insert_with(|| self.ledger.named(key, |event| names.of(event)));
-            self.lacks_some |= self.dictionary.lacks(item);
+            is_incomplete |= self.dictionary.lacks(item);
         }
+        self.lacks_some |= is_incomplete;
         let name = |(item, key, amount)| self.dictionary.row(item, &named[&key], amount);
         // SAFETY: a plain variable, read on the process's only thread.
         let (cores, cores_key) = (cores(unsafe { pg_sys::PostmasterPid } as u32), cpu::cores_key());
@@ -140,19 +167,27 @@ impl Scribe {
                 Amount { calls: 0, time: (cores * (time.end - time.start) as f64).round() as u64 },
             )
         });
-        let rows: Vec<Row> =
+        let mut rows: Vec<Row> =
             try_collect(added.iter().map(name).chain(cores)).unwrap_or_else(|_: io::Error| {
                 added.fold_all();
                 added.iter().map(name).chain(cores).collect()
             });
-        let later_ids = std::mem::take(&mut self.later_ids);
+        let mut is_written = false;
         let shortfall = self.disk.write(|archive| {
-            match ending {
-                Ending::Final => archive.periods().append(time.start, time.end, &rows)?,
-                Ending::Unfinished => archive.periods().publish_unfinished(time.start, time.end, &rows)?,
+            match extent {
+                Extent::Whole => archive.periods().append(time.start, time.end, &rows)?,
+                Extent::SoFar => archive.periods().publish_unfinished(time.start, time.end, &rows)?,
+                Extent::Part if archive.periods().extend_unfinished(time.start, time.end, &rows) => {}
+                Extent::Part => return Ok(Shortfall::default()),
             }
-            let shortfall = archive.keep_texts_of(time.end, &rows, &later_ids);
-            if ending == Ending::Final {
+            is_written = true;
+            if !is_thorough && rows.len() > ROWS_WITH_TEXTS && archive.has_flood_of_texts() {
+                rows.select_nth_unstable_by_key(ROWS_WITH_TEXTS, |row| Reverse(row.weight()));
+                rows.truncate(ROWS_WITH_TEXTS);
+                is_incomplete = true;
+            }
+            let shortfall = archive.keep_texts_of(time.end, &rows, &std::mem::take(&mut self.later_ids));
+            if extent == Extent::Whole {
                 archive.end_period();
             }
             // The worker complains of a lack of memory in other words.
@@ -160,14 +195,23 @@ impl Scribe {
                 if error.kind() == io::ErrorKind::OutOfMemory { Ok(Shortfall::default()) } else { Err(error) }
             })
         });
-        // A period that is shown again would count its texts again.
+        is_incomplete |= shortfall.is_none_or(|shortfall| shortfall.has_missing);
+        self.has_incomplete_parts = match extent {
+            Extent::Whole => false,
+            Extent::SoFar => is_incomplete,
+            Extent::Part => is_incomplete || self.has_incomplete_parts,
+        };
+        // The texts of an unfinished period will be counted when it ends.
         self.note(
             shortfall
-                .map(|it| Shortfall { dropped: if ending == Ending::Final { it.dropped } else { 0 }, ..it }),
+                .map(|it| Shortfall { dropped: if extent == Extent::Whole { it.dropped } else { 0 }, ..it }),
         );
-        if ending == Ending::Final {
+        if extent == Extent::Whole {
+            // They would pile up while nothing can be written.
+            self.later_ids.clear();
             self.write_dropped();
         }
+        is_written
     }
 
     pub fn mark(&mut self, mark: &Mark) {

@@ -15,6 +15,7 @@ mod faults;
 mod history;
 mod holding;
 mod incidents;
+mod last_second;
 mod lexer;
 mod libraries;
 mod lifecycle;

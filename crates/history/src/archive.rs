@@ -34,6 +34,8 @@ pub struct Archive {
     locks: Journal<LockWait>,
     /// The size of the file of lock waits that are going on.
     waiting_bytes: u64,
+    /// What has been written of texts since the last period ended.
+    recent_text_bytes: u64,
 }
 
 pub trait Keeps<E> {
@@ -76,6 +78,7 @@ impl Archive {
             marks: Journal::open(folder, |_| Ok(()))?,
             locks: Journal::open(folder, |_| Ok(()))?,
             waiting_bytes: 0,
+            recent_text_bytes: 0,
         };
         archive.set_limit(limit);
         let (lost, waiting) = (last_waiting(folder)?, folder.join(WAITING));
@@ -166,6 +169,13 @@ impl Archive {
     /// Forgets the texts that nothing has referred to since the period before this one.
     pub fn end_period(&mut self) {
         self.texts.end_period();
+        self.recent_text_bytes = 0;
+    }
+
+    /// Whether this period has brought so many texts that the light ones had better wait for its end. Making room for
+    /// texts takes a reading of all history.
+    pub fn has_flood_of_texts(&self) -> bool {
+        self.recent_text_bytes > self.texts.journal.capacity() / 8
     }
 
     /// Writes the texts that `rows` refer to, and the query id that each of `names` has got.
@@ -189,6 +199,7 @@ impl Archive {
             shortfall.dropped += dropped;
             self.claim(needed(&self.texts.journal, records.len()))?;
         }
+        self.recent_text_bytes += records.len() as u64;
         self.texts.append(&records).map(|()| shortfall)
     }
 

@@ -136,7 +136,7 @@ impl Costs for Encoder {
     }
 }
 
-fn pack(mut rows: Vec<(usize, Amount)>) -> io::Result<Vec<u8>> {
+pub fn pack(mut rows: Vec<(usize, Amount)>) -> io::Result<Vec<u8>> {
     rows.sort_unstable_by_key(|&(key, _)| key);
     let (mut packed, mut previous) = (Vec::new(), 0);
     for same in rows.chunk_by(|one, next| one.0 == next.0) {

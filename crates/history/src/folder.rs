@@ -10,7 +10,7 @@ use rustix::fs::RawDir;
 use crate::memory::try_push;
 use crate::segment::Segment;
 
-/// Holds the period that has not ended, as of the last request for it.
+/// Holds the period that has not ended.
 pub const UNFINISHED: &str = "unfinished";
 pub const INDEX: &str = "periods.index";
 

@@ -30,6 +30,7 @@ mod text_reader;
 mod text_writer;
 mod time;
 mod totals;
+mod unfinished;
 
 pub use archive::{Archive, Keeps};
 pub use blocking::{LockWait, Outcome, Root, distinct};

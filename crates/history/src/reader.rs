@@ -4,18 +4,19 @@
 //! deleted. So a reader that goes from coarse to fine, and skips numbers that it has had,
 //! gets each once. When a file has gone, it lists the folder again.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
 use thiserror::Error;
 
 use crate::envelope::Unusable;
-use crate::folder::{SegmentName, UNFINISHED};
+use crate::folder::SegmentName;
 use crate::index::Index;
 use crate::memory::{is_shortage, try_collect, try_push};
 use crate::segment::Segment;
 use crate::time::Window;
+use crate::unfinished;
 
 #[derive(Debug, Error)]
 pub enum Trouble {
@@ -42,8 +43,7 @@ pub fn segments(
         }
         Ok(segment.problem)
     };
-    let unfinished = fs::read(folder.join(UNFINISHED))
-        .or_else(|error| if is_shortage(&error) { Err(error) } else { Ok(Vec::new()) })?;
+    let latest = unfinished::read(folder)?;
     'listing: for attempts_left in (0..10).rev() {
         troubles.clear();
         let names = match list_twice(folder) {
@@ -70,7 +70,7 @@ pub fn segments(
         }
         break;
     }
-    deliver(Segment::decode(&unfinished, || Ok(Vec::new()))?)?;
+    deliver(unfinished::decode(&latest)?)?;
     Ok(troubles)
 }
 

@@ -72,7 +72,7 @@ impl<'a> Row<'a> {
         .filter(|&id| id != 0)
     }
 
-    pub(crate) fn weight(&self) -> (u64, u64) {
+    pub fn weight(&self) -> (u64, u64) {
         (self.amount.time, self.amount.calls)
     }
 }

@@ -3,6 +3,7 @@
 //! A record refers to keys by number, and defines those that are new to its file. The same
 //! definitions go to a twin file, so that a damaged record takes no later period with it.
 
+use std::borrow::Cow;
 use std::io;
 
 use serde::Deserialize;
@@ -18,14 +19,14 @@ use crate::time::Span;
 
 pub struct Period<'file> {
     pub span: Span,
-    rows: &'file [u8],
-    keys: usize,
+    pub(crate) rows: Cow<'file, [u8]>,
+    pub(crate) keys: usize,
 }
 
 impl Period<'_> {
     /// The number of each key that grew, and by how much.
     pub fn rows(&self) -> impl Iterator<Item = (usize, Amount)> {
-        let (mut rest, mut key) = (self.rows, 0_usize);
+        let (mut rest, mut key) = (&*self.rows, 0_usize);
         std::iter::from_fn(move || {
             let row: PeriodRow;
             (row, rest) = postcard::take_from_bytes(rest).ok()?;
@@ -163,7 +164,7 @@ impl<'file> Segment<'file> {
             })?,
             _ => add(rest, &mut self.keys, if_defined)?,
         };
-        Ok(Period { span: span.into(), rows: take(rest)?, keys })
+        Ok(Period { span: span.into(), rows: Cow::Borrowed(take(rest)?), keys })
     }
 }
 

@@ -20,6 +20,7 @@ use crate::memory::{is_shortage, try_collect};
 use crate::row::Row;
 use crate::segment::Segment;
 use crate::time::Span;
+use crate::unfinished::{self, Unfinished};
 
 const MINUTE: i64 = 60_000_000;
 const HOUR: i64 = 60 * MINUTE;
@@ -65,14 +66,16 @@ pub struct Store {
     /// The number of the last period at each level or a coarser one.
     reached: [u64; LEVELS.len()],
     index: Index,
+    /// While its file can be appended to.
+    unfinished: Option<Unfinished>,
+    recovered_end: Option<i64>,
 }
 
 impl Store {
     /// Goes on from what the folder holds, in new files.
     pub fn open(folder: &Path, limit: u64) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
-        let [unfinished, index] = [UNFINISHED, INDEX].map(|name| folder.join(name));
-        [temporary(&index), temporary(&unfinished), unfinished].iter().try_for_each(|path| remove(path))?;
+        [UNFINISHED, INDEX].iter().try_for_each(|name| remove(&temporary(&folder.join(name))))?;
         let names = SegmentName::all_in(folder)?;
         let (mut reached, mut so_far) = ([0; LEVELS.len()], 0);
         for level in (0..LEVELS.len()).rev() {
@@ -82,13 +85,36 @@ impl Store {
             reached[level] = so_far;
         }
         let (index, open) = (Index::read(folder), Default::default());
-        let mut store = Self { folder: folder.into(), limit, used: 0, open, reached, index };
+        let mut store = Self {
+            folder: folder.into(),
+            limit,
+            used: 0,
+            open,
+            reached,
+            index,
+            unfinished: None,
+            recovered_end: None,
+        };
         store.measure()?;
         Ok(store)
     }
 
+    /// Ends the period that an earlier writer left unfinished. It is due before anything else is written.
+    pub fn recover(&mut self) -> io::Result<()> {
+        let bytes = unfinished::read(&self.folder)?;
+        let segment = unfinished::decode(&bytes)?;
+        // A crash can come between writing a period and removing this file.
+        if let Some(period) = segment.periods.first().filter(|period| period.span.first > self.reached[0]) {
+            self.recovered_end = Some(period.span.end);
+            let rows = try_collect(period.rows().map(|(number, amount)| segment.row(number, amount)))?;
+            self.write(0, period.span, &rows)?;
+        }
+        remove(&self.folder.join(UNFINISHED))
+    }
+
     /// After an error the period may be lost, and the store is still good.
     pub fn append(&mut self, start: i64, end: i64, rows: &[Row]) -> io::Result<()> {
+        self.unfinished = None;
         // Someone has emptied the folder, so whatever else is remembered of it is wrong too.
         if let Some(name) = self.open[0].name() {
             name.paths(&self.folder)[0].metadata()?;
@@ -99,11 +125,31 @@ impl Store {
         if is_tidy { Ok(()) } else { self.tidy() }
     }
 
-    /// Shows readers the period that [`Self::append`] will end.
+    /// Writes all that there is so far of the period that [`Self::append`] will end.
     pub fn publish_unfinished(&mut self, start: i64, end: i64, rows: &[Row]) -> io::Result<()> {
-        let encode = |budget| Encoder::default().encode(self.next_span(start, end), rows, budget);
-        let [bytes, _] = encode(self.segment_limit()).or_else(|_| encode(0))?;
-        self.replace(UNFINISHED, &bytes)
+        self.unfinished = None;
+        let encode = |budget| {
+            let mut file = Unfinished::default();
+            file.encode(self.next_span(start, end), rows, budget).map(|record| (file, record))
+        };
+        let (file, record) = encode(self.segment_limit()).or_else(|_| encode(0))?;
+        self.replace(UNFINISHED, &record)?;
+        self.unfinished = Some(file);
+        Ok(())
+    }
+
+    /// Adds a part to that period, or replaces its last part if that has the same `start`. False if it has not,
+    /// for whatever reason: [`Self::publish_unfinished`] must then come next.
+    pub fn extend_unfinished(&mut self, start: i64, end: i64, rows: &[Row]) -> bool {
+        self.unfinished =
+            self.unfinished.take().filter(|file| file.can_go_on_from(start)).and_then(|mut file| {
+                // Rows are folded only by their weight in the whole period.
+                let record = file.encode(self.next_span(start, end), rows, u64::MAX).ok()?;
+                (file.bytes() <= 2 * self.segment_limit()).then_some(())?;
+                self.claim(record.len() as u64, None).ok()?;
+                unfinished::append(&self.folder, &record).ok().map(|()| file)
+            });
+        self.unfinished.is_some()
     }
 
     /// Merges or drops old periods until there is room for the next ones, and brings the index up to date.
@@ -127,10 +173,10 @@ impl Store {
 
     /// When the last period before this store's own ended, as of the last [`Self::tidy`].
     pub(crate) fn end_of_earlier(&self) -> Option<i64> {
-        self.index.end()
+        self.recovered_end.or_else(|| self.index.end())
     }
 
-    /// For a period, the unfinished one and its successor, or else for a merged segment.
+    /// For the unfinished period and what replaces it, or else for a merged segment.
     pub(crate) fn has_headroom(&self) -> bool {
         self.used + (4 * self.segment_limit()).max(16 << 10) <= self.limit
     }

@@ -28,18 +28,7 @@ pub struct CpuTimes {
 impl CpuTimes {
     /// `None` if the process is gone. It allocates nothing.
     pub fn of(pid: u32) -> Option<Self> {
-        let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-        // SAFETY: both only fill their last argument. Unlike the file, the clock includes the present time slice.
-        unsafe {
-            libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
-                && libc::clock_gettime(clock, &mut time) == 0
-        }
-        .then_some(())?;
-        let (mut path, mut text) = (ArrayString::<32>::new(), [0; 80]);
-        _ = write!(path, "/proc/{pid}/schedstat");
-        let length = File::open(&*path).and_then(|mut file| file.read(&mut text)).unwrap_or(0);
-        let on_core = time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000;
-        Some(Self { on_core, on_run_queue: str::from_utf8(&text[..length]).ok().and_then(run_queue_micros) })
+        Some(Self { on_core: micros_on_core(pid)?, on_run_queue: micros_on_run_queue(pid) })
     }
 
     pub fn since(self, earlier: Self) -> Self {
@@ -47,6 +36,22 @@ impl CpuTimes {
             self.on_run_queue.zip(earlier.on_run_queue).map(|(now, then)| now.saturating_sub(then));
         Self { on_core: self.on_core.saturating_sub(earlier.on_core), on_run_queue }
     }
+}
+
+/// Unlike `schedstat`, the process's clock includes the present time slice.
+fn micros_on_core(pid: u32) -> Option<u64> {
+    // Linux's number for that clock. `clock_getcpuclockid` would make a system call only to check it.
+    let (clock, mut time) = (!(pid as i32) << 3 | 2, libc::timespec { tv_sec: 0, tv_nsec: 0 });
+    // SAFETY: it only fills its last argument.
+    (unsafe { libc::clock_gettime(clock, &mut time) } == 0)
+        .then(|| time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1000)
+}
+
+fn micros_on_run_queue(pid: u32) -> Option<u64> {
+    let (mut path, mut text) = (ArrayString::<32>::new(), [0; 80]);
+    _ = write!(path, "/proc/{pid}/schedstat");
+    let length = File::open(&*path).and_then(|mut file| file.read(&mut text)).ok()?;
+    run_queue_micros(str::from_utf8(&text[..length]).ok()?)
 }
 
 /// A kernel that keeps no such statistics counts no time slices.
@@ -77,12 +82,18 @@ impl Ledger<'_> {
 
     pub(crate) fn read_cpu_of(&self, slot: &Slot) -> Option<()> {
         slot.owner()?;
-        let owners = slot.cpu.0.each_ref().map(|word| word.load(Acquire) >> MICROS_BITS);
+        let words = slot.cpu.0.each_ref().map(|word| word.load(Acquire));
+        let owners = words.map(|word| word >> MICROS_BITS);
         let owner = slot.owner()?;
-        let times = CpuTimes::of(owner.pid)?;
-        for (index, event, micros) in
-            [(0, ON_CORE, Some(times.on_core)), (1, ON_RUN_QUEUE, times.on_run_queue)]
-        {
+        let on_core = micros_on_core(owner.pid)?;
+        // The kernel adds time on the run queue when the process gets a core, so a sleeper's file need not be read.
+        let on_run_queue = match words.map(|word| word & ((1 << MICROS_BITS) - 1)) {
+            [was_on_core, was_on_run_queue] if was_on_core == on_core && was_on_run_queue != 0 => {
+                Some(was_on_run_queue)
+            }
+            _ => micros_on_run_queue(owner.pid),
+        };
+        for (index, event, micros) in [(0, ON_CORE, Some(on_core)), (1, ON_RUN_QUEUE, on_run_queue)] {
             let Some(now) = micros.map(|micros| owners[index] << MICROS_BITS | micros) else { continue };
             let raise = |moved: u64| (moved >> MICROS_BITS == owners[index]).then_some(moved.max(now));
             let moved = slot.cpu.0[index].fetch_update(AcqRel, Acquire, raise).ok()?;

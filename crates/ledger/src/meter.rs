@@ -170,6 +170,11 @@ impl Meter {
         }
     }
 
+    /// What the last look has not passed on of a key's total.
+    pub fn unreported(&self, key: Key, total: Amount) -> Amount {
+        total.beyond(self.reported.get(&key).copied().unwrap_or_default())
+    }
+
     /// Whether the last look left growth for the next, since it could not tell whose that is.
     pub fn is_holding_back(&self) -> bool {
         self.shares.is_holding_back()

@@ -155,6 +155,7 @@ fn the_folder_is_within_its_size_at_every_moment() {
         for _ in 0..2 {
             store.publish_unfinished(period * HOUR, (period + 1) * HOUR, &rows).unwrap();
         }
+        while store.extend_unfinished(period * HOUR, (period + 1) * HOUR, &rows[..10]) {}
         store.append(period * HOUR, (period + 1) * HOUR, &rows).unwrap();
     };
     let mut greatest = 0;
@@ -210,6 +211,53 @@ fn an_unfinished_period_keeps_its_totals_and_its_heaviest_in_a_bounded_number_of
     let calls = |key| sums.iter().filter(|row| row.1 == key).map(|row| row.2.calls).sum::<u64>();
     assert_eq!([calls(0), calls(1)], [200_000; 2]);
     assert!(sums.iter().count() <= 100_002 && sums.iter().any(|row| row.0.statement == statement(7)));
+}
+
+/// The time and the calls of each period.
+fn calls(folder: &Path) -> Vec<(i64, i64, u64)> {
+    let mut all = Vec::new();
+    let troubles = scan(folder, Window::ALL, |segment| {
+        for period in &segment.periods {
+            all.push((period.span.start, period.span.end, period.rows().map(|(_, sum)| sum.calls).sum()));
+        }
+    });
+    assert!(troubles.is_empty());
+    all
+}
+
+#[test]
+fn the_parts_of_an_unfinished_period_are_one_period_up_to_any_cut_and_are_recovered_once() {
+    let (folder, [key, ..]) = (tempfile::tempdir().unwrap(), keys());
+    let (folder, path) = (folder.path(), folder.path().join("unfinished"));
+    let row = |index, calls| [Row::plain(statement(index), &key, Amount { calls, time: 1 })];
+    let mut store = Store::open(folder, 4 << 20).unwrap();
+    store.append(0, 10, &row(0, 1000)).unwrap();
+    assert!(!store.extend_unfinished(10, 11, &row(0, 1)));
+    store.publish_unfinished(10, 11, &row(0, 1)).unwrap();
+    let mut states = vec![(0, None), (path.metadata().unwrap().len(), Some((10, 11, 1)))];
+    // The third replaces the second.
+    for (start, end, index, calls, sum) in
+        [(11, 12, 1, 2, 3), (12, 13, 2, 4, 7), (12, 14, 2, 8, 11), (14, 15, 0, 16, 27)]
+    {
+        assert!(store.extend_unfinished(start, end, &row(index, calls)));
+        states.push((path.metadata().unwrap().len(), Some((10, end, sum))));
+    }
+    assert!(!store.extend_unfinished(16, 17, &row(0, 32)));
+    let bytes = fs::read(&path).unwrap();
+    for length in 0..=bytes.len() {
+        fs::write(&path, &bytes[..length]).unwrap();
+        let (_, expected) = states.iter().rfind(|&&(whole, _)| whole <= length as u64).unwrap();
+        assert_eq!(calls(folder).get(1), expected.as_ref(), "{length}");
+    }
+    // The second time, it is as after a crash in the midst of the first.
+    for _ in 0..2 {
+        fs::write(&path, &bytes).unwrap();
+        store = Store::open(folder, 4 << 20).unwrap();
+        store.recover().unwrap();
+        assert!(!path.exists());
+    }
+    store.append(20, 30, &row(0, 64)).unwrap();
+    assert_eq!(calls(folder), [(0, 10, 1000), (10, 15, 27), (20, 30, 64)]);
 }
 
 proptest! {
