@@ -1,7 +1,7 @@
 //! This process's lock wait, from its first sleep to its outcome. All of it runs inside the recorder's slow way.
 //!
-//! The server tells of no outcome. It is read from the PGPROC after each sleep, and if that does not settle it, at the
-//! next store or the end of the transaction. Why a wait failed shows in what was pending when its last sleep ended.
+//! The server tells of no outcome. It is read from the PGPROC at each store, and a wait that fails is ended by its
+//! error, or else by the end of its transaction.
 
 use std::cell::{Cell, RefCell};
 
@@ -10,11 +10,13 @@ use pgrx::pg_sys::{self, ProcWaitStatus};
 use waitaccum_history::{Blocker, NamedCause, Outcome, StatementId};
 use waitaccum_ledger::{Cause, Ledger};
 
+use super::lock_outcome::Signs;
 use super::recorder::RECORDER;
 use super::root;
 use crate::lock_wait::{RootNote, UNKNOWN, WaitNote, application};
+use crate::pg::events::APPLY_TRANSACTION;
 use crate::pg::local::Local;
-use crate::pg::lock_manager::{Proc, bits};
+use crate::pg::lock_manager::{Proc, bits, is_for_more_changes};
 use crate::pg::locked_row::locked_by;
 use crate::pg::settings;
 use crate::pg::sys::{self, Timeout};
@@ -30,10 +32,11 @@ struct Open {
     /// These tell a further sleep from the next wait.
     tag: Option<(u32, u32, u32, u16, u8)>,
     timer_start: i64,
-    /// When its last sleep ended, unless it sleeps.
-    awake_since: Option<u64>,
-    has_had_deadlock_check: bool,
-    if_failed: Outcome,
+    /// The latest time at which it is known to have been in the queue, in ticks.
+    last_seen: u64,
+    /// Whether a wait that began in the queue is going on: a sleep, or an `LWLock` of the check for deadlocks.
+    is_waiting: bool,
+    signs: Signs,
 }
 
 #[unsafe(link_section = ".data.hot")]
@@ -62,13 +65,15 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
         Some(same)
             if same.timer_start == timer_start && tag.is_none_or(|tag| Some(bits(&tag)) == same.tag) =>
         {
-            same.awake_since = None;
+            same.is_waiting = true;
+            same.signs.sleep_again();
             return same.cause.resumed();
         }
         // A failure would have ended it.
         _ => finish(&ledger, &mut open, Outcome::Granted),
     }
-    if !RECORDER.mode().statements || !settings::has_history() {
+    let is_idle = event == APPLY_TRANSACTION && tag.as_ref().is_none_or(is_for_more_changes);
+    if is_idle || !RECORDER.mode().statements || !settings::has_history() {
         return Cause::NONE;
     }
     let (blocker, root) = root::find(&ledger, me);
@@ -107,87 +112,68 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
             .for_each(|card| card.put_note_up(bytemuck::cast_slice(std::slice::from_ref(&note))));
     }
     let (cause, tag) = (send_cause(&note, statement), tag.as_ref().map(bits));
-    *open = Some(Open {
-        note,
-        cause,
-        tag,
-        timer_start,
-        awake_since: None,
-        has_had_deadlock_check: false,
-        if_failed: Outcome::Canceled,
-    });
+    let (last_seen, signs) = (note.start_ticks, Signs::default());
+    *open = Some(Open { note, cause, tag, timer_start, last_seen, is_waiting: true, signs });
     IS_OPEN.set(true);
     cause
 }
 
 /// Due after any other store has been recorded, while a wait is open.
-pub fn after_store() {
-    with_open(|ledger, open| {
-        let Some((wait, me)) = open.as_mut().zip(Proc::mine()) else { return };
-        if wait.awake_since.is_none() {
-            wait.awake_since = Some(if RECORDER.mode().timed { ledger.clock.now() } else { 0 });
-            wait.if_failed = pending_failure(&mut wait.has_had_deadlock_check);
+pub fn after_store(value: u32) {
+    with_open(|ledger, open, status| {
+        let Some(wait) = open else { return };
+        let is_queued = status == ProcWaitStatus::PROC_WAIT_STATUS_WAITING;
+        if (wait.is_waiting || is_queued) && RECORDER.mode().timed {
+            wait.last_seen = ledger.clock.now();
         }
-        match (me.wait_status(), wait.if_failed) {
-            (ProcWaitStatus::PROC_WAIT_STATUS_WAITING, _) => {}
-            (ProcWaitStatus::PROC_WAIT_STATUS_OK, _) => finish(ledger, open, Outcome::Granted),
-            (_, failure) => finish(ledger, open, failure),
+        wait.is_waiting = is_queued && value != 0;
+        wait.signs.look();
+        if status == ProcWaitStatus::PROC_WAIT_STATUS_OK && !wait.signs.is_interrupted() {
+            finish(ledger, open, Outcome::Granted);
         }
     });
 }
 
+/// For an error that no function has caught.
+pub fn after_error(sqlstate: [u8; 5]) {
+    if is_open() {
+        end(Some(sqlstate));
+    }
+}
+
 /// No wait outlasts its transaction, its subtransaction or its process.
 #[inline(always)]
-pub fn after_transaction(is_exit: bool) {
-    #[cold]
-    fn end(is_exit: bool) {
-        after_store();
-        with_open(|ledger, open| {
-            let failure = open.as_ref().filter(|_| !is_exit).map_or(Outcome::Lost, |wait| wait.if_failed);
-            finish(ledger, open, failure);
-        });
-    }
+pub fn after_transaction() {
     if is_open() {
-        end(is_exit);
+        end(None);
     }
 }
 
-fn with_open(work: impl FnOnce(&Ledger<'static>, &mut Option<Open>)) {
-    if let (Some(ledger), Ok(mut open)) = (shmem::ledger(), OPEN.try_borrow_mut()) {
-        work(&ledger, &mut open);
-    }
-}
-
-fn pending_failure(has_had_deadlock_check: &mut bool) -> Outcome {
-    // SAFETY: these read flags of this process's own, and change none.
-    unsafe {
-        let has_fired = |timeout| sys::get_timeout_indicator(timeout, false);
-        let is_check_due = has_fired(Timeout::Deadlock) && !std::mem::replace(has_had_deadlock_check, true);
-        match (
-            pg_sys::ProcDiePending != 0 || pg_sys::ClientConnectionLost != 0,
-            pg_sys::QueryCancelPending != 0,
-        ) {
-            (true, _) => Outcome::Lost,
-            (_, true) if has_fired(Timeout::Lock) || has_fired(Timeout::Statement) => Outcome::Timeout,
-            (_, false) if is_check_due => Outcome::Deadlock,
-            _ => Outcome::Canceled,
+#[cold]
+fn end(sqlstate: Option<[u8; 5]>) {
+    with_open(|ledger, open, status| {
+        let Some(wait) = open else { return };
+        if status == ProcWaitStatus::PROC_WAIT_STATUS_OK && !wait.signs.is_interrupted() {
+            return finish(ledger, open, Outcome::Granted);
         }
+        if RECORDER.mode().timed {
+            wait.last_seen = ledger.clock.now();
+        }
+        let outcome = wait.signs.failure(sqlstate, wait.timer_start);
+        finish(ledger, open, outcome);
+    });
+}
+
+fn with_open(work: impl FnOnce(&Ledger<'static>, &mut Option<Open>, ProcWaitStatus::Type)) {
+    if let (Some(ledger), Some(me), Ok(mut open)) = (shmem::ledger(), Proc::mine(), OPEN.try_borrow_mut()) {
+        work(&ledger, &mut open, me.wait_status());
     }
 }
 
 fn finish(ledger: &Ledger, open: &mut Option<Open>, outcome: Outcome) {
     IS_OPEN.set(false);
-    // SAFETY: a plain flag, read on the process's only thread.
-    let outcome = if outcome == Outcome::Canceled && unsafe { pg_sys::proc_exit_inprogress } {
-        Outcome::Lost
-    } else {
-        outcome
-    };
-    if let Some(Open { note, awake_since, .. }) = open.as_ref().filter(|wait| wait.note.threshold != u64::MAX)
-    {
-        let micros = ledger
-            .clock
-            .micros(awake_since.unwrap_or_else(|| ledger.clock.now()).saturating_sub(note.start_ticks));
+    if let Some(Open { note, last_seen, .. }) = open.as_ref().filter(|wait| wait.note.threshold != u64::MAX) {
+        let micros = ledger.clock.micros(last_seen.saturating_sub(note.start_ticks));
         if let Some(post) = Post::get().filter(|_| micros >= note.threshold) {
             let ended = EndedWait { outcome, micros, note: bytemuck::bytes_of(note) };
             _ = if micros >= SHOWN_MICROS {

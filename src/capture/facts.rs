@@ -6,8 +6,10 @@ use std::ptr;
 use pgrx::pg_sys::{self, BackendState, PortalStatus};
 use waitaccum_attribution::{Facts, Portal, Token};
 use waitaccum_ledger::Origin;
+use waitaccum_text::is_replication_command;
 
-use super::origin;
+use super::location::text_from;
+use super::{command_ids, origin, prepared_ids};
 use crate::pg::sys;
 
 /// Texts that agree this far are taken to be the same.
@@ -99,8 +101,13 @@ impl Facts for Server {
 
     #[inline(always)]
     fn advertised_id(&self) -> u64 {
-        // SAFETY: it reads this process's own status entry.
-        unsafe { sys::pgstat_get_my_query_id() }
+        // SAFETY: it reads this process's own status entry, and the message is null or a C string.
+        unsafe {
+            match is_text_reported() {
+                true => command_ids::of_advertised(sys::pgstat_get_my_query_id(), message()),
+                false => prepared_ids::recall(message()),
+            }
+        }
     }
 
     #[inline(always)]
@@ -173,9 +180,11 @@ impl Facts for Server {
         unsafe { (*import!(proc)).as_ref() }.is_some_and(|proc| proc.xid != pg_sys::InvalidTransactionId)
     }
 
-    fn is_wal_sender(&self) -> bool {
-        // SAFETY: as in `message`.
-        unsafe { pg_sys::am_walsender }
+    fn in_replication_command(&self) -> bool {
+        // SAFETY: as in `message`, which is null or a C string.
+        unsafe {
+            pg_sys::am_walsender && text_from(message(), 0, usize::MAX).is_none_or(is_replication_command)
+        }
     }
 
     fn is_exiting(&self) -> bool {

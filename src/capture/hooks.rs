@@ -17,7 +17,7 @@ use super::facts::token;
 use super::machine::{follow_routine, observer, send};
 use super::process::follow_login;
 use super::texts::{self, Source};
-use super::{blocking, late_hook};
+use super::{blocking, command_ids, late_hook};
 use crate::pg::compat::{self, query_id};
 use crate::pg::local::Local;
 use crate::pg::sys;
@@ -88,11 +88,13 @@ unsafe extern "C-unwind" fn after_analysis(
         if let Some(next) = NEXT_ANALYSIS.get() {
             next(state, query, jumble);
         }
-        if !(*query).utilityStmt.is_null() {
+        let mut id = Some(query_id((*query).queryId)).filter(|&id| id != 0).unwrap_or(from_core);
+        let command = (*query).utilityStmt;
+        if !command.is_null() {
             late_hook::overtake_once(utility, overtaking_utility);
+            id = command_ids::of_command(command, id, || source_of_query(query, (*state).p_sourcetext));
+            id = prepared(command).map_or(id, |prepared| prepared.id);
         }
-        let own = Some(query_id((*query).queryId)).filter(|&id| id != 0).unwrap_or(from_core);
-        let id = prepared((*query).utilityStmt).map_or(own, |prepared| prepared.id);
         send(|| Event::Analysed {
             step: Step { id, text: token((*state).p_sourcetext), query: Token::NONE },
             location: (*query).stmt_location,
@@ -260,7 +262,9 @@ unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Op
     use TransactionStmtKind::*;
     // SAFETY: the caller's promise. The cast follows the tag.
     let (id, kind, is_main) = unsafe {
-        let (node, id) = ((*statement).utilityStmt, query_id((*statement).queryId));
+        let node = (*statement).utilityStmt;
+        let id =
+            command_ids::of_command(node, query_id((*statement).queryId), || source_of_plan(statement, text));
         let transaction = ((*node).type_ == NodeTag::T_TransactionStmt)
             .then(|| (*node.cast::<pg_sys::TransactionStmt>()).kind);
         let (id, kind) = match (prepared(node), transaction) {
@@ -278,7 +282,11 @@ unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Op
     let to =
         send(|| Event::Utility { step: Step { id, text: token(text), query: Token::NONE }, kind, is_main });
     // SAFETY: the caller's promise.
-    unsafe { texts::offer(|| prepared((*statement).utilityStmt).unwrap_or(source_of_plan(statement, text))) };
+    unsafe {
+        texts::offer(|| {
+            prepared((*statement).utilityStmt).unwrap_or(Source { id, ..source_of_plan(statement, text) })
+        });
+    }
     to
 }
 
@@ -297,7 +305,16 @@ unsafe fn prepared(node: *mut Node) -> Option<Source> {
         let (queries, text) =
             ((*prepared.plansource).query_list.as_ref(), (*prepared.plansource).query_string);
         let empty = Source { id: 0, text, location: -1, length: 0, is_utility: false };
-        Some(queries.map_or(empty, |queries| source_of_query((*queries.elements).ptr_value.cast(), text)))
+        let Some(query) = queries.map(|queries| (*queries.elements).ptr_value.cast::<Query>()) else {
+            return Some(empty);
+        };
+        let mut source = source_of_query(query, text);
+        // The protocol can prepare a command too.
+        if source.is_utility {
+            source.id =
+                command_ids::of_command((*query).utilityStmt, source.id, || source_of_query(query, text));
+        }
+        Some(source)
     }
 }
 
@@ -316,7 +333,7 @@ extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
 fn on_other_transaction(event: XactEvent::Type) {
     // A process ends a transaction before it can run a statement, but need not have waited by then.
     follow_login();
-    blocking::after_transaction(false);
+    blocking::after_transaction();
     match event {
         XactEvent::XACT_EVENT_PRE_COMMIT | XactEvent::XACT_EVENT_PRE_PREPARE => send(|| Event::BeforeCommit),
         XactEvent::XACT_EVENT_COMMIT | XactEvent::XACT_EVENT_PREPARE | XactEvent::XACT_EVENT_ABORT => {
@@ -332,7 +349,7 @@ extern "C-unwind" fn on_subtransaction(
     parent: SubTransactionId,
     _: *mut c_void,
 ) {
-    blocking::after_transaction(false);
+    blocking::after_transaction();
     match event {
         SubXactEvent::SUBXACT_EVENT_START_SUB => send(|| Event::Subtransaction(id)),
         SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => send(|| Event::Subtransaction(parent)),

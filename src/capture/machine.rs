@@ -111,11 +111,18 @@ macro_rules! section {
 pub(super) use section;
 
 pub fn runs_clients_statement() -> bool {
-    let ask = |state: &mut State| {
+    ask(State::runs_clients_statement) == Some(true)
+}
+
+pub fn running_id() -> Option<u64> {
+    ask(State::running_id)?
+}
+
+fn ask<R>(question: fn(&State) -> R) -> Option<R> {
+    with_state(|state| {
         MACHINE.routine.give_up(state, OwnBooks);
-        state.runs_clients_statement()
-    };
-    with_state(ask) == Some(true)
+        question(state)
+    })
 }
 
 #[inline(always)]

@@ -12,15 +12,19 @@
 mod blocking;
 mod books;
 mod checkpoints;
+mod command_ids;
 mod executor;
 mod facts;
 mod hooks;
 mod labels;
 mod late_hook;
 mod location;
+mod lock_outcome;
 mod machine;
 pub mod nodes;
+mod normalised;
 mod origin;
+mod prepared_ids;
 mod process;
 mod recorder;
 mod replies;
@@ -52,5 +56,5 @@ pub fn install() {
     hooks::install();
     replies::install();
     labels::install();
-    texts::install();
+    normalised::install();
 }

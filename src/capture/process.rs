@@ -14,7 +14,7 @@ use super::machine::send;
 use super::recorder::RECORDER;
 use super::slow::SLOW;
 use super::{blocking, nodes};
-use crate::pg::events::{is_idle, is_idle_in_worker};
+use crate::pg::events::{APPLY_TRANSACTION, is_idle, is_idle_in_worker};
 use crate::pg::local::Local;
 use crate::pg::sys;
 use crate::shmem;
@@ -89,6 +89,9 @@ fn change_proc(proc: *mut PGPROC) {
             Some(worker) if text(worker.bgw_library_name.as_ptr()) != b"postgres" => {
                 |phase, event| is_idle_in_worker(event, phase != Phase::Background)
             }
+            Some(worker) if text(worker.bgw_function_name.as_ptr()) == b"ParallelApplyWorkerMain" => {
+                |_, event| is_idle(event) || event == APPLY_TRANSACTION
+            }
             _ => |_, event| is_idle(event),
         };
         RECORDER.attach(ledger, slot, owner, is_idle);
@@ -124,7 +127,7 @@ fn resume() {
 extern "C-unwind" fn on_exit(_: c_int, _: Datum) {
     if follow_my_proc() {
         RECORDER.record(0);
-        blocking::after_transaction(true);
+        blocking::after_transaction();
         send(|| Event::Exit);
         if let Some(leader) = parallel_leader() {
             RECORDER.hand_in_profile(leader);

@@ -7,8 +7,10 @@ use std::ffi::{c_char, c_int};
 use pgrx::pg_sys::{self, ErrorData};
 use waitaccum_attribution::{Event, Reply};
 
-use super::machine::{observer, send};
+use super::facts::{is_text_reported, message};
+use super::machine::{observer, running_id, send};
 use super::slow::SLOW;
+use super::{blocking, prepared_ids};
 use crate::pg::local::Local;
 use crate::pg::sys::{self, PQcommMethods};
 
@@ -79,6 +81,9 @@ unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: 
     unsafe {
         match kind as u8 {
             b'1' => {
+                if !is_text_reported() {
+                    prepared_ids::remember(message(), running_id().unwrap_or(0));
+                }
                 send(|| Event::Replied(Reply::Parsed));
                 SLOW.write_log();
             }
@@ -94,6 +99,9 @@ unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: 
 
 #[inline(never)]
 fn replied(reply: Reply) {
+    if let Reply::Error(sqlstate) = reply {
+        blocking::after_error(sqlstate);
+    }
     send(|| Event::Replied(reply));
 }
 
@@ -102,13 +110,15 @@ fn sqlstate_in(response: &[u8]) -> [u8; 5] {
     code.unwrap_or(*b"XX000")
 }
 
-/// A client that is gone or stuck is sent no reply when its process ends.
+/// A client that is gone or stuck is sent no reply when its process ends, and a worker has no client.
 unsafe extern "C-unwind" fn on_log(error: *mut ErrorData) {
     // SAFETY: the server passes a valid argument, which goes on unchanged.
     unsafe {
+        let sqlstate = std::array::from_fn(|digit| b'0' + ((*error).sqlerrcode >> (6 * digit) & 0x3f) as u8);
         if (*error).elevel == pg_sys::FATAL as c_int {
-            let code = (*error).sqlerrcode;
-            replied(Reply::Error(std::array::from_fn(|digit| b'0' + (code >> (6 * digit) & 0x3f) as u8)));
+            replied(Reply::Error(sqlstate));
+        } else if (*error).elevel == pg_sys::PGERROR as c_int {
+            blocking::after_error(sqlstate);
         }
         if let Some(next) = NEXT_LOG.get() {
             next(error);

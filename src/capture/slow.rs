@@ -3,7 +3,7 @@
 //! A text costs nothing until its execution has proved slow, or the server is about to free
 //! it while a commit that can be slow is still to come. Even then it is only copied.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::ffi::{CStr, c_char};
 use std::mem::ManuallyDrop;
 use std::ptr;
@@ -16,6 +16,7 @@ use waitaccum_ledger::{Origin, Profile, SlowStatement};
 
 use super::facts::{is_text_reported, message};
 use super::location::LOCATION;
+use super::normalised::Syntax;
 use super::recorder::RECORDER;
 use super::text::Text;
 use super::{origin, slow_log};
@@ -25,7 +26,7 @@ use crate::post::Post;
 use crate::shmem;
 
 const OFF: u64 = u64::MAX;
-/// A longer text is searched for secrets at once, and only its start is kept.
+/// Of a longer text only so much is kept, unless its execution is known to be slow.
 const COPIED_BYTES: usize = 8192;
 
 /// Where an execution's text is.
@@ -104,6 +105,12 @@ fn index(record: u8) -> usize {
     usize::from(record) % RECORDS
 }
 
+/// For a text that was cut to `limit` bytes.
+fn syntax_of_start(text: &[u8], limit: usize) -> Syntax {
+    // The server may have cut it at a character's start.
+    if text.len() + 4 <= limit { Syntax::Accepted } else { Syntax::Doubtful }
+}
+
 impl Slow {
     #[inline(always)]
     pub fn begin(&self, record: u8) {
@@ -157,6 +164,7 @@ impl Slow {
         match keep {
             Keep::Text(text) => self.copy(record, ptr::with_exposed_provenance(text.0)),
             Keep::Message => self.copy(record, message()),
+            Keep::FailedMessage => self.keep_failed(record),
             _ if RECORDER.may_have_waited() && self.is_slow(record, true) => self.copy(record, message()),
             Keep::MessageIfSlow => {}
             Keep::Reported if is_text_reported() => self.keep_reported(record),
@@ -217,27 +225,44 @@ impl Slow {
         profile
     }
 
-    #[inline(never)]
-    fn copy(&self, record: usize, text: *const c_char) {
+    /// With `text`, if that is wanted and the execution has none yet.
+    fn records_to_keep(&self, record: usize, text: *const c_char) -> Option<(RefMut<'_, Records>, &[u8])> {
         let is_wanted = self.list_from.get().min(self.log_from.get()) != OFF
             && matches!(self.sources[record].get(), Source::Nowhere | Source::Reported);
-        let (true, Ok(mut all)) = (is_wanted && !text.is_null(), ALL.try_borrow_mut()) else { return };
+        (is_wanted && !text.is_null()).then_some(())?;
         // SAFETY: it is the text of the message or of the step at hand, and so a C string.
-        let text = unsafe { CStr::from_ptr(text) }.to_bytes();
-        if text.len() > COPIED_BYTES || LOCATION.bounds.get().is_some() {
-            all.texts[record].keep(text, LOCATION.bounds.get());
+        Some((ALL.try_borrow_mut().ok()?, unsafe { CStr::from_ptr(text) }.to_bytes()))
+    }
+
+    #[cold]
+    fn keep_failed(&self, record: usize) {
+        let Some((mut all, text)) = self.records_to_keep(record, message()) else { return };
+        let bounds = LOCATION.bounds.get();
+        all.texts[record].keep(
+            text,
+            bounds,
+            if bounds.is_some() { Syntax::Accepted } else { Syntax::Doubtful },
+        );
+        self.sources[record].set(Source::Kept);
+    }
+
+    #[inline(never)]
+    fn copy(&self, record: usize, text: *const c_char) {
+        let Some((mut all, text)) = self.records_to_keep(record, text) else { return };
+        if LOCATION.bounds.get().is_some() || text.len() > COPIED_BYTES && self.is_slow(record, true) {
+            all.texts[record].keep(text, LOCATION.bounds.get(), Syntax::Accepted);
             return self.sources[record].set(Source::Kept);
         }
         self.keep_copy(&mut all);
         all.copy.0.clear();
-        _ = all.copy.0.try_extend_from_slice(text);
+        _ = all.copy.0.try_extend_from_slice(&text[..text.len().min(COPIED_BYTES)]);
         all.copy.1 = record;
         self.sources[record].set(Source::Copied);
     }
 
     fn keep_copy(&self, Records { texts, copy: (text, record), .. }: &mut Records) {
         if self.sources[*record].get() == Source::Copied {
-            texts[*record].keep(text, None);
+            texts[*record].keep(text, None, syntax_of_start(text, COPIED_BYTES));
             self.sources[*record].set(Source::Kept);
         }
     }
@@ -261,10 +286,7 @@ impl Slow {
                         pg_sys::pgstat_track_activity_query_size,
                     )
                 };
-                match text.len() + 1 < size as usize {
-                    true => all.texts[record].keep(text, None),
-                    false => all.texts[record].keep_part(text),
-                }
+                all.texts[record].keep(text, None, syntax_of_start(text, size as usize - 1));
             }
             _ => return None,
         }

@@ -59,7 +59,7 @@ extern "C" fn full(value: u32) {
         } else {
             RECORDER.record(value);
             if blocking::is_open() {
-                blocking::after_store();
+                blocking::after_store(value);
             }
         }
         if nodes::is_explaining() {

@@ -1,9 +1,9 @@
-//! What may be shown of a statement's text, kept beyond the message that it came in.
+//! The start of a statement's normalised text, kept beyond the message that it came in.
 
 use arrayvec::ArrayVec;
 use waitaccum_ledger::QUERY_BYTES;
-use waitaccum_text::{normalise, without_secrets};
 
+use super::normalised::{Syntax, normalise_into};
 use crate::pg::sys;
 
 /// Where a statement lies in its message, in bytes. The end may be past the message's.
@@ -13,7 +13,7 @@ pub struct Bounds {
     pub end: usize,
 }
 
-/// It never holds a secret. Nothing here allocates or raises an error.
+/// Nothing here allocates or raises an error.
 pub struct Text {
     length: usize,
     bytes: [u8; QUERY_BYTES],
@@ -25,14 +25,9 @@ impl Text {
     }
 
     /// The cost grows with the statement, up to a megabyte of it.
-    pub fn keep(&mut self, message: &[u8], bounds: Option<Bounds>) {
+    pub fn keep(&mut self, message: &[u8], bounds: Option<Bounds>, syntax: Syntax) {
         let text = bounds.map_or(message, |bounds| bounds.within(message));
-        self.length = without_secrets(text, &mut self.bytes).len();
-    }
-
-    /// For the start of a text whose rest, which might give a secret away, is unknown.
-    pub fn keep_part(&mut self, start: &[u8]) {
-        self.length = normalise(start, None, &mut self.bytes).len();
+        self.length = normalise_into(text, syntax, &mut self.bytes).len();
     }
 
     /// Whole characters of `encoding`.

@@ -1,25 +1,22 @@
 //! Sends statements' normalised texts to history. One is looked at only when a handle has just been made, and
 //! history has not had it. Nothing here takes a lock, allocates or raises an error.
 
-use std::cell::{Cell, RefCell};
-use std::ffi::{c_char, c_void};
+use std::cell::Cell;
+use std::ffi::c_char;
 
-use pgrx::pg_sys::{self, GucBoolAssignHook, config_bool};
+use pgrx::pg_sys;
 use waitaccum_history::SentText;
-use waitaccum_text::{NORMALISED_BYTES, first_statement, normalise, without_wrapper};
+use waitaccum_text::{NORMALISED_BYTES, is_one_statement, without_wrapper};
 
 use super::facts::message;
 use super::location::{LOCATION, text_from};
+use super::normalised::with_normalised;
 use crate::pg::local::Local;
-use crate::pg::{servers_settings, settings, sys};
+use crate::pg::{settings, sys};
 use crate::post::Post;
 
 #[unsafe(link_section = ".data.hot")]
 static HAS_NEW_HANDLE: Local<Cell<bool>> = Local(Cell::new(false));
-/// Once `standard_conforming_strings` has been off, it is not known how the server read a text.
-static HAS_HAD_ESCAPES: Local<Cell<bool>> = Local(Cell::new(false));
-static NEXT_STRINGS: Local<Cell<GucBoolAssignHook>> = Local(Cell::new(None));
-static BUFFER: Local<RefCell<[u8; NORMALISED_BYTES]>> = Local(RefCell::new([0; _]));
 
 /// A statement as a hook is given it.
 pub struct Source {
@@ -31,17 +28,22 @@ pub struct Source {
     pub is_utility: bool,
 }
 
-pub fn install() {
-    unsafe extern "C-unwind" fn assign(is_standard: bool, extra: *mut c_void) {
-        HAS_HAD_ESCAPES.update(|has| has || !is_standard);
-        // SAFETY: it is the hook that ours displaced.
-        NEXT_STRINGS.get().into_iter().for_each(|next| unsafe { next(is_standard, extra) });
-    }
-    // SAFETY: the setting is a Boolean, and its record is changed during start-up, on the only thread.
-    unsafe {
-        let setting = servers_settings::find::<config_bool>(c"standard_conforming_strings");
-        NEXT_STRINGS.set((*setting).assign_hook.replace(assign));
-        HAS_HAD_ESCAPES.set(!*(*setting).variable);
+impl Source {
+    /// The statement, or without bounds all of the text that it is in.
+    ///
+    /// # Safety
+    ///
+    /// The text must be null or a C string.
+    pub unsafe fn bytes(&self) -> Option<&'static [u8]> {
+        let start = usize::try_from(self.location).unwrap_or(0);
+        let length = usize::try_from(self.length).ok().filter(|&length| length > 0 && self.location >= 0);
+        // SAFETY: the caller's promise. Bounds within the client's own message are the parser's.
+        unsafe {
+            match self.text == message() && !self.text.is_null() {
+                true => text_from(self.text.add(start), 0, length.unwrap_or(usize::MAX)),
+                false => text_from(self.text, start, length.unwrap_or(usize::MAX)),
+            }
+        }
     }
 }
 
@@ -64,11 +66,11 @@ pub unsafe fn offer(source: impl FnOnce() -> Source) {
 
 /// Sends that of the client's statement, which the server has read but given no id, and gives its hash.
 pub fn send_blocked() -> Option<u64> {
-    let mut buffer = BUFFER.try_borrow_mut().ok()?;
-    let text = normalised(LOCATION.statement()?, &mut *buffer);
-    let id = sys::hash(text, 0).max(1);
-    send_once(id, |send| send(text));
-    Some(id)
+    with_normalised(LOCATION.statement()?, |text| {
+        let id = sys::hash(text, 0).max(1);
+        send_once(id, |send| send(text));
+        id
+    })
 }
 
 /// Sends what stands for a blocker that runs no statement, and gives its hash. Only roles that read all statistics see it.
@@ -84,30 +86,23 @@ pub fn send_label(bytes: &[u8]) -> u64 {
 }
 
 #[cold]
-unsafe fn send(Source { id, text, location, length, is_utility }: Source) {
-    HAS_NEW_HANDLE.set(id == 0);
-    let length =
-        usize::try_from(length).ok().filter(|&length| length > 0 && location >= 0).unwrap_or(usize::MAX);
-    send_once(id, |send| {
+unsafe fn send(source: Source) {
+    HAS_NEW_HANDLE.set(source.id == 0);
+    send_once(source.id, |send| {
         // SAFETY: the promise of `offer`'s caller.
-        let text = unsafe { text_from(text, usize::try_from(location).unwrap_or(0), length) };
-        // The query inside EXPLAIN has no bounds of its own, and a text may have several statements.
-        let text = match text.filter(|text| {
-            location <= 0
-                && length == usize::MAX
-                && first_statement(text).len() < text.trim_ascii_start().len()
-        }) {
-            Some(several) => LOCATION.statement().filter(|_| several.as_ptr() == message().cast()),
-            None => text,
-        };
-        let (Some(text), Ok(mut buffer)) = (text, BUFFER.try_borrow_mut()) else { return false };
-        send(normalised(if is_utility { text } else { without_wrapper(text) }, &mut *buffer))
+        let Some(text) = (unsafe { own_text(&source) }) else { return false };
+        with_normalised(text, send) == Some(true)
     });
 }
 
-fn normalised<'a>(text: &[u8], buffer: &'a mut [u8]) -> &'a [u8] {
-    let text = normalise(text, (!HAS_HAD_ESCAPES.get()).then_some(true), buffer);
-    text.strip_suffix(b";").unwrap_or(text).trim_ascii_end()
+unsafe fn own_text(source: &Source) -> Option<&'static [u8]> {
+    // SAFETY: the promise of `offer`'s caller.
+    let mut text = unsafe { source.bytes() }?;
+    // The query inside EXPLAIN has no bounds of its own, and a text may have several statements.
+    if source.location <= 0 && source.length <= 0 && !is_one_statement(text) {
+        text = LOCATION.statement().filter(|_| source.text == message())?;
+    }
+    Some(if source.is_utility { text } else { without_wrapper(text) })
 }
 
 /// `make` is given the function that sends a text.

@@ -7,6 +7,9 @@ use super::compat;
 /// How many ids each class of events has.
 pub const CLASS_SIZE: u32 = 1 << 24;
 
+/// `Lock:applytransaction`, from 16 on. A parallel apply worker sleeps in it until its leader has more changes.
+pub const APPLY_TRANSACTION: u32 = pg_sys::PG_WAIT_LOCK | (pg_sys::LockTagType::LOCKTAG_ADVISORY + 1);
+
 pub fn class_of(event: u32) -> u32 {
     event & !(CLASS_SIZE - 1)
 }

@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 
 use pgrx::pg_sys::{self, LOCK, LOCKTAG, LWLockMode, LockTagType, PGPROC, PROCLOCK, TimestampTz};
 
+use super::events::APPLY_TRANSACTION;
 use super::{compat, sys};
 
 const MOST_ATTEMPTS: usize = 8;
@@ -79,7 +80,9 @@ impl Proc {
     /// A holder of a conflicting lock, or else the first conflicting waiter ahead of it.
     pub fn obstacle(self, transaction_start: impl Fn(Proc) -> Option<TimestampTz>) -> Obstacle {
         for _ in 0..MOST_ATTEMPTS {
-            let Some((lock, tag)) = self.wanted_lock() else { return Obstacle::None };
+            let Some((lock, tag)) = self.wanted_lock().filter(|(_, tag)| !is_for_more_changes(tag)) else {
+                return Obstacle::None;
+            };
             // SAFETY: the hash names one of the partitions' locks. Under that, a lock that still has
             // this tag and this waiter stays as it is. The lock is released on every path.
             unsafe {
@@ -201,6 +204,11 @@ impl Proc {
         // SAFETY: it is the caller's own PGPROC.
         unsafe { (&raw mut (*self.0.as_ptr()).wait_event_info).write_volatile(event) };
     }
+}
+
+/// Whether it is the lock on which an idle parallel apply worker sleeps. The other, on which its leader waits for it, is 1.
+pub fn is_for_more_changes(tag: &LOCKTAG) -> bool {
+    pg_sys::PG_WAIT_LOCK | u32::from(tag.locktag_type) == APPLY_TRANSACTION && tag.locktag_field4 == 0
 }
 
 pub fn bits(tag: &LOCKTAG) -> (u32, u32, u32, u16, u8) {

@@ -67,6 +67,7 @@ unsafe extern "C-unwind" {
     pub fn XactLockTableWait();
     pub fn get_timeout_indicator(timeout: Timeout, reset: bool) -> bool;
     pub fn get_timeout_start_time(timeout: Timeout) -> pg_sys::TimestampTz;
+    pub fn get_timeout_finish_time(timeout: Timeout) -> pg_sys::TimestampTz;
     pub fn GetCurrentTimestamp() -> pg_sys::TimestampTz;
     pub fn GetDatabaseEncoding() -> c_int;
     pub fn pg_encoding_mbcliplen(encoding: c_int, text: *const c_char, length: c_int, limit: c_int) -> c_int;

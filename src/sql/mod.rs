@@ -22,7 +22,6 @@ mod slow;
 mod slow_history;
 mod sorter;
 mod statements;
-mod texts;
 mod top;
 mod totals;
 mod trace;

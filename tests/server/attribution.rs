@@ -124,7 +124,7 @@ fn cursors() {
         assert_statements(session, &["BEGIN", declare, "FETCH /*fetch*/ 3 c", "COMMIT"], &[fetched]);
         assert_statements(
             session,
-            &["DECLARE /*cursor*/ c CURSOR WITH HOLD FOR SELECT mark(1) FROM ten", "CLOSE c"],
+            &["DECLARE /*cursor*/ c CURSOR WITH HOLD FOR SELECT mark(x / x) FROM ten", "CLOSE c"],
             &["cursor commit 10"],
         );
     });

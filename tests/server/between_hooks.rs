@@ -96,7 +96,10 @@ fn a_portal_that_is_read_in_batches_is_one_execution() {
             wire.statement("SELECT 'between'").execute("w", 3).sync().expect_ready(0);
         }
         wire.statement("COMMIT").sync().expect_ready(0);
-        assert_eq!(listed(session, wire.pid), [format!("{read} | 10"), format!("{write} | 20")]);
+        assert_eq!(
+            listed(session, wire.pid),
+            ["SELECT mark($1) FROM ten | 10", "INSERT INTO log SELECT x FROM ten RETURNING mark($1) | 20"]
+        );
         assert_eq!([executions(session, "read"), executions(session, "write")], [1, 1]);
     });
 }
@@ -111,7 +114,10 @@ fn batches_that_are_slow_only_together_are_listed_also_if_the_portal_is_left_unf
         wire.execute("portal", 1).sync().expect_ready(0);
     }
     wire.statement("COMMIT").sync().expect_ready(0);
-    assert_eq!(listed(&mut session, wire.pid), [format!("{read} | 4")]);
+    assert_eq!(
+        listed(&mut session, wire.pid),
+        ["SELECT pg_sleep($1), mark($2) FROM generate_series($3, $4) | 4"]
+    );
 }
 
 #[test]
@@ -127,7 +133,7 @@ fn a_statement_and_the_actions_of_its_rules_are_one_execution() {
         client.rows(insert);
         assert_eq!(executions(session, "ruled"), 2);
         assert_eq!(charges(session, "Extension"), ["ruled execute 12"]);
-        assert_eq!(listed(session, client.pid), [format!("{insert} | 6"), format!("{insert} | 6")]);
+        assert_eq!(listed(session, client.pid), ["INSERT INTO ruled VALUES (mark($1)) | 6"; 2]);
 
         client.run(&format!("DO /*block*/ $$ BEGIN {}; END $$", insert.replace("(mark(1))", "(1)")));
         assert_eq!(session.sum("named WHERE NOT toplevel AND wait_event = 'NotWaiting'").calls, 1);
@@ -140,7 +146,7 @@ fn a_pipeline_that_ends_in_parse_commits_for_its_last_execution() {
         let (insert, mut wire) = ("INSERT /*insert*/ INTO deferred VALUES (1)", Wire::connect(server));
         wire.statement(insert).parse("next", "SELECT 'only parsed'").sync().expect_ready(0);
         wire.statement(insert).parse("", "SELECT 'described'").describe("").sync().expect_ready(0);
-        assert_eq!(listed(session, wire.pid), [format!("{insert} | 5"), format!("{insert} | 5")]);
+        assert_eq!(listed(session, wire.pid), ["INSERT INTO deferred VALUES ($1) | 5"; 2]);
         assert_eq!(charges(session, "Extension"), ["insert commit 10"]);
     });
 }
@@ -226,7 +232,7 @@ fn a_slow_commit_of_a_pipeline_has_the_text_of_its_last_execution() {
             forget(session);
             wire.statement("INSERT INTO log VALUES (1)").statement(insert).sync().expect_ready(0);
             wire.statement(insert).statement("TABLE one").sync().expect_ready(0);
-            assert_eq!(listed(session, wire.pid), [format!("{insert} | 5"), "TABLE one | 5".into()]);
+            assert_eq!(listed(session, wire.pid), ["INSERT INTO deferred VALUES ($1) | 5", "TABLE one | 5"]);
         }
     });
 }
@@ -247,5 +253,32 @@ fn repeated_reads_are_each_counted_and_idle_time_follows_the_role() {
         wire.bind_with("", "s", &["other"]).execute("", 0).sync().expect_ready(0);
         assert_eq!(executions(session, "read"), 41);
         session.wait_until("EXISTS (SELECT FROM named WHERE userid = 'other'::regrole AND phase = 'idle')");
+    });
+}
+
+#[test]
+fn a_prepared_statement_that_times_out_has_its_id_whether_or_not_activities_are_tracked() {
+    in_either_order(|server, session| {
+        let mut holder = server.connect();
+        for (track_activities, sql) in [
+            ("on", "SELECT /*late*/ x FROM one"),
+            ("off", "SELECT /*late*/ x FROM one"),
+            ("off", "DELETE /*late*/ FROM one WHERE x = 5"),
+        ] {
+            let mut wire = Wire::connect(server);
+            wire.query(&format!("SET track_activities = {track_activities}; SET lock_timeout = '200ms'"))
+                .expect_ready(0);
+            forget(session);
+            wire.parse("s", sql)
+                .bind("", "s")
+                .execute("", 0)
+                .statement("SELECT 'another'")
+                .sync()
+                .expect_ready(0);
+            holder.run("BEGIN; LOCK one");
+            wire.bind("", "s").execute("", 0).sync().expect_ready(1);
+            holder.run("COMMIT");
+            assert_eq!(charges(session, "relation"), ["late plan 1"], "{track_activities}: {sql}");
+        }
     });
 }

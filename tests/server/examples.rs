@@ -106,7 +106,7 @@ fn on_a_standby_replay_waits_for_a_reader_and_readers_for_replay() {
         Ok(())
     });
     session.wait_until(
-        "array_agg(sqlstate) = '{40001}' FROM pg_stat_waitaccum_slow WHERE query = 'SELECT pg_sleep(86400)'",
+        "array_agg(sqlstate) = '{40001}' FROM pg_stat_waitaccum_slow WHERE query = 'SELECT pg_sleep($1)'",
     );
 
     writer.run("BEGIN; LOCK t; SELECT pg_switch_wal()");

@@ -96,7 +96,7 @@ fn a_slow_statement_is_logged_when_malloc_has_nothing() {
     session.run("CREATE FUNCTION eat_memory() RETURNS void AS 'glutton' LANGUAGE C");
     session.run("SELECT pg_sleep(0.01), eat_memory()");
     eventually(|| {
-        require!(server.log().contains("statement: SELECT pg_sleep(0.01), eat_memory()"), "no entry");
+        require!(server.log().contains("statement: SELECT pg_sleep($1), eat_memory()"), "no entry");
         Ok(())
     });
 }

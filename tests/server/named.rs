@@ -1,5 +1,5 @@
 //! Statements by name. A test writes `/*name*/` into a statement, and `pg_stat_statements`
-//! is the witness of which id that statement has.
+//! is the witness of which id that statement has. A command with a literal has the hash of its normalised text.
 
 use harness::{Server, Session};
 
@@ -18,6 +18,9 @@ pub fn start(preload: &str, settings: &str) -> Server {
           CREATE TABLE log (x int);
           CREATE VIEW names AS
             SELECT queryid, min(substring(query FROM '/\*(\w+)\*/')) AS name FROM pg_stat_statements GROUP BY 1
+            UNION ALL SELECT hashtextextended(command, 0), name FROM (VALUES
+              ('DO $1', 'block'), ('FETCH $1 c', 'fetch'), ('CREATE INDEX ON big (immutable_mark(x * $1))', 'index')
+            ) commands (command, name)
             UNION ALL SELECT 0, 'unknown';
           CREATE VIEW named AS
             SELECT s.*, coalesce(own.name, '?') || CASE WHEN toplevel AND s.queryid = top_queryid THEN ''

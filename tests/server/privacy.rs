@@ -28,11 +28,11 @@ fn a_text_is_for_those_who_could_read_it_in_pg_stat_activity() {
     ] {
         let mut author = server.connect_as(login, "postgres");
         author.run(change);
-        author.run("SELECT 'mine'");
+        author.run("SELECT pi() AS mine");
         for (role, viewer) in &mut viewers {
             let witness: String =
                 viewer.value(&format!("SELECT query FROM pg_stat_activity WHERE pid = {}", author.pid));
-            assert_eq!(witness == "SELECT 'mine'", readers.contains(role), "{role} after {change}");
+            assert_eq!(witness == "SELECT pi() AS mine", readers.contains(role), "{role} after {change}");
             let ours: String = viewer.value(&format!(
                 "SELECT userid::regrole || ': ' || query FROM pg_stat_waitaccum_slow
                  WHERE pid = {} ORDER BY ended_at DESC LIMIT 1",
@@ -44,14 +44,14 @@ fn a_text_is_for_those_who_could_read_it_in_pg_stat_activity() {
 
     // The error is reported while the function's owner is the current user.
     let mut author = server.connect_as("alice", "postgres");
-    author.error("SELECT fail(), 'mine'");
-    assert_eq!(texts(&mut admin, author.pid).last().unwrap(), "SELECT fail(), 'mine'");
+    author.error("SELECT fail() AS mine");
+    assert_eq!(texts(&mut admin, author.pid).last().unwrap(), "SELECT fail() AS mine");
     let [(_, owner), ..] = &mut viewers;
     assert!(!texts(owner, author.pid).concat().contains("mine"));
 }
 
 #[test]
-fn a_statement_that_may_hold_a_secret_is_listed_logged_and_reported_without_its_literals() {
+fn a_statement_is_listed_logged_and_reported_without_its_literals() {
     let server = named::start(
         PRELOAD_ORDERS[0],
         "pg_waitaccum.slow_min_wait = 0\npg_waitaccum.log_min_wait = 0\nlog_min_messages = log",
@@ -65,7 +65,9 @@ fn a_statement_that_may_hold_a_secret_is_listed_logged_and_reported_without_its_
         ("SET app.password TO s3cret", "SET app.password TO $1"),
         ("DO $$BEGIN EXECUTE 'ALTER ROLE r PASSWORD ''s3cret'''; END$$", "DO $1"),
         ("SELECT x AS password_hash FROM one -- s3cret", "SELECT x AS password_hash FROM one"),
-        ("SELECT 'harmless' /* too */", "SELECT 'harmless' /* too */"),
+        ("UPDATE one SET x = length('s3cret') /* s3cret */;", "UPDATE one SET x = length($1)"),
+        ("ALTER FUNCTION mark SET app.email TO \"s3cret\"", "ALTER FUNCTION mark SET app.email TO $1"),
+        ("SELECT 's3cret'AS a, '\\'", "SELECT $1 AS a, $2"),
         (&late, "SELECT $1, $2 AS password"),
         (&huge, "SELECT length($1 ..."),
     ];
@@ -103,28 +105,4 @@ fn a_statement_that_may_hold_a_secret_is_listed_logged_and_reported_without_its_
     }
     let report: String = session.value("SELECT pg_waitaccum_report()");
     assert!(!log.contains("s3cret") && !report.contains("s3cret"), "{log}\n{report}");
-}
-
-#[test]
-fn the_report_shows_no_secret_that_pg_stat_statements_kept() {
-    let server = named::start(
-        PRELOAD_ORDERS[0],
-        "pg_waitaccum.slow_min_wait = -1\npg_waitaccum.track = waits\npg_waitaccum.save_text = off",
-    );
-    let mut session = server.connect();
-    // Only from here on, or the statements that set up the server would fill the report.
-    session.run("SET pg_waitaccum.track = statements");
-    let padding = " ".repeat(5000);
-    session.run(&format!("DO $$BEGIN PERFORM 's3cret';{padding}PERFORM 'postgres://db'; END$$"));
-    session.run("DO LANGUAGE plpgsql $$BEGIN PERFORM 'harmless'; END$$");
-    assert!(session.value::<bool>("SELECT bool_or(query LIKE '%s3' || 'cret%') FROM pg_stat_statements"));
-    for format in ["text", "html", "json"] {
-        let report: String = session.value(&format!("SELECT pg_waitaccum_report(format => '{format}')"));
-        assert!(
-            report.contains("DO $1")
-                && report.contains("DO LANGUAGE plpgsql $1")
-                && !report.contains("s3cret"),
-            "{report}"
-        );
-    }
 }

@@ -104,27 +104,6 @@ fn column(report: &Value, section: &str, name: &str) -> Vec<String> {
 }
 
 #[test]
-fn texts_that_history_lacks_come_from_pg_stat_statements_or_the_slow_list() {
-    let server = named::start(PRELOAD_ORDERS[1], "pg_waitaccum.save_text = off");
-    let mut session = server.connect();
-    session.run("SET pg_waitaccum.slow_min_wait = -1");
-    session.run("SELECT /*first*/ pg_sleep(0.2), 'counted'");
-    session.run("RESET pg_waitaccum.slow_min_wait");
-    session.run("SELECT /*first*/ pg_sleep(0.2)");
-    // Neither may take the place of the server's own.
-    session.run("CREATE FUNCTION public.left(text, int) RETURNS text LANGUAGE sql AS 'SELECT 1 / 0 || $1'; SET search_path = public, pg_catalog");
-    for (preparation, expected) in [("", 2), ("DROP EXTENSION pg_stat_statements CASCADE", 1)] {
-        session.run(preparation);
-        let texts = column(&json(&mut session, ""), "statements", "query");
-        let known = ["SELECT pg_sleep($1)", "SELECT pg_sleep($1), $2"]
-            .iter()
-            .filter(|text| texts.iter().any(|one| one == *text));
-        assert_eq!(known.count(), expected, "{texts:?}");
-        assert_eq!(session.value::<String>("SHOW search_path"), "public, pg_catalog");
-    }
-}
-
-#[test]
 fn cpu_and_workers_are_named_as_such_and_a_filter_narrows_all() {
     let server = Server::start("");
     let (mut session, mut other) = (server.connect(), server.connect());

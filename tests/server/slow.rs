@@ -36,7 +36,8 @@ fn only_statements_that_waited_long_enough_are_listed_and_idle_time_does_not_cou
              extract(epoch FROM ended_at) * 1e6 BETWEEN {before} + 120000 AND {after}"
         );
         let found = listed(&mut session, &columns, &format!("pid = {}", client.pid));
-        let expected = "/*own*/ SELECT pg_sleep(0.06), pg_sleep(0.06), mark(3) | billing | 3 | {} | postgres | t | t | t";
+        let expected =
+            "SELECT pg_sleep($1), pg_sleep($2), mark($3) | billing | 3 | {} | postgres | t | t | t";
         require!(found == [expected], "{found:?}");
         let row = &session.rows(
             "SELECT elapsed_us, not_waiting_us, (SELECT sum((value->>'times')::bigint)::bigint FROM jsonb_each(waits))
@@ -77,7 +78,7 @@ fn each_statement_has_its_own_waits_and_its_own_commit_in_every_protocol() {
     wire.parse("ready", "SELECT mark(3)").sync().expect_ready(0);
     wire.bind("", "ready").execute("", 0).bind("", "ready").execute("", 0).sync().expect_ready(0);
     wire.statement("INSERT INTO t VALUES (1)").sync().expect_ready(1);
-    wire.statement("SELECT mark(4)")
+    wire.statement("SELECT mark(4) AS fourth")
         .statement("nonsense")
         .statement("SELECT 'skipped'")
         .sync()
@@ -85,13 +86,13 @@ fn each_statement_has_its_own_waits_and_its_own_commit_in_every_protocol() {
     assert_eq!(
         listed(&mut session, &format!("query, {MARKS}, sqlstate"), &format!("pid = {}", wire.pid)),
         [
-            "SELECT mark(1), immutable_mark(10) | 11",
-            "INSERT INTO t VALUES (1 + 0 * mark(2)) | 102",
-            "SELECT mark(3)",
-            "SELECT mark(3) | 3",
-            "SELECT mark(3) | 3",
-            "INSERT INTO t VALUES (1) | 23505",
-            "SELECT mark(4) | 4",
+            "SELECT mark($1), immutable_mark($2) | 11",
+            "INSERT INTO t VALUES ($1 + $2 * mark($3)) | 102",
+            "SELECT mark($1)",
+            "SELECT mark($1) | 3",
+            "SELECT mark($1) | 3",
+            "INSERT INTO t VALUES ($1) | 23505",
+            "SELECT mark($1) AS fourth | 4",
             "nonsense | 42601",
         ]
     );
@@ -103,11 +104,11 @@ fn each_statement_has_its_own_waits_and_its_own_commit_in_every_protocol() {
         listed(&mut session, &format!("query, {MARKS}"), &format!("pid = {}", client.pid))[1..],
         [
             "BEGIN",
-            "INSERT INTO t VALUES (2)",
+            "INSERT INTO t VALUES ($1)",
             "COMMIT | 100",
-            "DO $$ BEGIN PERFORM mark(5); END $$ | 5",
-            "INSERT INTO t VALUES (3) | 100",
-            "PREPARE p AS SELECT mark(6)",
+            "DO $1 | 5",
+            "INSERT INTO t VALUES ($1) | 100",
+            "PREPARE p AS SELECT mark($1)",
             "EXECUTE p | 6",
         ]
     );
@@ -119,15 +120,15 @@ fn a_message_without_a_text_is_not_taken_for_the_commit_of_the_one_before() {
     let (mut session, mut holder, mut wire) = (server.connect(), server.connect(), Wire::connect(&server));
     session.run("CREATE TABLE t (x int)");
     wire.parse("cached", "TABLE t").sync().expect_ready(0);
-    wire.statement("SELECT 1").bind("", "missing").sync().expect_ready(1);
+    wire.statement("SELECT 1 AS a").bind("", "missing").sync().expect_ready(1);
     holder.run("BEGIN; LOCK t");
-    wire.statement("SELECT 2").describe("cached").sync();
+    wire.statement("SELECT 2 AS b").describe("cached").sync();
     session.wait_until_waiting(wire.pid, "relation");
     holder.run("COMMIT");
     wire.expect_ready(0);
     assert_eq!(
         listed(&mut session, "query, sqlstate, waits ? 'Lock:relation'", &format!("pid = {}", wire.pid)),
-        ["TABLE t | f", "SELECT 1 | f", "SELECT 2 | f", "t"]
+        ["TABLE t | f", "SELECT $1 AS a | f", "SELECT $1 AS b | f", "t"]
     );
     assert_eq!(
         session.sum("pg_stat_waitaccum_summary WHERE (phase, wait_event) = ('commit', 'relation')").calls,
@@ -162,7 +163,7 @@ fn a_failed_statement_is_listed_with_its_sqlstate_and_the_wait_that_sank_it() {
     let mut victim = server.connect();
     victim.run("SET lock_timeout = '1h'");
     let (sent, victim) = (Instant::now(), victim.spawn("SELECT 1; TABLE t"));
-    assert_eq!(sink(sent, victim.pid, "relation", libc::SIGALRM), "SELECT 1; TABLE t | 55P03 | f");
+    assert_eq!(sink(sent, victim.pid, "relation", libc::SIGALRM), "SELECT $1; TABLE t | 55P03 | f");
     victim.fail();
     let (mut wire, sent) = (Wire::connect(server), Instant::now());
     wire.statement("SET lock_timeout = '1h'").statement("TABLE t").sync();
@@ -174,7 +175,7 @@ fn a_failed_statement_is_listed_with_its_sqlstate_and_the_wait_that_sank_it() {
         let victim = victim.spawn("SELECT pg_advisory_lock(1)");
         assert_eq!(
             sink(sent, victim.pid, "advisory", cause),
-            format!("SELECT pg_advisory_lock(1) | {sqlstate} | t")
+            format!("SELECT pg_advisory_lock($1) | {sqlstate} | t")
         );
         victim.fail();
     }
@@ -184,7 +185,7 @@ fn a_failed_statement_is_listed_with_its_sqlstate_and_the_wait_that_sank_it() {
     let holder = holder.spawn("SELECT pg_advisory_lock(2)");
     server.connect().wait_until_waiting(holder.pid, "advisory");
     let (sent, victim) = (Instant::now(), victim.spawn("SELECT pg_advisory_lock(1)"));
-    assert_eq!(sink(sent, victim.pid, "advisory", libc::SIGALRM), "SELECT pg_advisory_lock(1) | 40P01 | t");
+    assert_eq!(sink(sent, victim.pid, "advisory", libc::SIGALRM), "SELECT pg_advisory_lock($1) | 40P01 | t");
     victim.fail();
     holder.succeed();
 }
@@ -200,7 +201,7 @@ fn a_statement_whose_client_went_away_is_listed_as_failed() {
     let found = eventually(|| {
         listed(&mut session, "query, sqlstate", "waits ? 'Client:ClientWrite'").pop().ok_or("none".into())
     });
-    assert_eq!(found, "SELECT generate_series(1, 100000000) | 08006");
+    assert_eq!(found, "SELECT generate_series($1, $2) | 08006");
 }
 
 #[test]
@@ -227,22 +228,35 @@ fn text_is_cut_between_characters_and_reads_from_any_encoding() {
         session.run("CREATE EXTENSION pg_waitaccum");
         session
     });
-    let long = format!("/*text*/ SELECT '{}'", "日".repeat(600));
-    for (writer, sql) in [(0, "/*text*/ SELECT 'é日😀'"), (1, "/*text*/ SELECT 'ÿ'"), (0, &long), (2, &long)]
-    {
+    const START: &str = "SELECT $1 AS text, $2 AS ";
+    let sql = |name: &str| format!("SELECT 1 AS text, 2 AS {name}");
+    let long = sql(&format!("日{}", ", 3 AS 日日日日日日日日日日".repeat(100)));
+    for (writer, sql) in [(0, &sql("é日😀")), (1, &sql("ÿ")), (0, &long), (2, &long)] {
         sessions[writer].run(sql);
     }
-    let raw = std::os::unix::ffi::OsStringExt::from_vec(b"/*text*/ SELECT '\xff'".to_vec());
+    let raw = std::os::unix::ffi::OsStringExt::from_vec([sql("").as_bytes(), b"\xff"].concat());
     output_of(server.client("psql").args(["SQL_ASCII", "-c"]).arg::<std::ffi::OsString>(raw));
 
-    // 17 bytes come first. The character takes three in UTF8, and two in EUC_JP.
-    let cut = |character: &str, bytes: usize| character.repeat((1024 - 17) / bytes);
     for (session, [mixed, latin, kanji]) in
-        sessions.iter_mut().zip([["é日😀'", "ÿ'", "日"], ["é??'", "ÿ'", "?"], ["é日?'", "ÿ'", "日"]])
+        sessions.iter_mut().zip([["é日😀", "ÿ", "日"], ["é??", "ÿ", "?"], ["é日?", "ÿ", "日"]])
     {
-        let texts = listed(session, "substr(query, 18)", "query LIKE '/*text*/%'");
-        assert_eq!(texts[..4], [mixed.into(), latin.into(), cut(kanji, 3), cut(kanji, 2)]);
-        assert_eq!(texts[4].chars().count(), 2);
+        let texts = listed(
+            session,
+            &format!("substr(query, {})", START.len() + 1),
+            &format!("starts_with(query, '{START}')"),
+        );
+        assert_eq!(texts[..2], [mixed, latin]);
+        let whole = (3..103)
+            .fold(kanji.to_owned(), |text, number| text + &format!(", ${number} AS {}", kanji.repeat(10)));
+        // The character takes three bytes in UTF8, and two in EUC_JP.
+        for (text, bytes) in texts[2..4].iter().zip([3, 2]) {
+            let length = START.len() + text.chars().count() + text.matches(kanji).count() * (bytes - 1);
+            assert!(
+                whole.starts_with(text.trim_end_matches([' ', '.'])) && (980..=1024).contains(&length),
+                "{length}: {text}"
+            );
+        }
+        assert_eq!(texts[4].chars().count(), 1);
         assert!(session.value::<String>("SELECT pg_waitaccum_report()").contains("Slow statements"));
     }
 }
@@ -252,15 +266,15 @@ fn a_logged_statement_stays_on_its_line() {
     let server = Server::start("pg_waitaccum.log_min_wait = 20ms");
     let mut client = server.connect();
     client.error("SELECT pg_sleep(0.03), 1 / (random() * 0)::int");
-    client.run("SELECT pg_sleep(0.03), '%s%n\nFATAL: forged\r\x1b[2J'");
+    client.run("SELECT pg_sleep(0.03) AS \"%s%n\nFATAL: forged\r\x1b[2J\"");
     let log = server.log();
     let lines: Vec<&str> = log.lines().filter(|line| line.contains("Timeout:PgSleep calls=")).collect();
     let [failed, odd] = lines[..] else { panic!("{log}") };
     assert!(
-        failed.ends_with("; sqlstate: 22012; statement: SELECT pg_sleep(0.03), 1 / (random() * 0)::int"),
+        failed.ends_with("; sqlstate: 22012; statement: SELECT pg_sleep($1), $2 / (random() * $3)::int"),
         "{log}"
     );
-    assert!(odd.ends_with(r"; statement: SELECT pg_sleep(0.03), '%s%n\nFATAL: forged\r\x1b[2J'"), "{log}");
+    assert!(odd.ends_with(r#"; statement: SELECT pg_sleep($1) AS "%s%n\nFATAL: forged\r\x1b[2J""#), "{log}");
 }
 
 #[test]
@@ -281,7 +295,7 @@ fn other_roles_see_nothing_of_it_and_the_last_thousand_are_kept() {
     );
 
     session.run("SET pg_waitaccum.slow_min_wait = 0");
-    session.run(&(0..1100).map(|number| format!("SELECT {number};")).collect::<String>());
-    let expected: Vec<String> = (100..1100).map(|number| format!("SELECT {number}")).collect();
+    session.run(&(0..1100).map(|number| format!("SELECT 1 AS n{number};")).collect::<String>());
+    let expected: Vec<String> = (100..1100).map(|number| format!("SELECT $1 AS n{number}")).collect();
     assert_eq!(listed(&mut sessions[2], "query", "true"), expected);
 }

@@ -49,6 +49,7 @@ fn no_literal_or_comment_reaches_a_file_from_any_kind_of_statement() {
         "CREATE ROLE r PASSWORD 's3cret'",
         "SET app.anything TO s3cret",
         "ALTER ROLE r IN DATABASE postgres SET search_path = public, \"s3cret\"",
+        "ALTER FUNCTION mark SET app.email TO \"s3cret\"",
         "COMMENT ON TABLE t IS $q$s3cret$q$ -- s3cret",
         "PREPARE p (text) AS SELECT mark(1), $1, E'\\'s3cret'; EXECUTE p('s3cret')",
         "EXPLAIN ANALYZE SELECT mark(2) WHERE 'x' LIKE 's3cret' ESCAPE '\\' IS NOT NULL",

@@ -18,11 +18,25 @@ pub struct Wire {
 
 impl Wire {
     pub fn connect(server: &Server) -> Self {
+        Self::connect_with(server, &[])
+    }
+
+    pub fn connect_with(server: &Server, parameters: &[(&str, &str)]) -> Self {
         let socket = UnixStream::connect(server.folder().join(".s.PGSQL.5432")).unwrap();
         let mut wire = Self { socket, outgoing: BytesMut::new(), incoming: BytesMut::new(), pid: 0 };
-        frontend::startup_message([("user", "postgres")], &mut wire.outgoing).unwrap();
+        frontend::startup_message(
+            [("user", "postgres")].into_iter().chain(parameters.iter().copied()),
+            &mut wire.outgoing,
+        )
+        .unwrap();
         wire.send().expect_ready(0);
         wire
+    }
+
+    /// By the simple protocol.
+    pub fn query(&mut self, sql: &str) -> &mut Self {
+        frontend::query(sql, &mut self.outgoing).unwrap();
+        self.send()
     }
 
     pub fn parse(&mut self, name: &str, sql: &str) -> &mut Self {

@@ -31,6 +31,8 @@ pub struct Execution {
 pub enum Keep {
     Message,
     MessageIfSlow,
+    /// The message, which may not even have been parsed.
+    FailedMessage,
     /// That of the step at hand.
     Text(Token),
     /// The message if it is slow. Otherwise the copy that the server reports will do, should it turn slow.

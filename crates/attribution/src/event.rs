@@ -147,7 +147,8 @@ pub trait Facts {
     fn in_parallel_mode(&self) -> bool;
     fn in_transaction_block(&self) -> bool;
     fn has_written(&self) -> bool;
-    fn is_wal_sender(&self) -> bool;
+    /// A replication connection can also run SQL.
+    fn in_replication_command(&self) -> bool;
     fn is_exiting(&self) -> bool;
     /// The memory that the server allocates in.
     fn memory(&self) -> Token;

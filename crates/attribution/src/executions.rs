@@ -209,7 +209,7 @@ impl Executions {
         }
         self.end_aside(books, |open| open.status == Status::Complete);
         if facts.message() != Token::NONE {
-            books.keep(self.current.execution.record, Keep::Message);
+            books.keep(self.current.execution.record, Keep::FailedMessage);
         } else if self.current.status != Status::Running && NOT_FROM_A_COMMIT.contains(&sqlstate) {
             self.end(books);
         }

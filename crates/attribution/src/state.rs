@@ -115,6 +115,11 @@ impl State {
         self.executions.is_running() && self.frames.depth() <= 1
     }
 
+    /// That of the client's statement, while one is at work.
+    pub fn running_id(&self) -> Option<u64> {
+        self.executions.is_running().then_some(self.top_id)
+    }
+
     /// The account of the innermost statement.
     #[inline(always)]
     pub(crate) fn innermost(&self) -> Account {

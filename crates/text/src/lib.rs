@@ -9,28 +9,18 @@
 #![deny(clippy::indexing_slicing, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod bounds;
+mod commands;
 mod comments;
 mod lists;
 mod normalise;
 mod output;
-mod telltales;
 mod tokens;
 mod unquoted;
 
 pub use bounds::{first_statement, without_wrapper};
+pub use commands::{
+    id_depends_on_literal, is_one_statement, is_prepare, is_replication_command, is_utility_command,
+};
 pub use comments::comment_value;
 pub use normalise::{NORMALISED_BYTES, normalise};
-pub use telltales::may_hold_secret;
 pub use tokens::EXAMINED_BYTES;
-
-/// The start of `text`: normalised if it may hold a secret, and otherwise as it is, perhaps cut within
-/// a character.
-pub fn without_secrets<'a>(text: &[u8], buffer: &'a mut [u8]) -> &'a [u8] {
-    if may_hold_secret(text) {
-        // The statement, or one since it was parsed, may have changed `standard_conforming_strings`.
-        return normalise(text, None, buffer);
-    }
-    let mut output = output::Output::new(buffer);
-    output.push(text.get(..output.room()).unwrap_or(text));
-    output.finish()
-}

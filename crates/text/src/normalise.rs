@@ -37,7 +37,7 @@ pub fn normalise<'a>(
         }
         let is_doubtful = survey.doubt_from.is_some_and(|start| token.start >= start);
         if is_doubtful
-            || unquoted.takes(&token, &mut tokens)
+            || unquoted.take(&token, &mut tokens).is_some()
             || matches!(token.kind, Kind::String | Kind::Number)
         {
             number += 1;

@@ -17,10 +17,6 @@ impl<'a> Output<'a> {
         Self { buffer, length: 0, is_full: false, owes_space: false, is_after_placeholder: false }
     }
 
-    pub fn room(&self) -> usize {
-        self.buffer.len() - self.length
-    }
-
     /// One space, unless this is either end of the text.
     pub fn separate(&mut self) {
         self.owes_space = self.length > 0;

@@ -1,107 +1,217 @@
-//! Finds values that are not written as literals: `SET app.anything = hunter2`, which is valid, and
-//! `PASSWORD "hunter2"`, which is a common mistake.
+//! Finds values that are not written as literals.
+//!
+//! The grammar accepts a bare word or a quoted name as the value of a setting (`SET app.email TO "jane@example.com"`),
+//! of an option (`WITH (slot_name = jane)`), and as a trigger's argument. A password in the wrong quotes or in none is
+//! an error, but a statement that fails has a text too.
 
 use memchr::{memchr, memmem};
 
-use crate::telltales::{names_password, names_secret};
 use crate::tokens::{Kind, Token, Tokens};
 
-/// Where in its statement a name stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Value {
+    /// Follows `SET name =` or `SET name TO`, and may be a list.
+    Setting,
+    TriggerArgument,
+    Other,
+}
+
+/// The kind of statement, as far as that decides where values stand.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Place {
+enum Command {
     #[default]
-    Start,
-    AfterCreateOrAlter,
-    Definition,
-    /// A value follows `=` or `TO`.
-    Settings,
-    BeforeRoleName,
-    RoleName,
-    /// A value follows its name directly.
-    Options,
-    /// Names are those of columns.
-    Query,
+    NotBegun,
+    /// `SET`, and the commands that store a setting for a database, a function or the system.
+    Configuring,
+    /// The same for a role, which also has a password.
+    Role,
+    ForeignObject,
+    TextSearch,
+    Trigger,
+    OtherDefinition,
+    Copy,
+    /// Its `SET` assigns to a column.
+    Other,
 }
 
 #[derive(Default)]
 pub struct Unquoted {
-    place: Place,
-    /// Whether a `SET` in this statement is that of one of the server's settings.
-    is_configuring: bool,
-    /// Where the token starts that gives a value to a secret's name.
-    value_at: Option<usize>,
+    command: Command,
+    depth: u32,
+    /// The depth inside the parentheses of the present list of options.
+    options_depth: Option<u32>,
+    /// Where the next value starts.
+    expected: Option<(usize, Value)>,
 }
 
 impl Unquoted {
-    /// Whether `token` begins such a secret. If so, the rest of that is taken from `following`.
-    pub fn takes(&mut self, token: &Token, following: &mut Tokens) -> bool {
-        if self.value_at == Some(token.start) && takes_value(token, following) {
-            // A setting can be a list.
-            let mut rest = *following;
-            if self.place == Place::Settings && rest.take_any(&[","]) {
-                self.value_at = rest.peek().map(|next| next.start);
+    /// The kind of value that `token` begins, if any. The rest of that value is then taken from `following`.
+    pub fn take(&mut self, token: &Token, following: &mut Tokens) -> Option<Value> {
+        match self.expected {
+            Some((start, value)) if start == token.start => {
+                self.expected = None;
+                let is_value = take_rest_of_value(token, following);
+                let mut rest = *following;
+                if value != Value::Other && rest.take_symbol(b',') {
+                    self.expect(rest, value);
+                }
+                is_value.then_some(value)
             }
-            return true;
+            _ => {
+                self.advance(token, *following);
+                (token.kind == Kind::QuotedName && is_connection_string(token.text)).then_some(Value::Other)
+            }
         }
-        self.advance(token, following);
-        if matches!(token.kind, Kind::Word | Kind::QuotedName) {
-            self.value_at = self.value_of(token, *following).or(self.value_at);
-        }
-        token.kind == Kind::QuotedName && is_connection_string(token.text)
     }
 
-    fn advance(&mut self, token: &Token, following: &Tokens) {
-        self.is_configuring = match self.place {
-            Place::Start => token.is_any(&["set"]),
-            Place::AfterCreateOrAlter => token.is_any(&["role", "user", "database", "system"]),
-            _ => self.is_configuring,
-        };
-        self.place = match self.place {
-            _ if token.is_any(&[";"]) => Place::Start,
-            Place::RoleName | Place::Options if self.is_configuring && token.is_any(&["set"]) => {
-                Place::Settings
+    fn advance(&mut self, token: &Token, mut following: Tokens) {
+        if self.command == Command::NotBegun {
+            self.command = Command::beginning_with(token, following);
+        }
+        match (token.text, self.command) {
+            (b";", _) => *self = Self::default(),
+            (b")", _) => {
+                self.options_depth.take_if(|depth| *depth == self.depth);
+                self.depth = self.depth.saturating_sub(1);
             }
-            Place::Start if token.is_any(&["create", "alter", "import"]) => Place::AfterCreateOrAlter,
-            Place::Start | Place::Definition if token.is_any(&["set"]) => Place::Settings,
-            Place::Start | Place::Query => Place::Query,
-            Place::AfterCreateOrAlter if token.is_any(&["role", "user", "group"]) => Place::BeforeRoleName,
-            Place::BeforeRoleName => Place::RoleName,
-            _ if token.is_any(&["options"]) && following.peek().is_some_and(|next| next.is_any(&["("])) => {
-                Place::Options
+            (b"(" | b",", command) => {
+                self.depth += u32::from(token.text == b"(");
+                let is_option = self.options_depth == Some(self.depth)
+                    || self.depth == 1 && matches!(command, Command::TextSearch | Command::Copy);
+                if is_option {
+                    self.expect_value_of_option(following);
+                }
             }
-            Place::RoleName => Place::Options,
-            Place::AfterCreateOrAlter => Place::Definition,
-            place => place,
-        };
+            _ if self.expected.is_some() || !matches!(token.kind, Kind::Word | Kind::QuotedName) => {}
+            (_, Command::Configuring) if token.is_any(&["begin"]) && following.take_any(&["atomic"]) => {
+                self.command = Command::Other;
+            }
+            (_, Command::Configuring | Command::Role) if token.is_any(&["set"]) => {
+                self.expect_value_of_setting(following);
+            }
+            (_, Command::Role) if token.is_any(&["password", "identified"]) => {
+                following.take_any(&["by", "="]);
+                // The role itself may be called `password`.
+                if following.peek().is_some_and(|next| !next.is_any(&["set"])) {
+                    self.expect(following, Value::Other);
+                }
+            }
+            (_, Command::Trigger) if token.is_any(&["function", "procedure"]) => {
+                if take_name(&mut following) && following.take_symbol(b'(') {
+                    self.expect(following, Value::TriggerArgument);
+                }
+            }
+            (_, command) if command.begins_options_with(token) && following.take_symbol(b'(') => {
+                self.options_depth = Some(self.depth + 1);
+            }
+            _ if names_password(token.text) => self.expect_string_in_double_quotes(following),
+            _ => {}
+        }
     }
 
-    fn value_of(&self, name: &Token, mut following: Tokens) -> Option<usize> {
-        let is_secret = match self.place {
-            Place::Options => name.is_any(&["identified"]) || names_secret(name.text),
-            Place::Settings => {
-                names_secret(name.text)
-                    || self.is_configuring && following.peek().is_some_and(|next| next.is_any(&["=", "to"]))
+    fn expect_value_of_setting(&mut self, mut tokens: Tokens) {
+        let mut after_scope = tokens;
+        if after_scope.take_any(&["local", "session"]) && after_scope.peek().is_some_and(is_name_but_not_to) {
+            tokens = after_scope;
+        }
+        let mut time_zone = tokens;
+        if time_zone.take_any(&["time"]) && time_zone.take_any(&["zone"]) {
+            if time_zone.peek().is_some_and(|zone| !zone.is_any(&["local", "interval"])) {
+                self.expect(time_zone, Value::Other);
             }
-            _ => names_password(name.text),
+        } else if take_name(&mut tokens) && tokens.take_any(&["=", "to"]) {
+            self.expect(tokens, Value::Setting);
+        }
+    }
+
+    fn expect_value_of_option(&mut self, mut tokens: Tokens) {
+        let has_value = match self.command {
+            Command::Copy => tokens.take_any(&["null", "default"]),
+            Command::ForeignObject => {
+                tokens.take_any(&["add", "set", "drop"]);
+                take_name(&mut tokens)
+            }
+            _ => take_name(&mut tokens) && tokens.take_any(&["="]),
         };
-        let is_assigned = is_secret && following.take_any(&["=", "to", "by"]);
-        let value = following.peek().filter(|value| is_secret && !value.is_any(&[",", ")", ";", "."]))?;
-        following.next();
-        let is_value = match self.place {
-            Place::Options => true,
-            Place::Settings if is_assigned => true,
-            _ => value.kind == Kind::QuotedName && !following.take_any(&["."]),
-        };
-        is_value.then_some(value.start)
+        if has_value && tokens.peek().is_some_and(|value| !value.is_any(&["true", "false", "on", "off"])) {
+            self.expect(tokens, Value::Other);
+        }
+    }
+
+    /// A name that is qualified, as in `"password" = "excluded"."password"`, is no such mistake.
+    fn expect_string_in_double_quotes(&mut self, mut tokens: Tokens) {
+        tokens.take_any(&["="]);
+        let mut rest = tokens;
+        if rest.take_if(|value| value.kind == Kind::QuotedName) && !rest.take_symbol(b'.') {
+            self.expect(tokens, Value::Other);
+        }
+    }
+
+    fn expect(&mut self, tokens: Tokens, value: Value) {
+        self.expected = tokens.peek().filter(|next| !ends_value(next)).map(|next| (next.start, value));
     }
 }
 
-/// A value goes on to the next space, whatever symbols it has.
-fn takes_value(first: &Token, following: &mut Tokens) -> bool {
-    let is_attached = |token: &Token| !token.is_spaced && !token.is_any(&[",", ")", ";"]);
-    while following.take_if(is_attached) {}
+impl Command {
+    fn beginning_with(first: &Token, mut following: Tokens) -> Self {
+        if !first.is_any(&["create", "alter", "import"]) {
+            return match first {
+                _ if first.is_any(&["set"]) => Self::Configuring,
+                _ if first.is_any(&["copy"]) => Self::Copy,
+                _ => Self::Other,
+            };
+        }
+        while following.take_any(&["or", "replace", "constraint"]) {}
+        let Some(object) = following.next() else { return Self::Other };
+        let is_user_mapping = following.take_any(&["mapping"]) && following.take_any(&["for", "if"]);
+        match object {
+            _ if is_user_mapping || object.is_any(&["server", "foreign"]) => Self::ForeignObject,
+            _ if object.is_any(&["role", "user", "group"]) => Self::Role,
+            _ if object.is_any(&["database", "system", "function", "procedure", "routine"]) => {
+                Self::Configuring
+            }
+            _ if object.is_any(&["text"]) => Self::TextSearch,
+            _ if object.is_any(&["trigger"]) => Self::Trigger,
+            _ => Self::OtherDefinition,
+        }
+    }
+
+    fn begins_options_with(self, keyword: &Token) -> bool {
+        match self {
+            Self::ForeignObject => keyword.is_any(&["options"]),
+            Self::OtherDefinition => keyword.is_any(&["with", "set"]),
+            _ => false,
+        }
+    }
+}
+
+/// With the names that qualify it.
+fn take_name(tokens: &mut Tokens) -> bool {
+    while tokens.take_if(|token| matches!(token.kind, Kind::Word | Kind::QuotedName)) {
+        if !tokens.take_symbol(b'.') {
+            return true;
+        }
+    }
+    false
+}
+
+fn is_name_but_not_to(token: Token) -> bool {
+    matches!(token.kind, Kind::Word | Kind::QuotedName) && !token.is_any(&["to"])
+}
+
+fn ends_value(token: &Token) -> bool {
+    matches!(token.text, b"," | b")" | b";")
+}
+
+/// A value goes on to the next space, whatever symbols it has. False if it is `NULL`, `DEFAULT` or a parameter.
+fn take_rest_of_value(first: &Token, following: &mut Tokens) -> bool {
+    while following.take_if(|token| !token.is_spaced && !ends_value(token)) {}
     let tells_nothing = first.kind == Kind::Parameter || first.is_any(&["null", "default"]);
     !tells_nothing || following.position > first.end()
+}
+
+fn names_password(name: &[u8]) -> bool {
+    name.windows(5).any(|part| part.eq_ignore_ascii_case(b"passw"))
 }
 
 fn is_connection_string(text: &[u8]) -> bool {

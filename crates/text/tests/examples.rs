@@ -1,6 +1,6 @@
-//! Statements as people write them. The server's lexer is the witness in `tests/server/privacy.rs`.
+//! Statements as people write them. The server's lexer is the witness in `tests/server/lexer.rs`.
 
-use waitaccum_text::{EXAMINED_BYTES, NORMALISED_BYTES, may_hold_secret, normalise, without_secrets};
+use waitaccum_text::{EXAMINED_BYTES, NORMALISED_BYTES, normalise};
 
 fn normalised(text: &str, standard_conforming_strings: Option<bool>) -> String {
     let mut buffer = vec![0; 2 * NORMALISED_BYTES];
@@ -8,7 +8,7 @@ fn normalised(text: &str, standard_conforming_strings: Option<bool>) -> String {
 }
 
 fn shown(text: &str) -> String {
-    String::from_utf8(without_secrets(text.as_bytes(), &mut [0; 1024]).to_vec()).unwrap()
+    normalised(text, None)
 }
 
 #[track_caller]
@@ -138,7 +138,8 @@ fn a_secret_is_hidden_however_it_is_given() {
         "SELECT set_config('jwt_secret.v', 's3cret', true)",
         "SELECT set_config(setting_name => 'app.key', new_value => 's3cret', is_local => true)",
         "CREATE ROLE api_key PASSWORD \"s3cret\"",
-        "SELECT 1 -- the password is s3cret",
+        "UPDATE users SET api_key = 's3cret'",
+        "SELECT 1 -- s3cret",
         &format!("SELECT 's3cret', {} crypt(a, b)", "x, ".repeat(5000)),
     ] {
         let shown = shown(text);
@@ -162,14 +163,62 @@ fn a_column_that_is_named_like_a_secret_keeps_its_statement() {
 }
 
 #[test]
-fn other_statements_stay_as_sent() {
+fn a_word_or_a_quoted_name_in_the_place_of_a_string_is_a_literal() {
+    assert_normalised(
+        Some(true),
+        &[
+            (
+                r#"ALTER FUNCTION f SET app.email TO "jane@example.com""#,
+                "ALTER FUNCTION f SET app.email TO $1",
+            ),
+            (
+                "alter routine f(int) stable set a = b, c set d to e",
+                "alter routine f(int) stable set a = $1, $2 set d to $3",
+            ),
+            (
+                "CREATE OR REPLACE PROCEDURE p() SET a.b = jane BEGIN ATOMIC UPDATE t SET x = y; UPDATE t SET x = z; END",
+                "CREATE OR REPLACE PROCEDURE p() SET a.b = $1 BEGIN ATOMIC UPDATE t SET x = y; UPDATE t SET x = z; END",
+            ),
+            ("ALTER ROLE password SET a.b = jane", "ALTER ROLE password SET a.b = $1"),
+            ("ALTER ROLE set SET local.to TO jane", "ALTER ROLE set SET local.to TO $1"),
+            ("ALTER USER mapping SET a.b = jane", "ALTER USER mapping SET a.b = $1"),
+            (
+                "SET LOCAL TIME ZONE \"Europe/Vaduz\"; SET session.a = b",
+                "SET LOCAL TIME ZONE $1; SET session.a = $2",
+            ),
+            (
+                "CREATE INDEX ON t USING x (a) WITH (k = jane, b = off) WHERE (a = b)",
+                "CREATE INDEX ON t USING x (a) WITH (k = $1, b = off) WHERE (a = b)",
+            ),
+            ("ALTER SUBSCRIPTION s SET (slot_name = \"Jane\")", "ALTER SUBSCRIPTION s SET (slot_name = $1)"),
+            (
+                "ALTER TEXT SEARCH DICTIONARY d (stopwords = jane)",
+                "ALTER TEXT SEARCH DICTIONARY d (stopwords = $1)",
+            ),
+            (
+                "COPY t (a, b) TO STDOUT (FORMAT csv, NULL jane)",
+                "COPY t (a, b) TO STDOUT (FORMAT csv, NULL $1)",
+            ),
+            (
+                "CREATE TRIGGER g AFTER INSERT ON t EXECUTE FUNCTION s.f(jane, \"Doe\", 1)",
+                "CREATE TRIGGER g AFTER INSERT ON t EXECUTE FUNCTION s.f($1, $2, $3)",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn names_stay() {
     for text in [
-        "SELECT 'top secret',  42 /* cryptic */ FROM encrypted_notes",
-        "UPDATE subscriptions SET key = 'a', token = 'b' WHERE t.key = 1 AND host='db'",
-        "INSERT INTO options (program, connection) VALUES ('https://example.org/a', 'b@example.org')",
-        "COPY t FROM '/data/t.csv'",
-        "SET app.tenant = 'shop'",
-        "SELECT 'unterminated",
+        "UPDATE subscriptions SET key = other, (a, b) = (c, d) WHERE (t.key = u.key)",
+        "INSERT INTO options (program, connection) VALUES (a, b)",
+        "CREATE TABLE options (program text, CHECK (a = b))",
+        "ALTER TABLE t SET SCHEMA s",
+        "ALTER FUNCTION f SET SCHEMA s",
+        "ALTER SERVER s OPTIONS (DROP host)",
+        "CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW WHEN (new.a = new.b) EXECUTE FUNCTION f()",
+        "SET ROLE jane",
+        "SET work_mem TO DEFAULT",
     ] {
         assert_eq!(shown(text), text);
     }
@@ -178,7 +227,7 @@ fn other_statements_stay_as_sent() {
 #[test]
 fn only_so_much_is_read_and_written() {
     let padded = |length: usize| format!("SELECT 'a', b{}", " ".repeat(length - 13));
-    assert!(!may_hold_secret(padded(EXAMINED_BYTES).as_bytes()));
+    assert_eq!(shown(&padded(EXAMINED_BYTES)), "SELECT $1, b");
     assert_eq!(shown(&padded(EXAMINED_BYTES + 1)), "SELECT $1, $2 ...");
 
     let long = normalised(&"é, ".repeat(NORMALISED_BYTES), Some(true));

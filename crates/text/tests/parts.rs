@@ -1,6 +1,6 @@
 //! Statements within a message, and values within a comment.
 
-use waitaccum_text::{comment_value, first_statement, without_wrapper};
+use waitaccum_text::{comment_value, first_statement, is_utility_command, without_wrapper};
 
 #[test]
 fn a_statement_ends_at_its_own_semicolon() {
@@ -19,7 +19,7 @@ fn a_statement_ends_at_its_own_semicolon() {
 }
 
 #[test]
-fn explain_and_prepare_are_no_part_of_their_query() {
+fn the_command_around_a_query_is_no_part_of_it() {
     for (statement, query) in [
         ("explain (ANALYZE, FORMAT json) SELECT 1", "SELECT 1"),
         (
@@ -28,6 +28,14 @@ fn explain_and_prepare_are_no_part_of_their_query() {
         ),
         ("EXPLAIN VERBOSE (TABLE t) UNION TABLE u", "(TABLE t) UNION TABLE u"),
         ("PREPARE insert AS INSERT INTO t TABLE u", "INSERT INTO t TABLE u"),
+        ("COPY (SELECT (1) FROM t) TO STDOUT (FORMAT csv)", "SELECT (1) FROM t"),
+        ("COPY t (x) TO STDOUT", "COPY t (x) TO STDOUT"),
+        ("CREATE TEMP TABLE u (x) WITH (fillfactor = 50) AS TABLE t WITH NO DATA;", "TABLE t"),
+        (
+            "EXPLAIN CREATE MATERIALIZED VIEW v AS WITH data AS (TABLE t) TABLE data",
+            "WITH data AS (TABLE t) TABLE data",
+        ),
+        ("DECLARE c NO SCROLL CURSOR WITH HOLD FOR TABLE t FOR UPDATE", "TABLE t FOR UPDATE"),
         ("INSERT INTO t SELECT 1", "INSERT INTO t SELECT 1"),
     ] {
         assert_eq!(without_wrapper(statement.as_bytes()), query.as_bytes(), "{statement}");
@@ -49,5 +57,19 @@ fn a_value_is_taken_from_a_comment_at_either_end_and_from_nowhere_else() {
     ] {
         let found = comment_value(statement.as_bytes(), b"route").map(Vec::from_iter);
         assert_eq!(found.as_deref(), value.map(str::as_bytes), "{statement}");
+    }
+}
+
+#[test]
+fn select_into_is_a_utility_command() {
+    for (statement, is_utility) in [
+        ("/* a */ update t SET x = 1", false),
+        ("WITH w AS (INSERT INTO t VALUES (1) RETURNING x) INSERT INTO u TABLE w", false),
+        ("(SELECT 'into')", false),
+        ("WITH w AS (INSERT INTO t VALUES (1) RETURNING x) SELECT 'x' AS insert INTO u FROM w", true),
+        ("SELECT 'x' INTO u", true),
+        ("ALTER ROLE r PASSWORD 'x'", true),
+    ] {
+        assert_eq!(is_utility_command(statement.as_bytes()), is_utility, "{statement}");
     }
 }

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use waitaccum_text::{may_hold_secret, normalise, without_secrets};
+use waitaccum_text::{id_depends_on_literal, is_utility_command, normalise, without_wrapper};
 
 const PIECES: &[&str] = &[
     "'",
@@ -70,9 +70,14 @@ proptest! {
     #[test]
     fn any_bytes_are_accepted(text: Vec<u8>, setting: Option<bool>, room in 0..64_usize) {
         let mut buffer = vec![0; room];
-        normalise(&text, setting, &mut buffer);
-        let shown = without_secrets(&text, &mut buffer);
-        prop_assert!(may_hold_secret(&text) || shown == &text[..room.min(text.len())]);
+        prop_assert!(normalise(&text, setting, &mut buffer).len() <= room);
+        prop_assert!(without_wrapper(&text).len() <= text.len());
+    }
+
+    #[test]
+    fn a_password_is_seen_to_be_in_the_id_whatever_surrounds_it(name in soup(), tail in soup(), major in 14..20_u32) {
+        let text = format!("ALTER ROLE \"{}\" PASSWORD 'x' {tail}", name.replace('"', ""));
+        prop_assert!(is_utility_command(text.as_bytes()) && id_depends_on_literal(text.as_bytes(), major));
     }
 
     #[test]
@@ -104,7 +109,7 @@ proptest! {
         let quoted = |text: &str| text.replace('\\', r"\\").replace('\'', r"\'");
         let text = format!("SELECT crypt('{} s3cret {}', '{0} s3cret')", quoted(&junk), quoted(&other));
         let mut buffer = [0; 4096];
-        let shown = String::from_utf8_lossy(without_secrets(text.as_bytes(), &mut buffer));
+        let shown = String::from_utf8_lossy(normalise(text.as_bytes(), None, &mut buffer));
         prop_assert!(shown.starts_with("SELECT crypt($") && !shown.contains("s3"), "{shown}");
     }
 }

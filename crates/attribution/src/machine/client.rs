@@ -105,7 +105,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
                 self.returned(Return::Executed);
             }
             (Reply::Complete | Reply::Suspended | Reply::Empty, stage) => {
-                if stage == Stage::Between && reply != Reply::Empty && !self.facts.is_wal_sender() {
+                if stage == Stage::Between && reply != Reply::Empty && !self.facts.in_replication_command() {
                     self.fetch_stored_rows();
                 }
                 self.await_next_message();

@@ -41,7 +41,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
             Some(id) => Account::new(self.intern(&self.top_level(id)), Phase::Execute),
             None if wait == Wait::ClientRead => return self.read_between(),
             // Replication commands pass no hook.
-            None if has_message && self.facts.is_wal_sender() => return self.enter_background(),
+            None if has_message && self.facts.in_replication_command() => return self.enter_background(),
             None if self.in_function_call() => return self.begin_function_call(),
             None if has_message && self.facts.portal().is_some() => return self.fetch_stored_rows(),
             None if wait == Wait::ClientWrite => {

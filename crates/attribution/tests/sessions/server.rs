@@ -85,7 +85,7 @@ impl Facts for Variables {
     fn has_written(&self) -> bool {
         false
     }
-    fn is_wal_sender(&self) -> bool {
+    fn in_replication_command(&self) -> bool {
         false
     }
     fn is_exiting(&self) -> bool {

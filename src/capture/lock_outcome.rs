@@ -1,0 +1,68 @@
+//! Why a lock wait has failed.
+//!
+//! The error's code says so, unless a function catches the error. What is left then is the interrupt that was seen to be
+//! pending, and the times at which the process's timers were due.
+
+use pgrx::pg_sys::{self, TimestampTz};
+use waitaccum_history::Outcome;
+
+use crate::pg::sys::{self, Timeout};
+
+/// What has been noticed since the wait's last sleep began.
+#[derive(Default)]
+pub struct Signs {
+    interrupt: Option<Outcome>,
+    is_deadlock_check_due: bool,
+    has_had_deadlock_check: bool,
+}
+
+impl Signs {
+    pub fn look(&mut self) {
+        // SAFETY: these read flags of this process's own, and change none.
+        unsafe {
+            let has_fired = |timeout| sys::get_timeout_indicator(timeout, false);
+            self.is_deadlock_check_due |= has_fired(Timeout::Deadlock) && !self.has_had_deadlock_check;
+            if pg_sys::ProcDiePending != 0 || pg_sys::ClientConnectionLost != 0 {
+                self.interrupt = Some(Outcome::Lost);
+            } else if pg_sys::QueryCancelPending != 0 {
+                let is_timeout = has_fired(Timeout::Lock) || has_fired(Timeout::Statement);
+                self.interrupt = Some(if is_timeout { Outcome::Timeout } else { Outcome::Canceled });
+            }
+        }
+    }
+
+    /// The server checks for a deadlock once in a wait, and sleeps again if there is none.
+    pub fn sleep_again(&mut self) {
+        *self = Self {
+            has_had_deadlock_check: self.has_had_deadlock_check || self.is_deadlock_check_due,
+            ..Self::default()
+        };
+    }
+
+    /// If so, the server raises an error even though the lock has just been granted.
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupt.is_some()
+    }
+
+    /// For a wait that began at `start`.
+    pub fn failure(&self, sqlstate: Option<[u8; 5]>, start: TimestampTz) -> Outcome {
+        // SAFETY: these read the clock, and this process's own settings and timers.
+        let (is_exiting, timed_out) = unsafe {
+            let during = start..=sys::GetCurrentTimestamp();
+            let was_due =
+                |setting, timeout| setting > 0 && during.contains(&sys::get_timeout_finish_time(timeout));
+            let by_lock = was_due(pg_sys::LockTimeout, Timeout::Lock);
+            (pg_sys::proc_exit_inprogress, by_lock || was_due(pg_sys::StatementTimeout, Timeout::Statement))
+        };
+        match (sqlstate.as_ref(), self.interrupt) {
+            (Some(b"55P03"), _) => Outcome::Timeout,
+            (Some(b"40P01"), _) => Outcome::Deadlock,
+            (Some([b'5', b'7', b'P', ..] | [b'0', b'8', ..] | b"25P04"), _) => Outcome::Lost,
+            _ if is_exiting => Outcome::Lost,
+            (_, Some(interrupt)) => interrupt,
+            (Some(b"57014") | None, _) if timed_out => Outcome::Timeout,
+            (None, _) if self.is_deadlock_check_due => Outcome::Deadlock,
+            _ => Outcome::Canceled,
+        }
+    }
+}

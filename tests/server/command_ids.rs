@@ -1,0 +1,141 @@
+//! No id depends on a literal, and every other is the server's. `pg_stat_activity` is the witness of the server's.
+
+use std::collections::BTreeSet;
+
+use harness::{Server, Session};
+
+use crate::named::PRELOAD_ORDERS;
+use crate::wire::Wire;
+
+/// `#` stands for a digit.
+const COMMANDS: &[&str] = &[
+    "ALTER ROLE app PASSWORD 'secret#'",
+    "CREATE USER MAPPING FOR app SERVER s OPTIONS (password 'secret#')",
+    "SET app.email = 'jane#'",
+    "SET LOCAL app.email TO \"jane#\"",
+    "SET app.email TO jane#",
+    "SET lock_timeout = #000",
+    "SET TIME ZONE 'Etc/GMT+#'",
+    "ALTER FUNCTION f SET app.email TO \"jane#\"",
+    "ALTER ROLE app SET app.email = jane#",
+    "ALTER TABLE t ALTER x SET DEFAULT #",
+    "CREATE TRIGGER g AFTER INSERT ON t EXECUTE FUNCTION on_insert(jane#)",
+    "CREATE VIEW v AS SELECT #",
+    "CREATE TABLE u AS SELECT #",
+    "CREATE TABLE u WITH (fillfactor = 5#) AS SELECT x FROM t",
+    "SELECT # AS x INTO u",
+    "COMMENT ON TABLE t IS 'secret#'",
+    "NOTIFY channel, 'secret#'",
+    "CALL p(#)",
+    "DO $$ BEGIN SET app.nested = 'secret#'; END $$",
+    "EXPLAIN SELECT #",
+    "EXPLAIN EXECUTE q(#)",
+    "EXPLAIN CREATE TABLE u AS SELECT #",
+    "DECLARE d CURSOR FOR SELECT #",
+    "PREPARE fresh AS SELECT #",
+    "FETCH # FROM c",
+    "COPY (SELECT # WHERE false) TO STDOUT",
+    "SELECT x + # FROM t",
+    "SAVEPOINT s",
+    "LOCK t",
+    "SET ROLE app",
+    "RESET work_mem",
+    "CREATE INDEX ON t (x)",
+];
+
+fn start(preload: &str) -> Server {
+    let server =
+        Server::start(&format!("shared_preload_libraries = '{preload}'\npg_waitaccum.slow_min_wait = 0"));
+    server.connect().run(
+        "CREATE ROLE app; CREATE TABLE t (x int); CREATE FUNCTION f() RETURNS int RETURN 1;
+         CREATE FUNCTION on_insert() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN END';
+         CREATE PROCEDURE p(int) LANGUAGE sql AS ''; CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w",
+    );
+    server
+}
+
+/// The server's id for the command, and ours, by the simple protocol and by the extended one.
+fn ids_of(session: &mut Session, client: &mut Wire, command: &str) -> (Option<i64>, [i64; 2]) {
+    let mut servers = None;
+    let ours = [false, true].map(|is_extended| {
+        client
+            .query("BEGIN; DEALLOCATE ALL; PREPARE q (int) AS SELECT $1; DECLARE c CURSOR FOR SELECT")
+            .expect_ready(0);
+        if is_extended { client.statement(command).sync() } else { client.query(command) }.expect_ready(0);
+        let row = &session.rows(&format!(
+            "SELECT query_id, queryid FROM pg_stat_activity JOIN pg_stat_waitaccum_slow USING (pid)
+             WHERE pid = {} ORDER BY ended_at DESC LIMIT 1",
+            client.pid
+        ))[0];
+        servers = servers.or(row.get(0));
+        client.query("ROLLBACK").expect_ready(0);
+        row.get(1)
+    });
+    (servers, ours)
+}
+
+fn recorded_ids(session: &mut Session) -> BTreeSet<i64> {
+    let ids = session.column(
+        "SELECT queryid FROM pg_stat_waitaccum_statements UNION SELECT queryid FROM pg_waitaccum_history('-infinity')
+         UNION SELECT top_queryid FROM pg_waitaccum_history('-infinity') UNION SELECT queryid FROM pg_waitaccum_slow()",
+    );
+    ids.into_iter().collect()
+}
+
+#[test]
+fn an_id_is_the_servers_unless_that_depends_on_a_literal() {
+    // On 14 and 15, pg_stat_statements hides a command's id from pg_stat_activity.
+    let mut telling = BTreeSet::new();
+    for preload in ["pg_waitaccum, waitlab", PRELOAD_ORDERS[0], PRELOAD_ORDERS[1]] {
+        let server = start(preload);
+        let (mut session, mut client) = (server.connect(), Wire::connect(&server));
+        let mut with_each = |digit: &str| {
+            let ids = COMMANDS
+                .iter()
+                .map(|command| ids_of(&mut session, &mut client, &command.replace('#', digit)));
+            (ids.collect::<Vec<_>>(), recorded_ids(&mut session))
+        };
+        // The witness's own statements are there from the first round on.
+        let [_, (first, before), (second, after)] = ["1", "1", "2"].map(&mut with_each);
+        for ((command, (servers, ours)), (other_servers, other_ours)) in
+            COMMANDS.iter().zip(first).zip(second)
+        {
+            assert!(
+                ours[0] != 0 && [ours, other_ours] == [[ours[0]; 2]; 2],
+                "{command}: {ours:?} {other_ours:?}"
+            );
+            match (servers, other_servers) {
+                _ if preload.contains("pg_stat_statements") => {}
+                (Some(one), Some(other)) if one == other => assert_eq!(ours[0], one, "{command}"),
+                _ => telling.extend(servers.into_iter().chain(other_servers)),
+            }
+        }
+        assert_eq!(before, after, "{preload}");
+        assert!(telling.len() > 20 && after.is_disjoint(&telling), "{preload}: {telling:?}");
+    }
+}
+
+#[test]
+fn a_command_that_was_prepared_long_ago_or_lies_deep_in_a_script_has_the_same_id() {
+    let server = start("pg_waitaccum, waitlab");
+    let (mut session, mut client) = (server.connect(), Wire::connect(&server));
+    let command = "ALTER ROLE app PASSWORD 'secret'";
+    let (servers, [ours, _]) = ids_of(&mut session, &mut client, command);
+    client.parse("old", command).sync().expect_ready(0);
+    let others: String = (0..400).map(|number| format!("COMMENT ON TABLE t IS '{number}';")).collect();
+    for by_name in [false, true] {
+        client.query(&others).expect_ready(0);
+        if by_name { client.query("EXECUTE old") } else { client.bind("", "old").sync() }.expect_ready(0);
+    }
+    client.query(&format!("SELECT /*{}*/;{command}", " ".repeat(5 << 20))).expect_ready(0);
+    let last = format!(
+        "SELECT queryid FROM pg_stat_waitaccum_slow WHERE pid = {} ORDER BY ended_at DESC LIMIT 1",
+        client.pid
+    );
+    assert_eq!(session.value::<i64>(&last), ours);
+    assert!(!recorded_ids(&mut session).contains(&servers.unwrap()));
+    assert_eq!(
+        session.value::<String>(&format!("SELECT pg_waitaccum_query({ours})")),
+        "ALTER ROLE app PASSWORD $1"
+    );
+}
