@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use harness::{Server, hand_over};
-use waitaccum_history::{Archive, Row, SentText};
+use waitaccum_history::{Archive, Author, Row, SentText, TextKey};
 use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement};
 
 use crate::ratio::{Series, Target, interleave, report};
@@ -93,13 +93,15 @@ fn fill(server: &Server) {
         let text = format!("SELECT {} FROM table_{id} WHERE id = $1", "some_column, ".repeat(40));
         archive.offer_text(SentText {
             id,
-            userid: 16_384,
-            login_userid: 16_384,
+            author: Author { dbid: 16_385, userid: 16_384, login_userid: 16_384 },
+            is_borrowed: false,
             encoding: 0,
             bytes: text.as_bytes(),
         });
     }
-    archive.keep_texts(0, &ids, &[]).unwrap();
+    archive
+        .keep_texts(0, &Vec::from_iter(ids.iter().map(|&id| TextKey::of_role(id, 16_385, 16_384))), &[])
+        .unwrap();
     // To save time, old periods arrive as the minutes that they would first be merged into.
     for (span, periods) in [(-8 * DAY..-DAY / 2, 6), (-DAY / 2..0, 1)] {
         let amount = Amount { calls: 200 * periods, time: 100_000 * periods };

@@ -30,11 +30,19 @@ pub enum SentName {
         origin: Origin,
         /// The same bytes can be other names in a database with another encoding.
         dbid: u32,
-        names: NamedOrigin,
-        /// For a statement that is blocked before it has an id, the hash of its text. Or else 0.
-        text: u64,
+        sent: SentOrigin,
     },
     Cause(Cause, NamedCause),
+}
+
+/// What an origin stands for.
+#[derive(Serialize, Deserialize)]
+pub struct SentOrigin {
+    pub names: NamedOrigin,
+    /// The session's role, whatever function it is in. 0 if it is not known.
+    pub role: u32,
+    /// For a statement that is blocked before it has an id, the hash of its text. Or else 0.
+    pub text: u64,
 }
 
 #[derive(Serialize, Deserialize)]

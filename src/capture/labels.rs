@@ -1,4 +1,4 @@
-//! The settings that label a session's work: `application_name`, `tag` and `tag_key`.
+//! The settings that label a session's work: `application_name`, `tag` and `tag_key`, and those that change its role.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
@@ -11,12 +11,15 @@ use waitaccum_history::TAG_BYTES;
 use super::machine::send;
 use super::origin::{self, Label};
 use crate::pg::local::Local;
-use crate::pg::servers_settings;
+use crate::pg::lock_manager::Proc;
+use crate::pg::{servers_settings, sys};
 
 static TAG: Local<Cell<*mut c_char>> = Local(Cell::new(ptr::null_mut()));
 static TAG_KEY: Local<Cell<*mut c_char>> = Local(Cell::new(ptr::null_mut()));
 #[unsafe(link_section = ".data.hot")]
 static NEXT_APPLICATION: Local<Cell<GucStringAssignHook>> = Local(Cell::new(None));
+static NEXT_ROLE: Local<Cell<GucStringAssignHook>> = Local(Cell::new(None));
+static NEXT_AUTHORIZATION: Local<Cell<GucStringAssignHook>> = Local(Cell::new(None));
 
 pub fn define_settings() {
     let define =
@@ -62,11 +65,14 @@ pub fn define_settings() {
 
 /// Asking for the application's name at each statement would cost more than hearing of its changes.
 pub fn install() {
-    // SAFETY: the setting is a string, and its record is changed during start-up, on the only thread.
+    // SAFETY: the settings are strings, and their records are changed during start-up, on the only thread.
     unsafe {
         let setting = servers_settings::find::<config_string>(c"application_name");
         NEXT_APPLICATION.set((*setting).assign_hook.replace(assign_application));
         assign(Label::Application, *(*setting).variable);
+        NEXT_ROLE.set((*servers_settings::find::<config_string>(c"role")).assign_hook.replace(assign_role));
+        let setting = servers_settings::find::<config_string>(c"session_authorization");
+        NEXT_AUTHORIZATION.set((*setting).assign_hook.replace(assign_authorization));
     }
 }
 
@@ -93,6 +99,29 @@ unsafe extern "C-unwind" fn assign_application(name: *const c_char, extra: *mut 
         if let Some(next) = NEXT_APPLICATION.get() {
             next(name, extra);
         }
+    }
+}
+
+unsafe extern "C-unwind" fn assign_role(name: *const c_char, extra: *mut c_void) {
+    // SAFETY: it is the hook that ours displaced.
+    NEXT_ROLE.get().into_iter().for_each(|next| unsafe { next(name, extra) });
+    follow_role();
+}
+
+/// Logging in comes here too.
+unsafe extern "C-unwind" fn assign_authorization(name: *const c_char, extra: *mut c_void) {
+    // SAFETY: the same.
+    NEXT_AUTHORIZATION.get().into_iter().for_each(|next| unsafe { next(name, extra) });
+    follow_role();
+}
+
+fn follow_role() {
+    if Proc::mine().is_some_and(|me| me.login() != 0) {
+        send(|| {
+            // SAFETY: a process that has logged in has a role.
+            origin::set_role(unsafe { sys::GetOuterUserId() }.to_u32());
+            Event::Relabelled
+        });
     }
 }
 

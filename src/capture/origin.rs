@@ -1,6 +1,6 @@
 //! Where this process's statements come from: its application and its tag.
 //!
-//! An origin is a hash of the two. History is told their names when a handle is made.
+//! An origin is a hash of the two, and of the session's role, which decides who may read them. History is told their names when a handle is made.
 
 use std::cell::{Cell, RefCell};
 
@@ -13,7 +13,7 @@ use super::location::LOCATION;
 use crate::pg::encoding::UTF8;
 use crate::pg::local::Local;
 use crate::pg::sys;
-use crate::post::{Post, SentName};
+use crate::post::{Post, SentName, SentOrigin};
 
 /// The statement's comment has not been read yet.
 const UNREAD: Origin = Origin(2);
@@ -27,6 +27,7 @@ struct Names {
     application: ArrayVec<u8, 63>,
     /// Its hash, or 0 if it is empty.
     seed: u64,
+    role: u32,
     tag: ArrayVec<u8, TAG_BYTES>,
     tag_key: ArrayVec<u8, TAG_BYTES>,
     session: Origin,
@@ -43,6 +44,7 @@ static ORIGINS: Local<Origins> =
 static NAMES: Local<RefCell<Names>> = Local(RefCell::new(Names {
     application: ArrayVec::new_const(),
     seed: 0,
+    role: 0,
     tag: ArrayVec::new_const(),
     tag_key: ArrayVec::new_const(),
     session: Origin::NONE,
@@ -92,16 +94,25 @@ pub fn set(label: Label, value: &[u8]) {
         name.clear();
         _ = name.try_extend_from_slice(&value[..value.len().min(N)]);
     }
-    let Ok(mut names) = NAMES.try_borrow_mut() else { return };
-    match label {
+    change(|names| match label {
         Label::Application => {
             replace(&mut names.application, value);
             names.seed = if value.is_empty() { 0 } else { sys::hash(&names.application, 0) };
         }
         Label::Tag => replace(&mut names.tag, value),
         Label::TagKey => replace(&mut names.tag_key, value.trim_ascii()),
-    }
-    (names.session, names.comment) = (hash(names.seed, &names.tag), None);
+    });
+}
+
+pub fn set_role(role: u32) {
+    change(|names| names.role = role);
+}
+
+#[inline(always)]
+fn change(change: impl FnOnce(&mut Names)) {
+    let Ok(mut names) = NAMES.try_borrow_mut() else { return };
+    change(&mut names);
+    (names.session, names.comment) = (hash(&names, &names.tag), None);
     ORIGINS.is_by_comment.set(!names.tag_key.is_empty());
     ORIGINS.current.set(if is_by_comment() { UNREAD } else { names.session });
 }
@@ -109,16 +120,16 @@ pub fn set(label: Label, value: &[u8]) {
 /// Tells history the names of `origin`, which is the session's or the present statement's. With the hash of a
 /// `text`, it makes and gives another origin, which has that too. Takes no lock and allocates nothing.
 pub fn send(origin: Origin, dbid: u32, text: u64) -> Origin {
-    let sent = if text == 0 { origin } else { reserving(sys::hash(&origin.0.to_le_bytes(), text)) };
-    let (Some(post), true) = (Post::get(), sent != Origin::NONE) else { return sent };
-    post.known_names.send_once([sent.0, dbid.into()], || {
-        names_of(origin)
-            .is_some_and(|names| post.names.push(&SentName::Origin { origin: sent, dbid, names, text }))
+    let made = if text == 0 { origin } else { reserving(sys::hash(&origin.0.to_le_bytes(), text)) };
+    let (Some(post), true) = (Post::get(), made != Origin::NONE) else { return made };
+    post.known_names.send_once([made.0, dbid.into()], || {
+        describe(origin, text)
+            .is_some_and(|sent| post.names.push(&SentName::Origin { origin: made, dbid, sent }))
     });
-    sent
+    made
 }
 
-fn names_of(origin: Origin) -> Option<NamedOrigin> {
+fn describe(origin: Origin, text: u64) -> Option<SentOrigin> {
     fn name<const N: usize>(bytes: &ArrayVec<u8, N>, encoding: i32) -> Name<N> {
         // So that a name is the same from every database.
         Name { encoding: if bytes.is_ascii() { 0 } else { encoding as u8 }, bytes: bytes.clone() }
@@ -129,7 +140,13 @@ fn names_of(origin: Origin) -> Option<NamedOrigin> {
         Some((commented, tag)) if *commented == origin => name(tag, UTF8),
         _ => (origin == names.session).then(|| name(&names.tag, encoding))?,
     };
-    Some(NamedOrigin { application: name(&names.application, encoding), tag })
+    // Sessions of all roles share the origin that has no names.
+    let role = if origin == Origin::NONE { 0 } else { names.role };
+    Some(SentOrigin {
+        names: NamedOrigin { application: name(&names.application, encoding), tag },
+        role,
+        text,
+    })
 }
 
 #[cold]
@@ -139,7 +156,7 @@ fn read_comment() -> Origin {
     if let Some(statement) = statement {
         let tag = comment_value(statement, &names.tag_key)
             .map(|value| whole_characters(value.take(TAG_BYTES).collect()));
-        names.comment = tag.map(|tag| (hash(names.seed, &tag), tag));
+        names.comment = tag.map(|tag| (hash(&names, &tag), tag));
     }
     let origin = names.comment.as_ref().map_or(names.session, |&(origin, _)| origin);
     if statement.is_some() {
@@ -155,8 +172,9 @@ fn whole_characters(mut tag: ArrayVec<u8, TAG_BYTES>) -> ArrayVec<u8, TAG_BYTES>
     tag
 }
 
-fn hash(seed: u64, tag: &[u8]) -> Origin {
-    match (seed, tag) {
+fn hash(names: &Names, tag: &[u8]) -> Origin {
+    let seed = names.seed ^ u64::from(names.role) << 32;
+    match (names.seed, tag) {
         (0, []) => Origin::NONE,
         (_, []) => reserving(seed),
         _ => reserving(sys::hash(tag, seed)),

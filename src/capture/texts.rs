@@ -4,9 +4,9 @@
 use std::cell::Cell;
 use std::ffi::c_char;
 
-use pgrx::pg_sys;
-use waitaccum_history::SentText;
-use waitaccum_text::{NORMALISED_BYTES, is_one_statement, without_wrapper};
+use pgrx::pg_sys::{self, Oid};
+use waitaccum_history::{Author, SentText};
+use waitaccum_text::{NORMALISED_BYTES, is_one_statement, is_utility_command, without_wrapper};
 
 use super::facts::message;
 use super::location::{LOCATION, text_from};
@@ -68,7 +68,7 @@ pub unsafe fn offer(source: impl FnOnce() -> Source) {
 pub fn send_blocked() -> Option<u64> {
     with_normalised(LOCATION.statement()?, |text| {
         let id = sys::hash(text, 0).max(1);
-        send_once(id, |send| send(text));
+        send_once(id, false, |send| send(text));
         id
     })
 }
@@ -79,7 +79,7 @@ pub fn send_label(bytes: &[u8]) -> u64 {
     if let Some(post) = Post::get().filter(|_| settings::saves_text()) {
         // SAFETY: it reads a plain variable.
         let encoding = unsafe { sys::GetDatabaseEncoding() } as u8;
-        let sent = SentText { id, userid: 0, login_userid: 0, encoding, bytes };
+        let sent = SentText { id, author: Author::default(), is_borrowed: false, encoding, bytes };
         post.known_texts.send_once([id, 0], || post.texts.push(&sent));
     }
     id
@@ -88,10 +88,15 @@ pub fn send_label(bytes: &[u8]) -> u64 {
 #[cold]
 unsafe fn send(source: Source) {
     HAS_NEW_HANDLE.set(source.id == 0);
-    send_once(source.id, |send| {
+    send_once(source.id, false, |send| {
         // SAFETY: the promise of `offer`'s caller.
         let Some(text) = (unsafe { own_text(&source) }) else { return false };
-        with_normalised(text, send) == Some(true)
+        if source.is_utility || !is_utility_command(text) {
+            return with_normalised(text, send) == Some(true);
+        }
+        // The server has made a query from this, and the query by itself may yet come.
+        send_once(source.id, true, |send| with_normalised(text, send) == Some(true));
+        false
     });
 }
 
@@ -106,19 +111,21 @@ unsafe fn own_text(source: &Source) -> Option<&'static [u8]> {
 }
 
 /// `make` is given the function that sends a text.
-fn send_once(id: u64, make: impl FnOnce(&dyn Fn(&[u8]) -> bool) -> bool) {
+fn send_once(id: u64, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[u8]) -> bool) -> bool) {
     let Some(post) = Post::get().filter(|_| id != 0 && settings::has_history() && settings::saves_text())
     else {
         return;
     };
     // SAFETY: these read plain variables, and `MyProc` is valid in a process that has a handle.
-    let (userid, login_userid, encoding) = unsafe {
-        (sys::GetUserId().to_u32(), (*pg_sys::MyProc).roleId.to_u32(), sys::GetDatabaseEncoding() as u8)
+    let (author, encoding) = unsafe {
+        let [dbid, userid, login_userid] =
+            [pg_sys::MyDatabaseId, sys::GetUserId(), (*pg_sys::MyProc).roleId].map(Oid::to_u32);
+        (Author { dbid, userid, login_userid }, sys::GetDatabaseEncoding() as u8)
     };
-    post.known_texts.send_once([id, u64::from(userid) << 32 | u64::from(login_userid)], || {
-        match post.texts.room() {
-            ..NORMALISED_BYTES => post.texts.drop_one(),
-            _ => make(&|bytes| post.texts.push(&SentText { id, userid, login_userid, encoding, bytes })),
-        }
+    let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+    let key = [id, pair(author.userid, author.login_userid), pair(author.dbid, is_borrowed.into())];
+    post.known_texts.send_once(key, || match post.texts.room() {
+        ..NORMALISED_BYTES => post.texts.drop_one(),
+        _ => make(&|bytes| post.texts.push(&SentText { id, author, is_borrowed, encoding, bytes })),
     });
 }

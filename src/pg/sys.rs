@@ -73,6 +73,7 @@ unsafe extern "C-unwind" {
     pub fn pg_encoding_mbcliplen(encoding: c_int, text: *const c_char, length: c_int, limit: c_int) -> c_int;
     pub fn hash_bytes_extended(bytes: *const u8, length: c_int, seed: u64) -> u64;
     pub fn GetUserId() -> Oid;
+    pub fn GetOuterUserId() -> Oid;
     pub fn GetAuthenticatedUserId() -> Oid;
     pub fn IsInParallelMode() -> bool;
     pub fn pgstat_get_my_query_id() -> u64;

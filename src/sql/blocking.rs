@@ -33,10 +33,10 @@ fn pg_waitaccum_blocking(call: FunctionCallInfo) {
         let (mut viewer, (_, mut waits)) =
             (Viewer::current(), or_out_of_memory(lock_waits(|| window_of(call, argument(call, 2)))));
         waits.retain(|wait| viewer.sees(wait.userid));
-        let labels = Labels::new(waits.iter().flat_map(Event::text_ids));
+        let labels = Labels::new(waits.iter().flat_map(Event::text_keys).map(|key| key.id));
         for wait in waits {
             let query = if viewer.sees(wait.login_userid) {
-                labels.any_text(wait.statement.number())
+                labels.text_or_withheld(wait.text_key())
             } else {
                 Some(WITHHELD.into())
             };
@@ -65,7 +65,7 @@ fn pg_waitaccum_blocking(call: FunctionCallInfo) {
                     root.and_then(|root| name(root.application.as_ref()?)),
                     root.and_then(|root| text(root.state.as_ref()?)),
                     root.and_then(|root| root.xact_start.map(Datum::from)),
-                    root.and_then(|root| texts(root.statements.iter().map(|&id| labels.any_text(id)))),
+                    root.and_then(|_| texts(wait.roots_text_keys().map(|key| labels.text_or_withheld(key)))),
                 ]
             });
         }

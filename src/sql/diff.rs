@@ -25,8 +25,9 @@ fn pg_waitaccum_diff(call: FunctionCallInfo) {
         for change in changes {
             rows.push_made(|| {
                 let key = change.key.as_ref().map(ToString::to_string);
-                let words =
-                    [key, labels.of(by, change.key)].map(|words| words.and_then(|words| text(&words)));
+                let label =
+                    labels.of(by, change.key, |id| after.texts.get(id).or_else(|| before.texts.get(id)));
+                let words = [key, label].map(|words| words.and_then(|words| text(&words)));
                 (words.into_iter().chain(change.sessions.map(IntoDatum::into_datum)))
                     .chain(change.counts.map(|count| count.and_then(bigint)))
                     .chain([change.grew.and_then(|event| text(event))])

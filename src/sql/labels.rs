@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 
 use pgrx::pg_sys::{self, Oid};
-use waitaccum_history::{Dimension, Relation, StatementId, Texts, Value, try_collect};
+use waitaccum_history::{Author, Dimension, Relation, StatementId, Text, TextKey, Texts, Value, try_collect};
 
 use super::viewer::{Viewer, WITHHELD};
 use super::window::{or_out_of_memory, pause, warn_of};
@@ -12,7 +12,6 @@ use crate::pg::settings::history_directory;
 
 pub struct Labels {
     texts: Texts,
-    sees_all: bool,
 }
 
 impl Labels {
@@ -21,7 +20,7 @@ impl Labels {
         let mut ids = or_out_of_memory(try_collect(ids));
         ids.sort_unstable();
         match ids.is_empty() {
-            true => Self { texts: Texts::default(), sees_all: false },
+            true => Self { texts: Texts::default() },
             false => Self::with(|id| ids.binary_search(&id).is_ok()),
         }
     }
@@ -33,10 +32,10 @@ impl Labels {
             is_wanted(id)
         };
         // As in `pg_stat_activity`, SET ROLE does not share a text.
-        let is_reader = |userid, login_userid| viewer.sees(userid) && viewer.sees(login_userid);
-        let (texts, troubles) = or_out_of_memory(Texts::read(&history_directory(), is_wanted, is_reader));
+        let may_see = |author: Author| viewer.sees(author.userid) && viewer.sees(author.login_userid);
+        let (texts, troubles) = or_out_of_memory(Texts::read(&history_directory(), is_wanted, may_see));
         warn_of(&troubles);
-        Self { texts, sees_all: viewer.sees_all }
+        Self { texts }
     }
 
     pub fn for_keys<'a>(keys: impl Iterator<Item = &'a Option<Value>>) -> Self {
@@ -47,16 +46,25 @@ impl Labels {
         )
     }
 
-    /// For a reader who is known to have the right.
-    pub fn any_text(&self, id: u64) -> Option<String> {
-        self.texts.get(id).map(|text| encoding::decode(text.bytes, text.encoding.into()))
+    /// If there is one that the reader may see.
+    pub fn text(&self, key: TextKey) -> Option<String> {
+        match self.texts.get(key)? {
+            Text::Shown { encoding, bytes } => Some(encoding::decode(bytes, encoding.into())),
+            Text::Withheld => None,
+        }
     }
 
-    pub fn own_text(&self, id: u64) -> Option<String> {
-        self.texts.get(id).filter(|text| text.is_own || self.sees_all).and_then(|_| self.any_text(id))
+    pub fn text_or_withheld(&self, key: TextKey) -> Option<String> {
+        self.text(key).or_else(|| self.texts.get(key).map(|_| WITHHELD.into()))
     }
 
-    pub fn of(&self, by: Dimension, key: &Option<Value>) -> Option<String> {
+    /// `text_key` is asked about a statement's id.
+    pub fn of(
+        &self,
+        by: Dimension,
+        key: &Option<Value>,
+        text_key: impl FnOnce(u64) -> Option<TextKey>,
+    ) -> Option<String> {
         let Some(key) = key else {
             return Some(if by.is_for_locks() { "(unknown)" } else { "(others)" }.into());
         };
@@ -64,9 +72,7 @@ impl Labels {
         unsafe {
             match key {
                 Value::Statement(StatementId::Query(0)) => Some("(no statement)".into()),
-                Value::Statement(id) => self
-                    .own_text(id.number())
-                    .or_else(|| self.texts.get(id.number()).map(|_| WITHHELD.into())),
+                Value::Statement(id) => self.text_or_withheld(text_key(id.number())?),
                 Value::Name(name) => Some(name.to_string()),
                 Value::Oid(id) if by == Dimension::User => {
                     decoded(pg_sys::GetUserNameFromId((*id).into(), true))

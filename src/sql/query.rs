@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use pgrx::pg_sys::{self, FunctionCallInfo, Oid};
 use pgrx::{PgMemoryContexts, pg_extern};
+use waitaccum_history::TextKey;
 
 use super::labels::Labels;
 use super::rows::argument;
@@ -37,18 +38,20 @@ fn pg_waitaccum_query(call: FunctionCallInfo) -> Option<Vec<u8>> {
         }
         (&mut *function.fn_extra.cast::<Option<Held>>(), is_first, pg_sys::GetUserId())
     };
+    // SAFETY: a plain variable, read on the process's only thread.
+    let key = TextKey::of_anyone(id, unsafe { pg_sys::MyDatabaseId }.to_u32(), reader.to_u32());
     let text = if is_first {
         bring_up_to_date();
-        Labels::new([id].into_iter()).own_text(id)
+        Labels::new([id].into_iter()).text(key)
     } else {
         held.take_if(|held| {
-            held.reader != reader || held.read.elapsed() > FRESH && held.labels.own_text(id).is_none()
+            held.reader != reader || held.read.elapsed() > FRESH && held.labels.text(key).is_none()
         });
         let read = || {
             bring_up_to_date();
             Held { labels: Labels::with(|_| true), reader, read: Instant::now() }
         };
-        held.get_or_insert_with(read).labels.own_text(id)
+        held.get_or_insert_with(read).labels.text(key)
     };
     text.map(|text| encoding::encode(&text))
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 
-use waitaccum_history::{Event, Reader, Relation, Slow, Window, try_collect, try_push};
+use waitaccum_history::{Event, Reader, Relation, Slow, TextKey, Window, try_collect, try_push};
 use waitaccum_ledger::Ledger;
 use waitaccum_report::{Source, Visit};
 
@@ -54,9 +54,9 @@ impl Source for Server {
         scan(window, visit)
     }
 
-    fn texts(&self, ids: &[u64]) -> io::Result<Vec<Option<Rc<str>>>> {
-        let labels = Labels::new(ids.iter().copied());
-        try_collect(ids.iter().inspect(|_| pause()).map(|&id| labels.any_text(id).map(Rc::from)))
+    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<Rc<str>>>> {
+        let labels = Labels::new(keys.iter().map(|key| key.id));
+        try_collect(keys.iter().inspect(|_| pause()).map(|&key| labels.text(key).map(Rc::from)))
     }
 
     fn relation_name(&self, relation: Relation) -> Option<String> {

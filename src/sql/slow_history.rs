@@ -25,7 +25,7 @@ fn pg_waitaccum_slow(call: FunctionCallInfo) {
         let labels = Labels::new(all.iter().map(|slow| slow.statement.number()));
         for slow in all {
             let query = if viewer.sees(slow.login_userid) {
-                labels.any_text(slow.statement.number())
+                labels.text_or_withheld(slow.text_key())
             } else {
                 Some(WITHHELD.into())
             };

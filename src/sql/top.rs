@@ -25,7 +25,7 @@ fn pg_waitaccum_top(call: FunctionCallInfo) {
             rows.push_made(|| {
                 [
                     key.as_ref().and_then(|key| text(&key.to_string())),
-                    labels.of(by, key).and_then(|label| text(&label)),
+                    labels.of(by, key, |id| slice.texts.get(id)).and_then(|label| text(&label)),
                     bigint(group.micros),
                     slice.sessions(group.micros).into_datum(),
                     (total != 0).then(|| group.micros as f64 / total as f64).into_datum(),

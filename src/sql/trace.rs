@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use pgrx::pg_sys::{self, FunctionCallInfo};
 use pgrx::{IntoDatum, PgSqlErrorCode, pg_extern};
+use waitaccum_history::{Author, TextKey};
 use waitaccum_ledger::{Ledger, NotTraced, Phase, TraceRow};
 use waitaccum_report::trace_events;
 
@@ -75,7 +76,20 @@ fn pg_waitaccum_trace_json(call: FunctionCallInfo) -> Vec<u8> {
         pause();
         names.of(event)
     };
-    or_out_of_memory(trace_events(&rows, name, |id| labels.own_text(id)))
+    let author = author_of(pid(call));
+    let key = |id| author.map_or(TextKey::of_anyone(id, 0, 0), |author| TextKey::of_session(id, author));
+    or_out_of_memory(trace_events(&rows, name, |id| labels.text(key(id))))
+}
+
+/// `None` once the process has ended.
+fn author_of(pid: u32) -> Option<Author> {
+    // SAFETY: it gives null or a PGPROC, which is in shared memory for good.
+    let proc = unsafe { pg_sys::BackendPidGetProc(pid as i32).as_ref() }?;
+    Some(Author {
+        dbid: proc.databaseId.to_u32(),
+        userid: proc.roleId.to_u32(),
+        login_userid: proc.roleId.to_u32(),
+    })
 }
 
 fn read(ledger: Ledger, call: FunctionCallInfo) -> Vec<TraceRow> {

@@ -3,10 +3,10 @@
 use std::hash::Hash;
 
 use foldhash::HashMap;
-use waitaccum_history::{NamedCause, NamedOrigin, Row, Subject};
+use waitaccum_history::{NOT_RECORDED, NamedCause, NamedOrigin, Row, Subject};
 use waitaccum_ledger::{Amount, Cause, Item, NamedKey, Origin, Statement};
 
-use crate::post::SentName;
+use crate::post::{SentName, SentOrigin};
 
 /// From so many of a kind on, those that are not in use are forgotten.
 const CROWDED: usize = 50_000;
@@ -53,7 +53,7 @@ impl<K: Eq + Hash, V> Names<K, V> {
 
 #[derive(Default)]
 pub struct Dictionary {
-    origins: Names<(Origin, u32), (NamedOrigin, u64)>,
+    origins: Names<(Origin, u32), SentOrigin>,
     causes: Names<Cause, NamedCause>,
 }
 
@@ -61,14 +61,13 @@ impl Dictionary {
     /// False if there is no room for it.
     pub fn add(&mut self, sent: SentName) -> bool {
         match sent {
-            SentName::Origin { origin, dbid, names, text } => self.origins.add((origin, dbid), (names, text)),
+            SentName::Origin { origin, dbid, sent } => self.origins.add((origin, dbid), sent),
             SentName::Cause(cause, names) => self.causes.add(cause, names),
         }
     }
 
-    /// Its names, and the hash of its text or 0.
-    pub fn origin(&self, origin: Origin, dbid: u32) -> Option<&(NamedOrigin, u64)> {
-        static NONE: (NamedOrigin, u64) = (NamedOrigin::NONE, 0);
+    pub fn origin(&self, origin: Origin, dbid: u32) -> Option<&SentOrigin> {
+        static NONE: SentOrigin = SentOrigin { names: NamedOrigin::NONE, role: 0, text: 0 };
         if origin == Origin::NONE { Some(&NONE) } else { self.origins.get(&(origin, dbid)) }
     }
 
@@ -86,14 +85,19 @@ impl Dictionary {
         let origin = self.origin(statement.origin, statement.dbid);
         let subject = Subject {
             statement: Statement { origin: Origin::NONE, ..statement },
-            text: origin.map_or(0, |&(_, text)| text),
+            text: origin.map_or(0, |origin| origin.text),
             pending,
             is_resumed: cause.is_resumed(),
+            caller: match origin.filter(|origin| origin.names != NamedOrigin::NONE).map(|origin| origin.role)
+            {
+                Some(0) if statement.nested => NOT_RECORDED,
+                role => role.filter(|&role| role != statement.userid).unwrap_or(0),
+            },
         };
         Row {
             subject,
             key,
-            origin: origin.map(|(names, _)| names),
+            origin: origin.map(|origin| &origin.names),
             cause: self.causes.get(&cause.first()),
             amount,
         }

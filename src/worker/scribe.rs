@@ -277,13 +277,13 @@ impl Scribe {
             Some(make(sent, &self.dictionary))
         })
         .flatten();
-        let (mut dropped, mut ids) = (0, Vec::new());
+        let (mut dropped, mut keys) = (0, Vec::new());
         let shortfall = self.disk.write(|archive| {
             for event in events.by_ref() {
                 dropped += archive.log(&event).inspect_err(|_| dropped += 1)?;
-                event.text_ids().filter(|&id| id != 0).try_for_each(|id| try_push(&mut ids, id))?;
+                event.text_keys().filter(|key| key.id != 0).try_for_each(|key| try_push(&mut keys, key))?;
             }
-            archive.keep_texts(now(), &ids, &[])
+            archive.keep_texts(now(), &keys, &[])
         });
         dropped += events.count() as u64;
         self.count_dropped(E::PLURAL, dropped);
@@ -301,7 +301,7 @@ impl Scribe {
             archive.set_waiting(&waits)?;
             archive.keep_texts(
                 now(),
-                &try_collect(waits.iter().flat_map(Event::text_ids).filter(|&id| id != 0))?,
+                &try_collect(waits.iter().flat_map(Event::text_keys).filter(|key| key.id != 0))?,
                 &[],
             )
         });

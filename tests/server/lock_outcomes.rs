@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use harness::{Server, Session, eventually, require, signal, write_file};
+use harness::{Server, Session, eventually, require, signal};
 
 use crate::holding::{WallClock, hold_in_wait};
 
@@ -55,7 +55,7 @@ fn what_interrupts_a_check_for_deadlocks_is_the_outcome_and_the_check_is_part_of
             clock.skip_an_hour();
             signal(pid, cause);
             let at_least = since.elapsed().mul_f64(0.99);
-            write_file(&server.data().join("release"), "");
+            fs::write(server.data().join("release"), "").unwrap();
             staller.succeed();
             let witness = match is_caught {
                 true => waiter.succeed().value("SHOW test.sqlstate"),

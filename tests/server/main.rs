@@ -36,6 +36,7 @@ mod slices;
 mod slow;
 mod slow_history;
 mod start_up;
+mod tenants;
 mod texts;
 mod times;
 mod trace;

@@ -1,7 +1,12 @@
 //! Who may read a statement's text, and that nobody reads a secret in it.
 
-use harness::{Server, Session};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
+use harness::{Server, Session, Shutdown};
+
+use crate::history::{await_worker, folder};
 use crate::named::{self, PRELOAD_ORDERS};
 use crate::wire::Wire;
 
@@ -105,4 +110,23 @@ fn a_statement_is_listed_logged_and_reported_without_its_literals() {
     }
     let report: String = session.value("SELECT pg_waitaccum_report()");
     assert!(!log.contains("s3cret") && !report.contains("s3cret"), "{log}\n{report}");
+}
+
+#[test]
+fn the_files_follow_the_data_directorys_group_access() {
+    for (folders, files) in [(0o700, 0o600), (0o750, 0o640)] {
+        let mut server = Server::create("pg_waitaccum.history_interval = 200ms");
+        fs::set_permissions(server.data(), Permissions::from_mode(folders)).unwrap();
+        server.launch();
+        await_worker(&mut server.connect());
+        server.stop(Shutdown::Fast);
+        let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+        assert_eq!(mode(&folder(&server)), folders);
+        let history = fs::read_dir(folder(&server)).unwrap().map(|entry| entry.unwrap().path());
+        let modes: Vec<u32> = history
+            .chain([server.data().join("pg_stat/pg_waitaccum.stat")])
+            .map(|path| mode(&path))
+            .collect();
+        assert!(modes.len() > 3 && modes.iter().all(|&mode| mode == files), "{modes:?}");
+    }
 }

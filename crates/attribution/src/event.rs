@@ -64,7 +64,7 @@ pub enum Event {
     Wait(Wait),
     /// The books have started afresh, and keep accounts by statement or not.
     Tracking(bool),
-    /// The session's application or tag is another.
+    /// The session's application, tag or role is another.
     Relabelled,
     Exit,
 }

@@ -19,6 +19,7 @@ use crate::memory::try_collect;
 use crate::reader::segments;
 use crate::row::Row;
 use crate::store::Store;
+use crate::text_key::TextKey;
 use crate::text_writer::{SentText, Shortfall, TextWriter};
 use crate::time::Window;
 
@@ -182,20 +183,20 @@ impl Archive {
     pub fn keep_texts_of(&mut self, at: i64, rows: &[Row], names: &[(u64, u64)]) -> io::Result<Shortfall> {
         let mut ranked = try_collect(rows.iter())?;
         ranked.sort_unstable_by_key(|row| Reverse(row.weight()));
-        let named = names.iter().map(|&(_, queryid)| queryid);
-        self.keep_texts(at, &try_collect(named.chain(ranked.into_iter().flat_map(Row::text_ids)))?, names)
+        let named = names.iter().map(|&(_, queryid)| TextKey::of_anyone(queryid, 0, 0));
+        self.keep_texts(at, &try_collect(named.chain(ranked.into_iter().flat_map(Row::text_keys)))?, names)
     }
 
-    /// The same for `ids`, the most important first.
-    pub fn keep_texts(&mut self, at: i64, ids: &[u64], names: &[(u64, u64)]) -> io::Result<Shortfall> {
-        let (mut records, mut shortfall) = self.texts.records(at, ids, names)?;
+    /// The same for `keys`, the most important first.
+    pub fn keep_texts(&mut self, at: i64, keys: &[TextKey], names: &[(u64, u64)]) -> io::Result<Shortfall> {
+        let (mut records, mut shortfall) = self.texts.records(at, keys, names)?;
         if records.is_empty() {
             return Ok(shortfall);
         }
         self.claim(needed(&self.texts.journal, records.len()))?;
         if !self.texts.has_room(records.len() as u64) {
             let dropped = self.drop_texts()?;
-            (records, shortfall) = self.texts.records(at, ids, names)?;
+            (records, shortfall) = self.texts.records(at, keys, names)?;
             shortfall.dropped += dropped;
             self.claim(needed(&self.texts.journal, records.len()))?;
         }
@@ -208,13 +209,16 @@ impl Archive {
         self.texts.make_room(folder, |weigh| {
             segments(folder, Window::ALL, |segment| {
                 for row in segment.sums(&segment.periods)?.map(|(number, sum)| segment.row(number, sum)) {
-                    row.text_ids().chain([row.subject.pending]).for_each(|id| weigh(id, row.amount.time));
+                    row.text_keys()
+                        .map(|key| key.id)
+                        .chain([row.subject.pending])
+                        .for_each(|id| weigh(id, row.amount.time));
                 }
                 Ok(())
             })?;
             last_waiting(folder)?
                 .iter()
-                .for_each(|wait| wait.text_ids().for_each(|id| weigh(id, wait.micros)));
+                .for_each(|wait| wait.text_keys().for_each(|key| weigh(key.id, wait.micros)));
             weigh_events::<Slow>(folder, weigh).and_then(|()| weigh_events::<LockWait>(folder, weigh))
         })
     }
@@ -248,7 +252,7 @@ fn needed<K: Kind>(journal: &Journal<K>, bytes: usize) -> u64 {
 
 fn weigh_events<E: Event>(folder: &Path, weigh: &mut dyn FnMut(u64, u64)) -> io::Result<()> {
     let visit = |event: E| {
-        event.text_ids().for_each(|id| weigh(id, event.weight()));
+        event.text_keys().for_each(|key| weigh(key.id, event.weight()));
         Ok(())
     };
     events(folder, Window::ALL, visit).map(drop)

@@ -12,6 +12,7 @@ use crate::events::Event;
 use crate::format2::{Name, Relation, StatementId};
 use crate::journal_files::{Kind, entries};
 use crate::memory::{is_shortage, try_collect};
+use crate::text_key::{Author, TextKey};
 
 pub const WAITING: &str = "waiting";
 
@@ -88,10 +89,26 @@ impl Event for LockWait {
         self.micros
     }
 
-    fn text_ids(&self) -> impl Iterator<Item = u64> {
-        [self.statement.number()]
-            .into_iter()
-            .chain(self.root.iter().flat_map(|root| root.statements.iter().copied()))
+    fn text_keys(&self) -> impl Iterator<Item = TextKey> {
+        [self.text_key()].into_iter().chain(self.roots_text_keys())
+    }
+}
+
+impl LockWait {
+    pub fn text_key(&self) -> TextKey {
+        let Self { dbid, userid, login_userid, .. } = *self;
+        TextKey::of_session(self.statement.number(), Author { dbid, userid, login_userid })
+    }
+
+    pub fn roots_text_keys(&self) -> impl Iterator<Item = TextKey> {
+        self.root.iter().flat_map(|root| root.text_keys(self.dbid))
+    }
+}
+
+impl Root {
+    /// `dbid` is the waiter's.
+    pub fn text_keys(&self, dbid: u32) -> impl Iterator<Item = TextKey> {
+        self.statements.iter().map(move |&id| TextKey::of_root(id, dbid, self.userid))
     }
 }
 

@@ -10,7 +10,8 @@ use waitaccum_ledger::{Amount, NamedKey};
 use crate::envelope;
 use crate::folding::{Costs, fold};
 use crate::format1::{self, Additions, PeriodRow};
-use crate::format2::{self, KeyNumbers, NamedCause, NamedOrigin};
+use crate::format2::{KeyNumbers, NamedCause, NamedOrigin};
+use crate::format3;
 use crate::memory::try_push;
 use crate::row::{Row, Subject};
 use crate::time::Span;
@@ -88,7 +89,7 @@ impl Encoder {
         self.causes.move_fresh_to(&mut definitions)?;
         self.keys.move_fresh_to(&mut definitions)?;
         let record = |rows: &[u8]| {
-            encoded(&rows.len(), |length| envelope::around::<format2::Record>(&[&definitions, length, rows]))
+            encoded(&rows.len(), |length| envelope::around::<format3::Record>(&[&definitions, length, rows]))
         };
         Ok([record(&packed)?, if defines_keys { record(&[])? } else { Vec::new() }])
     }
@@ -97,7 +98,7 @@ impl Encoder {
         let origin = row.origin.map(|origin| self.origins.of::<NamedOrigin>(origin)).transpose()?;
         let cause = row.cause.map(|cause| self.causes.of::<NamedCause>(cause)).transpose()?;
         self.keys.of::<KeyNumbers>(&KeyNumbers {
-            subject: self.subjects.of::<format2::Subject>(&row.subject)?,
+            subject: self.subjects.of::<format3::Subject>(&row.subject)?,
             name: self.names.of::<format1::NamedKey>(row.key)?,
             origin: origin.map(|number| number as u32),
             cause: cause.map(|number| number as u32),
@@ -124,7 +125,7 @@ impl Costs for Encoder {
     }
 
     fn of_subject(&self, subject: &Subject) -> u64 {
-        self.subjects.cost::<format2::Subject>(subject)
+        self.subjects.cost::<format3::Subject>(subject)
     }
 
     fn of_origin(&self, origin: &NamedOrigin) -> u64 {

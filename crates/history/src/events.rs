@@ -10,6 +10,7 @@ use crate::envelope::Format;
 use crate::format2::{Name, StatementId, TAG_BYTES};
 use crate::journal_files::{self, Kind};
 use crate::reader::Trouble;
+use crate::text_key::{Author, TextKey};
 use crate::time::Window;
 
 pub trait Event: Kind + Serialize + DeserializeOwned {
@@ -21,7 +22,7 @@ pub trait Event: Kind + Serialize + DeserializeOwned {
     /// The heaviest are kept.
     fn weight(&self) -> u64;
 
-    fn text_ids(&self) -> impl Iterator<Item = u64> {
+    fn text_keys(&self) -> impl Iterator<Item = TextKey> {
         std::iter::empty()
     }
 }
@@ -88,8 +89,15 @@ impl Event for Slow {
         self.elapsed_micros
     }
 
-    fn text_ids(&self) -> impl Iterator<Item = u64> {
-        [self.statement.number()].into_iter()
+    fn text_keys(&self) -> impl Iterator<Item = TextKey> {
+        [self.text_key()].into_iter()
+    }
+}
+
+impl Slow {
+    pub fn text_key(&self) -> TextKey {
+        let Self { dbid, userid, login_userid, .. } = *self;
+        TextKey::of_session(self.statement.number(), Author { dbid, userid, login_userid })
     }
 }
 

@@ -6,17 +6,9 @@
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
-use crate::envelope::Format;
 use crate::format1;
 
 pub const TAG_BYTES: usize = 127;
-
-pub struct Record;
-
-impl Format for Record {
-    const KIND: &[u8; 8] = b"WAITHIST";
-    const VERSION: u32 = 2;
-}
 
 /// Bytes as a client sent them, and the server's number for their encoding.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

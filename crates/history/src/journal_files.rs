@@ -32,6 +32,7 @@ pub struct Heading {
 
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
+    pub version: u32,
     pub heading: Heading,
     pub body: &'a [u8],
     /// With its envelope.
@@ -71,7 +72,7 @@ pub fn entries<K: Kind>(bytes: &[u8]) -> impl Iterator<Item = Result<Entry<'_>, 
     envelope::all::<K>(bytes).map(|opened| {
         let opened = opened?;
         let (heading, body) = postcard::take_from_bytes(opened.payload).map_err(|_| Unusable::Damaged)?;
-        Ok(Entry { heading, body, whole: opened.whole })
+        Ok(Entry { version: opened.version, heading, body, whole: opened.whole })
     })
 }
 

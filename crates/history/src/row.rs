@@ -2,7 +2,10 @@
 
 use waitaccum_ledger::{Amount, NamedKey, Phase, Statement};
 
+use crate::dimension::Dimension;
 use crate::format2::{self, NamedCause, NamedOrigin};
+use crate::format3;
+use crate::text_key::{NOT_RECORDED, TextKey};
 
 /// A statement, with what stands in for an id that it lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -15,17 +18,27 @@ pub struct Subject {
     pub pending: u64,
     /// Its calls are further sleeps of lock waits that have been counted.
     pub is_resumed: bool,
+    /// The session's role, where the statement ran as another, as in a foreign key's check. Or else 0.
+    /// Its application and its tag are only for those who may see that role.
+    pub caller: u32,
 }
 
-impl From<Subject> for format2::Subject {
-    fn from(Subject { statement, text, pending, is_resumed }: Subject) -> Self {
-        Self { statement: statement.into(), text, pending, is_resumed }
+impl From<Subject> for format3::Subject {
+    fn from(Subject { statement, text, pending, is_resumed, caller }: Subject) -> Self {
+        Self { rest: format2::Subject { statement: statement.into(), text, pending, is_resumed }, caller }
+    }
+}
+
+impl From<format3::Subject> for Subject {
+    fn from(format3::Subject { rest, caller }: format3::Subject) -> Self {
+        Self { caller, ..rest.into() }
     }
 }
 
 impl From<format2::Subject> for Subject {
     fn from(format2::Subject { statement, text, pending, is_resumed }: format2::Subject) -> Self {
-        Self { statement: statement.into(), text, pending, is_resumed }
+        let statement = Statement::from(statement);
+        Self { statement, text, pending, is_resumed, caller: if statement.nested { NOT_RECORDED } else { 0 } }
     }
 }
 
@@ -58,18 +71,35 @@ impl<'a> Row<'a> {
         self.key.phase == Phase::Execute && self.key.event.kind == "None"
     }
 
-    /// The ids of the texts that it needs.
-    pub fn text_ids(&self) -> impl Iterator<Item = u64> + use<> {
+    /// Those that it needs.
+    pub fn text_keys(&self) -> impl Iterator<Item = TextKey> + use<> {
         let Subject { statement, text, .. } = self.subject;
         let blocker = self.cause.and_then(|cause| cause.blocker.as_ref());
-        [
-            statement.queryid,
-            statement.top_queryid,
+        let own = [statement.queryid, statement.top_queryid, text]
+            .map(|id| self.text_key(Dimension::Statement, id));
+        let blockers = blocker.map(|blocker| self.text_key(Dimension::Blocker, blocker.statement.number()));
+        own.into_iter().chain(blockers).filter(|key| key.id != 0)
+    }
+
+    /// For `id`, which is what it has in that dimension.
+    pub fn text_key(&self, dimension: Dimension, id: u64) -> TextKey {
+        let Subject {
+            statement: Statement { queryid, top_queryid, dbid, userid, nested, .. },
             text,
-            blocker.map_or(0, |blocker| blocker.statement.number()),
-        ]
-        .into_iter()
-        .filter(|&id| id != 0)
+            caller,
+            ..
+        } = self.subject;
+        let is_callers = nested
+            && [top_queryid, text].contains(&id)
+            && (id != queryid || dimension == Dimension::TopStatement);
+        match (self.cause.and_then(|cause| cause.blocker.as_ref()), caller) {
+            (Some(blocker), _) if dimension == Dimension::Blocker => {
+                TextKey::of_root(id, dbid, blocker.userid)
+            }
+            _ if !is_callers => TextKey::of_role(id, dbid, userid),
+            (_, 0 | NOT_RECORDED) => TextKey::of_caller(id, dbid, userid),
+            _ => TextKey::of_role(id, dbid, caller),
+        }
     }
 
     pub fn weight(&self) -> (u64, u64) {

@@ -12,7 +12,8 @@ use waitaccum_ledger::{self as ledger, Amount, NamedKey};
 use crate::dimension::Dimension::{self, *};
 use crate::envelope::{self, Opened, Unusable};
 use crate::format1::{self, Additions, PeriodRow};
-use crate::format2::{self, KeyNumbers, NamedCause, NamedOrigin, Record};
+use crate::format2::{self, KeyNumbers, NamedCause, NamedOrigin};
+use crate::format3::{self, Record};
 use crate::memory::{is_shortage, try_collect, try_push};
 use crate::row::{Row, Subject};
 use crate::time::Span;
@@ -147,7 +148,10 @@ impl<'file> Segment<'file> {
             })?;
             self.origins.resize(self.origins.len().max(1), NamedOrigin::NONE);
         } else {
-            add(rest, &mut self.subjects, |subject: format2::Subject| Some(subject.into()))?;
+            match version {
+                2 => add(rest, &mut self.subjects, |subject: format2::Subject| Some(subject.into()))?,
+                _ => add(rest, &mut self.subjects, |subject: format3::Subject| Some(subject.into()))?,
+            };
             add(rest, &mut self.origins, Some)?;
             add(rest, &mut self.causes, Some)?;
         }

@@ -13,6 +13,7 @@ use crate::format2::{Name, StatementId};
 use crate::memory::{try_collect, try_push};
 use crate::row::{Row, Subject};
 use crate::segment::Segment;
+use crate::text_key::HeaviestTexts;
 
 /// What only the server knows.
 pub trait Reader {
@@ -42,6 +43,7 @@ pub struct Slice {
     /// The microseconds that its periods last.
     pub covered: u64,
     pub(crate) groups: HashMap<Option<Value>, Group>,
+    pub texts: HeaviestTexts,
     events: HashMap<String, Rc<str>>,
 }
 
@@ -56,7 +58,14 @@ struct Verdict {
 
 impl Slice {
     pub fn new(by: Dimension, filter: Filter) -> Self {
-        Self { by, filter, covered: 0, groups: HashMap::default(), events: HashMap::default() }
+        Self {
+            by,
+            filter,
+            covered: 0,
+            groups: HashMap::default(),
+            texts: HeaviestTexts::default(),
+            events: HashMap::default(),
+        }
     }
 
     pub fn add(&mut self, segment: &Segment, reader: &mut impl Reader) -> io::Result<()> {
@@ -71,14 +80,19 @@ impl Slice {
         let mut events = try_collect(segment.names.iter().map(|_| None))?;
 
         for (number, amount) in segment.sums(&segment.periods)? {
-            let (row, key) = (segment.row(number, amount), segment.keys[number]);
+            let (mut row, key) = (segment.row(number, amount), segment.keys[number]);
             let is_wanted =
                 row.key.phase.is_active() || has_idle && row.key.phase != waitaccum_ledger::Phase::Untracked;
             if !is_wanted || !reader.sees(row.subject.statement.userid) {
                 continue;
             }
             let (mut group, mut is_admitted) = (None, [true, !is_for_locks || row.key.event.kind == "Lock"]);
-            for (list, index) in segment.items(number).into_iter().enumerate() {
+            let mut items = segment.items(number);
+            if row.subject.caller != 0 && !reader.sees(row.subject.caller) {
+                // As if its origin had been folded.
+                (row.origin, items[2]) = (None, 0);
+            }
+            for (list, index) in items.into_iter().enumerate() {
                 let verdict = verdicts[list][index]
                     .get_or_insert_with(|| self.judge(Segment::DIMENSIONS[list], &row, reader));
                 is_admitted = [0, 1].map(|kind| is_admitted[kind] && verdict.is_admitted[kind]);
@@ -90,6 +104,10 @@ impl Slice {
             };
             if !is_admitted[0] || !(is_admitted[1] || counts) {
                 continue;
+            }
+            if let Some(Some(Value::Statement(id))) = group {
+                self.texts
+                    .add(row.text_key(self.by, id.number()), if is_admitted[1] { amount.time } else { 0 })?;
             }
             self.groups.try_reserve(1)?;
             let group = self.groups.entry(group.flatten()).or_default();

@@ -1,99 +1,121 @@
-//! The journal of texts, and reading it.
+//! Reads the journal of texts for one reader.
 
+use std::cmp::Reverse;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
-use crate::envelope::Format;
-use crate::journal_files::{self, Entry, Kind};
+use crate::journal_files;
+use crate::memory::try_push;
 use crate::reader::Trouble;
+use crate::text_format::{Digest, Fact, Fact1, Record, Run};
+use crate::text_key::{Author, NOT_RECORDED, TextKey};
 
-/// What is known of the id in a record's heading, in version 1. Once that is released, it never changes.
-#[derive(Serialize, Deserialize)]
-pub enum Fact<'a> {
-    Text {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Text<'a> {
+    Shown {
         encoding: u8,
         bytes: &'a [u8],
     },
-    /// The current role and the one that logged in, of a session that ran it. It comes after the text.
-    Owner {
-        userid: u32,
-        login_userid: u32,
-    },
-    /// The id is an execution's that had none yet, and this is what it got.
-    Named {
-        queryid: u64,
-    },
+    /// There is one, but not for this reader.
+    Withheld,
 }
 
-impl<'a> Fact<'a> {
-    pub fn of(entry: Entry<'a>) -> Option<Self> {
-        postcard::from_bytes(entry.body).ok()
-    }
+struct Stored {
+    encoding: u8,
+    range: Range<usize>,
+    /// For version 1: when it was written, and whether the reader may not see one of those who may have run it.
+    written_at: i64,
+    is_withheld: bool,
 }
 
-impl Format for Fact<'_> {
-    const KIND: &'static [u8; 8] = b"WAITTEXT";
-    const VERSION: u32 = 1;
-}
-
-impl Kind for Fact<'_> {
-    const STEM: &'static str = "texts";
-    const PARTS: u64 = 8;
-}
-
-#[derive(Clone, Copy)]
-pub struct Text<'a> {
-    pub encoding: u8,
-    pub bytes: &'a [u8],
-    /// Whether one of its owners is the reader.
-    pub is_own: bool,
+struct Candidate {
+    author: Author,
+    is_borrowed: bool,
+    is_visible: bool,
+    text: usize,
 }
 
 #[derive(Default)]
 pub struct Texts {
     bytes: Vec<u8>,
-    places: HashMap<u64, (u8, Range<usize>, bool)>,
+    stored: Vec<Stored>,
+    /// Places in `stored`. Version 1 has no digest.
+    places: HashMap<(u64, Option<Digest>), usize>,
+    candidates: HashMap<u64, Vec<Candidate>>,
 }
 
 impl Texts {
-    /// `is_reader` is asked about an owner's current role and the one that it logged in as.
     pub fn read(
         folder: &Path,
         is_wanted: impl Fn(u64) -> bool,
-        mut is_reader: impl FnMut(u32, u32) -> bool,
+        mut may_see: impl FnMut(Author) -> bool,
     ) -> io::Result<(Self, Vec<Trouble>)> {
         let mut texts = Self::default();
         let troubles = journal_files::read::<Fact>(folder, |entry| {
-            let id = entry.heading.number;
-            match is_wanted(id).then(|| Fact::of(entry)).flatten() {
-                Some(Fact::Text { encoding, bytes }) => {
-                    texts.bytes.try_reserve(bytes.len())?;
-                    texts.places.try_reserve(1)?;
-                    texts
-                        .places
-                        .insert(id, (encoding, texts.bytes.len()..texts.bytes.len() + bytes.len(), false));
-                    texts.bytes.extend_from_slice(bytes);
+            let (id, at) = (entry.heading.number, entry.heading.at);
+            match is_wanted(id).then(|| Record::of(entry)).flatten() {
+                Some(Record::Current(Fact::Text { digest, encoding, bytes })) => {
+                    texts.add_text((id, Some(digest)), at, encoding, bytes)
                 }
-                Some(Fact::Owner { userid, login_userid }) => {
-                    texts
-                        .places
-                        .entry(id)
-                        .and_modify(|(.., is_own)| *is_own = *is_own || is_reader(userid, login_userid));
+                Some(Record::Version1(Fact1::Text { encoding, bytes })) => {
+                    texts.add_text((id, None), at, encoding, bytes)
                 }
-                _ => {}
+                Some(Record::Current(Fact::Run(Run { author, is_borrowed, digest }))) => {
+                    let Some(&text) = texts.places.get(&(id, Some(digest))) else { return Ok(()) };
+                    texts.add_candidate(
+                        id,
+                        Candidate { author, is_borrowed, is_visible: may_see(author), text },
+                    )
+                }
+                Some(Record::Version1(Fact1::Owner { userid, login_userid })) => {
+                    let Some(&text) = texts.places.get(&(id, None)) else { return Ok(()) };
+                    let author = Author { dbid: NOT_RECORDED, userid, login_userid };
+                    let (is_visible, stored) = (may_see(author), &mut texts.stored[text]);
+                    stored.is_withheld |= at == stored.written_at && !is_visible;
+                    texts.add_candidate(id, Candidate { author, is_borrowed: false, is_visible, text })
+                }
+                _ => Ok(()),
             }
-            Ok(())
         })?;
         Ok((texts, troubles))
     }
 
-    pub fn get(&self, id: u64) -> Option<Text<'_>> {
-        let (encoding, range, is_own) = self.places.get(&id)?.clone();
-        Some(Text { encoding, bytes: &self.bytes[range], is_own })
+    pub fn get(&self, key: TextKey) -> Option<Text<'_>> {
+        let ranked = self.candidates.get(&key.id)?.iter().filter_map(|candidate| {
+            let stored = &self.stored[candidate.text];
+            let is_shown = candidate.is_visible && !stored.is_withheld;
+            Some((Reverse((is_shown, key.fit(candidate.author)?, !candidate.is_borrowed)), stored))
+        });
+        Some(match ranked.min_by_key(|&(rank, _)| rank)? {
+            (Reverse((true, ..)), stored) => {
+                Text::Shown { encoding: stored.encoding, bytes: &self.bytes[stored.range.clone()] }
+            }
+            _ => Text::Withheld,
+        })
+    }
+
+    fn add_text(
+        &mut self,
+        name: (u64, Option<Digest>),
+        at: i64,
+        encoding: u8,
+        bytes: &[u8],
+    ) -> io::Result<()> {
+        self.bytes.try_reserve(bytes.len())?;
+        self.places.try_reserve(1)?;
+        let range = self.bytes.len()..self.bytes.len() + bytes.len();
+        try_push(&mut self.stored, Stored { encoding, range, written_at: at, is_withheld: false })?;
+        self.places.insert(name, self.stored.len() - 1);
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn add_candidate(&mut self, id: u64, candidate: Candidate) -> io::Result<()> {
+        self.candidates.try_reserve(1)?;
+        try_push(self.candidates.entry(id).or_default(), candidate)
     }
 }
 
@@ -101,7 +123,9 @@ impl Texts {
 pub fn later_ids(folder: &Path) -> io::Result<HashMap<u64, u64>> {
     let mut ids = HashMap::default();
     journal_files::read::<Fact>(folder, |entry| {
-        if let Some(Fact::Named { queryid }) = Fact::of(entry) {
+        if let Some(Record::Current(Fact::Named { queryid }) | Record::Version1(Fact1::Named { queryid })) =
+            Record::of(entry)
+        {
             ids.try_reserve(1)?;
             ids.insert(entry.heading.number, queryid);
         }

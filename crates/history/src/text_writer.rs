@@ -10,13 +10,16 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
 
 use crate::encoder::{encoded, put};
 use crate::envelope;
 use crate::journal::Journal;
 use crate::journal_files::{Entry, Heading};
 use crate::memory::{try_collect, try_push};
-use crate::text_reader::{Fact, later_ids};
+use crate::text_format::{Digest, Fact, Record, Run};
+use crate::text_key::{Author, TextKey};
+use crate::text_reader::later_ids;
 
 /// For the texts of one period, and about what each takes beside its bytes.
 const WAITING_BYTES: usize = 16 << 20;
@@ -26,8 +29,9 @@ const ENTRY_BYTES: usize = 100;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct SentText<'a> {
     pub id: u64,
-    pub userid: u32,
-    pub login_userid: u32,
+    pub author: Author,
+    /// As in [`Run`].
+    pub is_borrowed: bool,
     pub encoding: u8,
     pub bytes: &'a [u8],
 }
@@ -40,32 +44,51 @@ pub struct Shortfall {
     pub dropped: u64,
 }
 
-/// An id, the current role, and the one that logged in.
-type Ownership = (u64, u32, u32);
-
 #[derive(Default)]
 struct Waiting {
     bytes: Vec<u8>,
-    texts: HashMap<u64, (u8, Range<usize>)>,
-    owners: Vec<Ownership>,
+    texts: HashMap<Digest, (u8, Range<usize>)>,
+    /// By id.
+    runs: HashMap<u64, Vec<Run>>,
+    run_count: usize,
 }
 
 #[derive(Default)]
 struct Stored {
     /// The bytes of each id's records.
     sizes: HashMap<u64, u64>,
-    owners: HashSet<Ownership>,
+    texts: HashSet<(u64, Digest)>,
+    /// An author keeps its first text for an id, so that varying an alias fills nothing.
+    runs: HashSet<(u64, Author, bool)>,
+    /// The same by database and role.
+    roles: HashSet<(u64, (u32, u32))>,
 }
 
 impl Stored {
-    fn note(&mut self, entry: Entry) -> io::Result<()> {
+    fn note_entry(&mut self, entry: Entry) -> io::Result<()> {
+        let fact = if let Some(Record::Current(fact)) = Record::of(entry) { Some(fact) } else { None };
+        self.note(entry.heading.number, fact, entry.whole.len())
+    }
+
+    fn note(&mut self, id: u64, fact: Option<Fact>, bytes: usize) -> io::Result<()> {
         self.sizes.try_reserve(1)?;
-        self.owners.try_reserve(1)?;
-        *self.sizes.entry(entry.heading.number).or_default() += entry.whole.len() as u64;
-        if let Some(Fact::Owner { userid, login_userid }) = Fact::of(entry) {
-            self.owners.insert((entry.heading.number, userid, login_userid));
+        self.texts.try_reserve(1)?;
+        self.runs.try_reserve(1)?;
+        self.roles.try_reserve(1)?;
+        *self.sizes.entry(id).or_default() += bytes as u64;
+        match fact {
+            Some(Fact::Text { digest, .. }) => _ = self.texts.insert((id, digest)),
+            Some(Fact::Run(Run { author, is_borrowed, .. })) => {
+                self.runs.insert((id, author, is_borrowed));
+                self.roles.insert((id, (author.dbid, author.userid)));
+            }
+            _ => {}
         }
         Ok(())
+    }
+
+    fn has(&self, key: &TextKey) -> bool {
+        key.role().map_or(self.sizes.contains_key(&key.id), |role| self.roles.contains(&(key.id, role)))
     }
 }
 
@@ -80,24 +103,31 @@ impl TextWriter {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let mut stored = Stored::default();
         Ok(Self {
-            journal: Journal::open(folder, |entry| stored.note(entry))?,
+            journal: Journal::open(folder, |entry| stored.note_entry(entry))?,
             stored,
             waiting: Default::default(),
         })
     }
 
     /// False if there is no room for it.
-    pub fn offer(&mut self, SentText { id, userid, login_userid, encoding, bytes }: SentText) -> bool {
-        let Waiting { bytes: all, texts, owners } = &mut self.waiting[0];
-        if self.stored.owners.contains(&(id, userid, login_userid)) {
+    pub fn offer(&mut self, SentText { id, author, is_borrowed, encoding, bytes }: SentText) -> bool {
+        let Waiting { bytes: all, texts, runs, run_count } = &mut self.waiting[0];
+        let is_same = |run: &Run| (run.author, run.is_borrowed) == (author, is_borrowed);
+        if self.stored.runs.contains(&(id, author, is_borrowed))
+            || runs.get(&id).is_some_and(|runs| runs.iter().any(is_same))
+        {
             return true;
         }
-        let has_room = all.len() + bytes.len() + owners.len() * ENTRY_BYTES <= WAITING_BYTES
+        let hash = Sha256::new().chain_update([encoding]).chain_update(bytes).finalize();
+        let digest: Digest = std::array::from_fn(|index| hash[index]);
+        let has_room = all.len() + bytes.len() + *run_count * ENTRY_BYTES <= WAITING_BYTES
             && all.try_reserve(bytes.len()).is_ok()
             && texts.try_reserve(1).is_ok()
-            && try_push(owners, (id, userid, login_userid)).is_ok();
-        if has_room && !self.stored.sizes.contains_key(&id) {
-            texts.entry(id).or_insert_with(|| {
+            && runs.try_reserve(1).is_ok()
+            && try_push(runs.entry(id).or_default(), Run { author, is_borrowed, digest }).is_ok();
+        if has_room {
+            *run_count += 1;
+            texts.entry(digest).or_insert_with(|| {
                 all.extend_from_slice(bytes);
                 (encoding, all.len() - bytes.len()..all.len())
             });
@@ -110,11 +140,16 @@ impl TextWriter {
         self.waiting = [Waiting::default(), std::mem::take(&mut self.waiting[0])];
     }
 
-    /// The records that `ids`, heaviest first, and `names` need, as far as there is room.
-    pub fn records(&self, at: i64, ids: &[u64], names: &[(u64, u64)]) -> io::Result<(Vec<u8>, Shortfall)> {
+    /// The records that `keys`, heaviest first, and `names` need, as far as there is room.
+    pub fn records(
+        &self,
+        at: i64,
+        keys: &[TextKey],
+        names: &[(u64, u64)],
+    ) -> io::Result<(Vec<u8>, Shortfall)> {
         let (capacity, mut shortfall) = (self.journal.capacity(), Shortfall::default());
         let budget = capacity.saturating_sub(self.journal.bytes()).max(capacity / 4) as usize;
-        let (mut records, mut body, mut taken) = (Vec::new(), Vec::new(), HashSet::default());
+        let (mut records, mut body) = (Vec::new(), Vec::new());
         let mut add = |number: u64, fact: Fact, budget: usize| {
             let before = records.len();
             body.clear();
@@ -130,36 +165,31 @@ impl TextWriter {
         for &(pending, queryid) in names {
             add(pending, Fact::Named { queryid }, budget / 2)?;
         }
-        let mut owners = try_collect(self.waiting.iter().flat_map(|waiting| waiting.owners.iter().copied()))?;
-        owners.retain(|owner| !self.stored.owners.contains(owner));
-        owners.sort_unstable();
-        owners.dedup();
-        let with_new_owners =
-            owners.iter().map(|&(id, ..)| id).filter(|id| self.stored.sizes.contains_key(id));
-        for id in ids.iter().copied().chain(with_new_owners) {
+        let (mut taken, mut added) = (HashSet::default(), Stored::default());
+        for key @ &TextKey { id, .. } in keys {
             taken.try_reserve(1)?;
-            if !taken.insert(id) {
-                continue;
-            }
-            let waiting =
-                self.waiting.iter().find_map(|waiting| Some((waiting.texts.get(&id)?, &waiting.bytes)));
-            let is_kept = match waiting {
-                _ if self.stored.sizes.contains_key(&id) => true,
-                Some(((encoding, range), all)) => {
-                    let fits =
-                        add(id, Fact::Text { encoding: *encoding, bytes: &all[range.clone()] }, budget)?;
-                    shortfall.dropped += u64::from(!fits);
-                    fits
+            let is_first = taken.insert(id);
+            for waiting in self.waiting.iter().rev().filter(|_| is_first) {
+                for &run in waiting.runs.get(&id).into_iter().flatten() {
+                    let name = (id, run.author, run.is_borrowed);
+                    if self.stored.runs.contains(&name) || added.runs.contains(&name) {
+                        continue;
+                    }
+                    let (digest, (encoding, range)) = (run.digest, waiting.texts[&run.digest].clone());
+                    let text = Fact::Text { digest, encoding, bytes: &waiting.bytes[range] };
+                    let has_text =
+                        self.stored.texts.contains(&(id, digest)) || added.texts.contains(&(id, digest));
+                    for fact in (!has_text).then_some(text).into_iter().chain([Fact::Run(run)]) {
+                        if !add(id, fact, budget)? {
+                            shortfall.dropped += 1;
+                            shortfall.has_missing = true;
+                            break;
+                        }
+                        added.note(id, Some(fact), 0)?;
+                    }
                 }
-                None => false,
-            };
-            shortfall.has_missing |= !is_kept;
-            let own = owners[owners.partition_point(|owner| owner.0 < id)..]
-                .iter()
-                .take_while(|owner| owner.0 == id);
-            for &(_, userid, login_userid) in own.filter(|_| is_kept) {
-                shortfall.has_missing |= !add(id, Fact::Owner { userid, login_userid }, budget)?;
             }
+            shortfall.has_missing |= !self.stored.has(key) && !added.has(key);
         }
         Ok((records, shortfall))
     }
@@ -170,7 +200,9 @@ impl TextWriter {
 
     pub fn append(&mut self, records: &[u8]) -> io::Result<()> {
         self.journal.append(records)?;
-        crate::journal_files::entries::<Fact>(records).flatten().try_for_each(|entry| self.stored.note(entry))
+        crate::journal_files::entries::<Fact>(records)
+            .flatten()
+            .try_for_each(|entry| self.stored.note_entry(entry))
     }
 
     /// Leaves a third of the journal free. `weigh` must pass each id that history refers to, with its time.
@@ -202,7 +234,9 @@ impl TextWriter {
             }
         }
         self.stored.sizes.retain(|id, _| weights.contains_key(id));
-        self.stored.owners.retain(|(id, ..)| weights.contains_key(id));
+        self.stored.texts.retain(|(id, _)| weights.contains_key(id));
+        self.stored.runs.retain(|(id, ..)| weights.contains_key(id));
+        self.stored.roles.retain(|(id, _)| weights.contains_key(id));
         self.journal.retain(|entry| weights.contains_key(&entry.heading.number))?;
         Ok((ranked.len() - weights.len()) as u64)
     }

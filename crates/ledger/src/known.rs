@@ -13,7 +13,7 @@ pub struct Known {
 
 impl Known {
     /// Calls `send` unless that has succeeded for `key` before. Takes no lock and allocates nothing.
-    pub fn send_once(&self, key: [u64; 2], send: impl FnOnce() -> bool) {
+    pub fn send_once<const N: usize>(&self, key: [u64; N], send: impl FnOnce() -> bool) {
         let start = self.generation.load(Relaxed);
         let hash = key.into_iter().fold(start, |hash, word| mix(hash.rotate_left(29) ^ word) | 1);
         let set = &self.sets[(hash >> 40) as usize % SETS];

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use waitaccum_history::Event;
+use waitaccum_history::{Event, TextKey};
 
 use crate::digest::Digest;
 use crate::digest::keys::Facet;
@@ -39,15 +39,17 @@ pub fn report(request: &Request, source: &dyn Source, format: Format) -> io::Res
     }
 }
 
-fn likely_texts(words: &Words) -> io::Result<Vec<u64>> {
-    let (digest, mut ids) = (words.digest, Vec::new());
+fn likely_texts(words: &Words) -> io::Result<Vec<TextKey>> {
+    let (digest, mut keys) = (words.digest, Vec::new());
     let incidents = digest.incidents.iter().map(|incident| (incident.during.view(&digest.names), 4));
     for (view, count) in [(digest.whole(), 10)].into_iter().chain(incidents) {
         for facet in [Facet::Statement, Facet::Blocker] {
-            ids.extend(view.by(facet)?.into_iter().take(count).filter_map(|(id, _)| words.text_id(id)));
+            keys.extend(
+                view.by(facet)?.into_iter().take(count).filter_map(|(id, _)| view.text_key(facet, id)),
+            );
         }
     }
-    ids.extend(digest.pile_ups.iter().take(3).flat_map(|pile_up| pile_up.longest.text_ids()));
-    ids.extend(digest.slow.iter().take(10).flat_map(|slow| slow.text_ids()));
-    Ok(ids)
+    keys.extend(digest.pile_ups.iter().take(3).flat_map(|pile_up| pile_up.longest.text_keys()));
+    keys.extend(digest.slow.iter().take(10).flat_map(|slow| slow.text_keys()));
+    Ok(keys)
 }

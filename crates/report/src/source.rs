@@ -3,7 +3,7 @@
 use std::io;
 use std::rc::Rc;
 
-use waitaccum_history::{Filter, LockWait, Mark, Relation, Segment, Slow, Window};
+use waitaccum_history::{Filter, LockWait, Mark, Relation, Segment, Slow, TextKey, Window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -32,7 +32,7 @@ pub type Visit<'a> = &'a mut dyn FnMut(&Segment) -> io::Result<()>;
 pub trait Source {
     fn scan(&self, window: Window, visit: Visit) -> io::Result<()>;
     /// The normalised text of each, if there is one.
-    fn texts(&self, ids: &[u64]) -> io::Result<Vec<Option<Rc<str>>>>;
+    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<Rc<str>>>>;
     fn relation_name(&self, relation: Relation) -> Option<String>;
     fn decode(&self, encoding: u8, bytes: &[u8]) -> Rc<str>;
     /// As [`waitaccum_history::Reader::later_id`].

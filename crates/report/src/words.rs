@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use waitaccum_history::{LockWait, Name, Relation, Root, StatementId, Value};
+use waitaccum_history::{LockWait, Name, Relation, Root, StatementId, TextKey, Value};
 
 use crate::digest::Digest;
 use crate::digest::keys::{Facet, Id};
@@ -20,7 +20,7 @@ const EXCERPT_CHARACTERS: usize = 72;
 pub struct Words<'a> {
     pub digest: &'a Digest<'a>,
     pub source: &'a dyn Source,
-    texts: RefCell<HashMap<u64, Option<Rc<str>>>>,
+    texts: RefCell<HashMap<TextKey, Option<Rc<str>>>>,
 }
 
 impl<'a> Words<'a> {
@@ -29,30 +29,30 @@ impl<'a> Words<'a> {
     }
 
     /// Reading many texts costs no more than reading one.
-    pub fn fetch(&self, ids: impl Iterator<Item = u64>) -> io::Result<()> {
+    pub fn fetch(&self, keys: impl Iterator<Item = TextKey>) -> io::Result<()> {
         let mut texts = self.texts.borrow_mut();
-        let ids: Vec<u64> = ids.filter(|id| *id != 0 && !texts.contains_key(id)).collect();
-        if !ids.is_empty() {
-            texts.extend(ids.iter().copied().zip(self.source.texts(&ids)?));
+        let keys: Vec<TextKey> = keys.filter(|key| key.id != 0 && !texts.contains_key(key)).collect();
+        if !keys.is_empty() {
+            texts.extend(keys.iter().copied().zip(self.source.texts(&keys)?));
         }
         Ok(())
     }
 
-    pub fn text(&self, id: u64) -> io::Result<Option<Rc<str>>> {
-        self.fetch([id].into_iter())?;
-        Ok(self.texts.borrow().get(&id).cloned().flatten())
+    pub fn text(&self, key: TextKey) -> io::Result<Option<Rc<str>>> {
+        self.fetch([key].into_iter())?;
+        Ok(self.texts.borrow().get(&key).cloned().flatten())
     }
 
-    pub fn query(&self, id: u64) -> io::Result<Option<Query>> {
-        Ok(self.text(id)?.map(|text| Query { id, text }))
+    pub fn query(&self, key: TextKey) -> io::Result<Option<Query>> {
+        Ok(self.text(key)?.map(|text| Query { id: key.id, text }))
     }
 
     /// Enough of a statement to know it by.
-    pub fn excerpt(&self, id: u64) -> io::Result<String> {
-        Ok(match self.text(id)? {
+    pub fn excerpt(&self, key: TextKey) -> io::Result<String> {
+        Ok(match self.text(key)? {
             Some(text) => excerpt(&text),
-            None if id == 0 => "a statement that has no id".into(),
-            None => format!("statement {}", id as i64),
+            None if key.id == 0 => "a statement that has no id".into(),
+            None => format!("statement {}", key.id as i64),
         })
     }
 
@@ -60,9 +60,9 @@ impl<'a> Words<'a> {
         self.digest.names.value(id)
     }
 
-    /// The id of its text, if it is a statement's.
-    pub fn text_id(&self, id: Id) -> Option<u64> {
-        if let Some(Value::Statement(statement)) = self.value(id) { Some(statement.number()) } else { None }
+    /// For the whole window, if `id` is a statement's.
+    pub fn text_key(&self, facet: Facet, id: Id) -> Option<TextKey> {
+        self.digest.whole().text_key(facet, id)
     }
 
     /// For a table's cell. A statement's is its whole text.
@@ -71,9 +71,9 @@ impl<'a> Words<'a> {
             None if facet.dimension().is_for_locks() => "(unknown)".into(),
             None => "(others)".into(),
             Some(Value::Statement(StatementId::Query(0))) => "(no statement)".into(),
-            Some(Value::Statement(statement)) => {
-                self.text(statement.number())?.unwrap_or_else(|| "(no text)".into())
-            }
+            Some(Value::Statement(_)) => self
+                .text(self.text_key(facet, id).unwrap_or(TextKey::NONE))?
+                .unwrap_or_else(|| "(no text)".into()),
             Some(Value::Name(name)) if name.is_empty() => "(none)".into(),
             Some(Value::Relation(relation)) => self.relation(*relation).into(),
             Some(value) => value.to_string().into(),

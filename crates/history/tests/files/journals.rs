@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use waitaccum_history::{
-    Archive, Event, Mark, MarkKind, Name, Row, SentText, Slow, StatementId, Texts, Window, events,
+    Archive, Author, Event, Mark, MarkKind, Name, Row, SentText, Slow, StatementId, Text, TextKey, Texts,
+    Window, events,
 };
 use waitaccum_ledger::Amount;
 
@@ -39,13 +40,15 @@ fn all<E: Event>(folder: &Path) -> Vec<E> {
     all
 }
 
+const AUTHOR: Author = Author { dbid: 16385, userid: 16384, login_userid: 16384 };
+
 fn text_of(folder: &Path, index: u64) -> Option<String> {
-    let (texts, troubles) = Texts::read(folder, |_| true, |_, _| true).unwrap();
+    let (texts, troubles) = Texts::read(folder, |_| true, |_| true).unwrap();
     assert!(troubles.is_empty());
-    texts
-        .get(statement(index).queryid)
-        .filter(|text| text.is_own)
-        .map(|text| str::from_utf8(text.bytes).unwrap().trim_end().into())
+    let Text::Shown { bytes, .. } = texts.get(TextKey::of_session(statement(index).queryid, AUTHOR))? else {
+        panic!("withheld")
+    };
+    Some(str::from_utf8(bytes).unwrap().trim_end().into())
 }
 
 /// A period in which each of those statements takes so long, with a text of 500 bytes. Gives the texts that were dropped.
@@ -56,8 +59,8 @@ fn period(archive: &mut Archive, number: i64, statements: impl Iterator<Item = (
         let (id, text) = (statement(index).queryid, format!("{index:<500}"));
         assert!(archive.offer_text(SentText {
             id,
-            userid: 10,
-            login_userid: 10,
+            author: AUTHOR,
+            is_borrowed: false,
             encoding: 0,
             bytes: text.as_bytes()
         }));
@@ -122,12 +125,36 @@ fn a_text_that_nothing_refers_to_is_not_written_and_a_second_writer_is_kept_out(
     let mut archive = Archive::open(folder.path(), LIMIT).unwrap();
     archive.offer_text(SentText {
         id: statement(1).queryid,
-        userid: 10,
-        login_userid: 10,
+        author: AUTHOR,
+        is_borrowed: false,
         encoding: 0,
         bytes: b"unused",
     });
     period(&mut archive, 0, [(2, 5)].into_iter());
     assert_eq!([1, 2].map(|index| text_of(folder.path(), index)), [None, Some("2".into())]);
     assert_eq!(Archive::open(folder.path(), LIMIT).err().unwrap().to_string(), "another server writes there");
+}
+
+#[test]
+fn a_text_of_version_1_is_only_for_one_who_may_see_all_that_may_have_run_it() {
+    // The time, the id, and the fact. That is a text of one letter, or an owner.
+    let record = |at: u8, id: u8, fact: &[u8]| {
+        let payload = [&[2 * at, id], fact].concat();
+        let fields = [1, payload.len() as u32].map(u32::to_le_bytes).concat();
+        let checksum = crc32fast::hash(&[&fields[..], &payload].concat());
+        [b"WAITTEXT", &fields[..], &checksum.to_le_bytes(), &payload].concat()
+    };
+    let (text, owner) =
+        (|at, id| record(at, id, &[0, 0, 1, b'x']), |at, id, role| record(at, id, &[1, role, role]));
+    let folder = tempfile::tempdir().unwrap();
+    let records =
+        [text(1, 7), owner(1, 7, 10), owner(2, 7, 11), text(3, 8), owner(3, 8, 10), owner(3, 8, 11)];
+    std::fs::write(folder.path().join("texts-00000001-00000001.journal"), records.concat()).unwrap();
+    let is_shown = |roles: &[u32], id, role| {
+        let (texts, _) =
+            Texts::read(folder.path(), |_| true, |author| roles.contains(&author.userid)).unwrap();
+        texts.get(TextKey::of_role(id, 5, role)).unwrap() != Text::Withheld
+    };
+    assert!(is_shown(&[10], 7, 10) && is_shown(&[10, 11], 7, 11) && is_shown(&[10, 11], 8, 10));
+    assert!(!is_shown(&[11], 7, 11) && !is_shown(&[10], 8, 10) && !is_shown(&[11], 8, 11));
 }

@@ -307,7 +307,7 @@ fn version_1_opens_and_a_newer_one_is_skipped() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(
         folder.path().join("0-000000000001.periods"),
-        [record(1, &first.concat()), record(3, b"?"), record(1, &second)].concat(),
+        [record(1, &first.concat()), record(99, b"?"), record(1, &second)].concat(),
     )
     .unwrap();
 
@@ -335,5 +335,5 @@ fn version_1_opens_and_a_newer_one_is_skipped() {
         }));
     });
     assert_eq!(seen, [(10, 20, 5, 90), (20, 30, 6, 91)]);
-    assert!(troubles[0].to_string().contains("format version 3"));
+    assert!(troubles[0].to_string().contains("format version 99"));
 }

@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use waitaccum_history::{Dimension, Filter, Reader, Segment, Value, try_collect, try_push};
+use waitaccum_history::{Dimension, Filter, Reader, Segment, TextKey, Value, try_collect, try_push};
 use waitaccum_ledger::{Amount, NamedKey, Phase};
 
 use crate::source::Source;
@@ -68,6 +68,8 @@ impl AddAssign for Tally {
 #[derive(Clone, Copy)]
 pub struct Sifted {
     pub key: Key,
+    /// Its statement's and its blocker's.
+    pub texts: [Option<TextKey>; 2],
     has_time: bool,
     has_waits: bool,
     has_executions: bool,
@@ -156,8 +158,19 @@ impl Names {
             let has_time = is_admitted == [true; 2];
             let has_executions = is_admitted[0] && row.counts_executions();
             let has_waits = has_time && row.key.event.kind != "None" && !row.subject.is_resumed;
-            *place =
-                (has_time || has_executions).then_some(Sifted { key, has_time, has_waits, has_executions });
+            let texts = [Facet::Statement, Facet::Blocker].map(|facet| {
+                match self.value(key.ids[facet as usize])? {
+                    Value::Statement(id) => Some(row.text_key(facet.dimension(), id.number())),
+                    _ => None,
+                }
+            });
+            *place = (has_time || has_executions).then_some(Sifted {
+                key,
+                texts,
+                has_time,
+                has_waits,
+                has_executions,
+            });
         }
         Ok(sifted)
     }

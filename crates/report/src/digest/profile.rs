@@ -6,7 +6,7 @@ use std::io;
 
 use foldhash::HashMap;
 use waitaccum_history::cpu::Cpu;
-use waitaccum_history::{Period, Segment, try_collect};
+use waitaccum_history::{HeaviestTexts, Period, Segment, TextKey, Value, try_collect};
 use waitaccum_ledger::{EventName, NamedKey};
 
 use super::keys::{Facet, Id, Key, Names, Sifted, Tally};
@@ -15,6 +15,8 @@ use super::timeline::Load;
 #[derive(Default)]
 pub struct Profile {
     rows: HashMap<Key, Tally>,
+    /// Of statements, and of blockers.
+    texts: [HeaviestTexts; 2],
     covered: u64,
     load: Load,
 }
@@ -38,6 +40,9 @@ impl Profile {
             if let Some(sifted) = &sifted[number] {
                 self.rows.try_reserve(1)?;
                 *self.rows.entry(sifted.key).or_default() += sifted.tally(amount);
+                for (texts, key) in self.texts.iter_mut().zip(sifted.texts) {
+                    key.map_or(Ok(()), |key| texts.add(key, sifted.tally(amount).micros))?;
+                }
             }
         }
         self.load += Load::from(&cpu);
@@ -45,7 +50,7 @@ impl Profile {
     }
 
     pub fn view<'a>(&'a self, names: &'a Names) -> View<'a> {
-        View { rows: &self.rows, covered: self.covered, load: self.load, names }
+        View { rows: &self.rows, texts: &self.texts, covered: self.covered, load: self.load, names }
     }
 }
 
@@ -86,6 +91,7 @@ impl<'a> Part<'a> {
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     rows: &'a HashMap<Key, Tally>,
+    texts: &'a [HeaviestTexts; 2],
     pub covered: u64,
     pub load: Load,
     pub names: &'a Names,
@@ -96,6 +102,14 @@ impl<'a> View<'a> {
         self.rows
             .iter()
             .map(|(&key, &tally)| (Part { key, activity: self.names.activity(key.activity) }, tally))
+    }
+
+    /// If `id` is a statement's. Of the roles and databases that share it, the text is the heaviest one's.
+    pub fn text_key(self, facet: Facet, id: Id) -> Option<TextKey> {
+        let Value::Statement(statement) = self.names.value(id)? else { return None };
+        Some(
+            self.texts[usize::from(facet == Facet::Blocker)].get(statement.number()).unwrap_or(TextKey::NONE),
+        )
     }
 
     pub fn sum(self, is_wanted: impl Fn(Part) -> bool) -> Tally {

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 
 use serde_json::json;
-use waitaccum_history::Value;
+use waitaccum_history::{TextKey, Value};
 use waitaccum_ledger::{EventName, Phase};
 
 use crate::digest::keys::{Facet, Id, REMAINDER, Tally};
@@ -134,7 +134,11 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn excerpt(&self, statement: Id) -> io::Result<String> {
-        self.words.excerpt(self.words.text_id(statement).unwrap_or(0))
+        self.excerpt_of(Facet::Statement, statement)
+    }
+
+    pub fn excerpt_of(&self, facet: Facet, statement: Id) -> io::Result<String> {
+        self.words.excerpt(self.during.text_key(facet, statement).unwrap_or(TextKey::NONE))
     }
 
     /// Such as `3.1 sessions (usually 0.2)`.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use waitaccum_history::{Event, LockWait, Root, Value};
+use waitaccum_history::{Event, LockWait, Root, TextKey, Value};
 
 use super::comparison::{Comparison, Pool, is_for_commit, mean_wait};
 use super::verdict::Verdict;
@@ -57,22 +57,22 @@ pub fn pile_up(words: &Words, pile_up: &PileUp) -> io::Result<Verdict> {
     let place = match pile_up.bottleneck() {
         Some(ahead) => {
             let who = words.process(Some(&ahead.application), None, ahead.pid);
-            format!(", behind {} from {who}", words.excerpt(ahead.statement.number())?)
+            format!(", behind {} from {who}", words.excerpt(ahead.text_key())?)
         }
-        None => format!(", in {}", words.excerpt(wait.statement.number())?),
+        None => format!(", in {}", words.excerpt(wait.text_key())?),
     };
     let since =
         root.xact_start.map(|start| format!(" since {}", words.clock(start, needs_seconds(&pile_up.time))));
     let (since, suspect) = (since.unwrap_or_default(), suspect(words, root, wait)?);
     let doing = match (root.state.as_deref(), suspect) {
-        (Some("idle"), Some(id)) => format!(", idle after {}", words.excerpt(id)?),
-        (_, Some(id)) if is_idle(root) => {
-            format!(", idle in a transaction{since} after {}", words.excerpt(id)?)
+        (Some("idle"), Some(key)) => format!(", idle after {}", words.excerpt(key)?),
+        (_, Some(key)) if is_idle(root) => {
+            format!(", idle in a transaction{since} after {}", words.excerpt(key)?)
         }
-        (_, Some(id)) if root.statements.last() == Some(&id) => {
-            format!(", in a transaction{since} and running {}", words.excerpt(id)?)
+        (_, Some(key)) if root.statements.last() == Some(&key.id) => {
+            format!(", in a transaction{since} and running {}", words.excerpt(key)?)
         }
-        (_, Some(id)) => format!(", busy in a transaction{since} that had run {}", words.excerpt(id)?),
+        (_, Some(key)) => format!(", busy in a transaction{since} that had run {}", words.excerpt(key)?),
         (Some(state), None) if root.pid != 0 => format!(", {state}{since}"),
         (_, None) => String::new(),
     };
@@ -90,19 +90,19 @@ pub fn pile_up(words: &Words, pile_up: &PileUp) -> io::Result<Verdict> {
             words.awaited(wait),
             words.root(root)
         ),
-        culprit: format!("{:?} {suspect:?}", root.application),
+        culprit: format!("{:?} {:?}", root.application, suspect.map(|key| key.id)),
         function: ("pg_waitaccum_blocking", String::new()),
         time: Some(pile_up.time.clone()),
     })
 }
 
 /// The server does not record which statement took a lock. This is the first that names the table, or else the last.
-fn suspect(words: &Words, root: &Root, wait: &LockWait) -> io::Result<Option<u64>> {
+fn suspect(words: &Words, root: &Root, wait: &LockWait) -> io::Result<Option<TextKey>> {
     let name = wait.relation.and_then(|relation| words.source.relation_name(relation)).unwrap_or_default();
     let table = name.rsplit('.').next().unwrap_or_default().trim_matches('"');
     let mut naming = Vec::new();
-    for &id in &root.statements {
-        let text = words.text(id)?.unwrap_or_default();
+    for key in root.text_keys(wait.dbid) {
+        let text = words.text(key)?.unwrap_or_default();
         let has = |wanted: &str| {
             let mut identifiers =
                 text.split(|character: char| !character.is_alphanumeric() && character != '_');
@@ -111,13 +111,13 @@ fn suspect(words: &Words, root: &Root, wait: &LockWait) -> io::Result<Option<u64
         if has(table) {
             naming.push((
                 !["UPDATE", "DELETE", "SHARE", "LOCK", "ALTER", "INSERT", "MERGE"].into_iter().any(has),
-                id,
+                key,
             ));
         }
     }
     // One that only reads locks no row, and blocks less.
     let first = naming.into_iter().min_by_key(|&(only_reads, _)| only_reads);
-    Ok(first.map(|(_, id)| id).or(root.statements.last().copied()))
+    Ok(first.map(|(_, key)| key).or(root.text_keys(wait.dbid).last()))
 }
 
 /// Many transactions that take turns.
@@ -155,7 +155,7 @@ pub fn contention(incident: &Comparison) -> io::Result<Verdict> {
         let sessions = average(incident.during.sessions(root.during.micros));
         text += &format!(
             ". The root for {sessions} of them was {who}, in or after {}",
-            incident.excerpt(statement)?
+            incident.excerpt_of(Facet::Blocker, statement)?
         );
     }
     let arguments =

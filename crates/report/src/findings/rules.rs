@@ -151,7 +151,9 @@ fn crash(words: &Words, mark: &Mark, before: View) -> io::Result<Candidate> {
         text += &format!(", and began to recover {} later", duration(end.abs_diff(mark.at)));
     }
     let sessions = before.sessions(before.sum(|part| part.is_active()).micros);
-    if let Some(id) = before.by(Facet::Statement)?.iter().find_map(|&(id, _)| words.text_id(id)) {
+    if let Some(id) =
+        before.by(Facet::Statement)?.iter().find_map(|&(id, _)| before.text_key(Facet::Statement, id))
+    {
         let excerpt = words.excerpt(id)?;
         text += &format!(
             ". In the minute before, {} sessions were active, above all in {excerpt}",

@@ -135,7 +135,10 @@ impl<'a> Cube<'a> {
             |index| json!({"key": null, "label": format!("{} (others)", type_label(index)), "type": index}),
         );
         output.list(events.chain(others))?;
-        words.fetch(self.legend.facets.iter().flatten().filter_map(|&id| words.text_id(id)))?;
+        let facets = FACETS.iter().zip(&self.legend.facets);
+        words.fetch(
+            facets.flat_map(|(&(facet, _), ids)| ids.iter().filter_map(move |&id| words.text_key(facet, id))),
+        )?;
         for (&(facet, _), ids) in FACETS.iter().zip(&self.legend.facets) {
             write!(output, ",\"{}\":[", facet.dimension().name())?;
             for &id in ids {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::io;
 
-use waitaccum_history::{Event, MarkKind, Slow, StatementId, Value, Wait};
+use waitaccum_history::{Event, MarkKind, Slow, StatementId, TextKey, Value, Wait};
 use waitaccum_ledger::EventName;
 
 use super::totals::event_cell;
@@ -31,7 +31,7 @@ pub fn pile_ups(words: &Words, has_spares: bool) -> io::Result<Section> {
     let all = &words.digest.pile_ups;
     let kept = &all[..all.len().min(kept(TREES, has_spares))];
     let shown = kept.iter().flat_map(|pile_up| pile_up.branches.iter().take(BRANCHES));
-    words.fetch(shown.flat_map(|branch| branch.first.text_ids()))?;
+    words.fetch(shown.flat_map(|branch| branch.first.text_keys()))?;
     let trees = kept.iter().map(|pile_up| tree(words, pile_up)).collect::<io::Result<_>>()?;
     Ok(Section {
         id: "pile_ups",
@@ -43,11 +43,12 @@ pub fn pile_ups(words: &Words, has_spares: bool) -> io::Result<Section> {
 
 fn tree(words: &Words, pile_up: &PileUp) -> io::Result<Tree> {
     let (root, shown) = (pile_up.root, &pile_up.branches[..pile_up.branches.len().min(BRANCHES)]);
-    let queries =
-        |ids: &[u64]| ids.iter().filter_map(|&id| words.query(id).transpose()).collect::<io::Result<_>>();
+    let queries = |keys: &[TextKey]| {
+        keys.iter().filter_map(|&key| words.query(key).transpose()).collect::<io::Result<_>>()
+    };
+    let roots_keys: Vec<TextKey> = root.text_keys(pile_up.longest.dbid).collect();
     let state = root.state.as_ref().map(|state| format!(", {state}")).unwrap_or_default();
-    let mut nodes =
-        vec![Node { depth: 0, text: words.root(root) + &state, queries: queries(&root.statements)? }];
+    let mut nodes = vec![Node { depth: 0, text: words.root(root) + &state, queries: queries(&roots_keys)? }];
     for &Branch { first, depth, waits, micros, .. } in shown {
         let who = match (waits, words.name(&first.application)) {
             (1, _) => words.process(Some(&first.application), None, first.pid),
@@ -55,7 +56,7 @@ fn tree(words: &Words, pile_up: &PileUp) -> io::Result<Tree> {
             (_, name) => format!("{} of {name}", counted(waits, "wait")),
         };
         let text = format!("{who}: {} for {}", duration(micros), words.awaited(first));
-        nodes.push(Node { depth: depth + 1, text, queries: queries(&[first.statement.number()])? });
+        nodes.push(Node { depth: depth + 1, text, queries: queries(&[first.text_key()])? });
     }
     if let others @ 1.. = pile_up.waits - shown.iter().map(|branch| branch.waits).sum::<u64>() {
         nodes.push(Node { depth: 1, text: counted(others, "other wait"), queries: Vec::new() });
@@ -80,7 +81,7 @@ fn tree(words: &Words, pile_up: &PileUp) -> io::Result<Tree> {
 pub fn slow(words: &Words, has_spares: bool) -> io::Result<Section> {
     let all = &words.digest.slow;
     let kept = &all[..all.len().min(kept(ROWS, has_spares))];
-    words.fetch(kept.iter().flat_map(|slow| slow.text_ids()))?;
+    words.fetch(kept.iter().flat_map(|slow| slow.text_keys()))?;
     let rows = kept.iter().map(|slow| slow_row(words, slow)).collect::<io::Result<_>>()?;
     let columns = [
         ("Ended", Left),
@@ -121,7 +122,7 @@ fn slow_row(words: &Words, slow: &Slow) -> io::Result<Row> {
         Cell::Text(application),
     ];
     let (start, end) = slow.times();
-    let remark = words.query(slow.statement.number())?.map(Remark::Query);
+    let remark = words.query(slow.text_key())?.map(Remark::Query);
     Ok(Row { cells, remark, scope: Some(Scope { time: start..end, keys }) })
 }
 

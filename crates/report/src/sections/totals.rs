@@ -126,7 +126,12 @@ pub fn blockers(words: &Words) -> io::Result<Section> {
         ];
         rows.push(Row::new(
             cells,
-            words.text_id(statement).map(|id| words.query(id)).transpose()?.flatten().map(Remark::Query),
+            words
+                .text_key(Facet::Blocker, statement)
+                .map(|key| words.query(key))
+                .transpose()?
+                .flatten()
+                .map(Remark::Query),
         ));
     }
     let columns =
@@ -196,10 +201,12 @@ fn key(words: &Words, id: Id) -> Cell {
 }
 
 fn text_of(words: &Words, statement: Id) -> io::Result<Option<Remark>> {
-    Ok(match words.text_id(statement) {
+    Ok(match words.text_key(Facet::Statement, statement) {
         None => Some(Remark::Advice("The lightest statements, which history did not keep apart.")),
-        Some(0) => Some(Remark::Advice("Time of no statement, or of one that had neither an id nor a text.")),
-        Some(id) => words.query(id)?.map(Remark::Query),
+        Some(key) if key.id == 0 => {
+            Some(Remark::Advice("Time of no statement, or of one that had neither an id nor a text."))
+        }
+        Some(key) => words.query(key)?.map(Remark::Query),
     })
 }
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use serde_json::Value;
 use tempfile::TempDir;
 use waitaccum_history::cpu::{ON_CORE, ON_RUN_QUEUE, cores_key};
-use waitaccum_history::{Filter, Name, NamedOrigin, Relation, Row, Store, Window, segments};
+use waitaccum_history::{Filter, Name, NamedOrigin, Relation, Row, Store, TextKey, Window, segments};
 use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement};
 use waitaccum_report::{Format, Request, Source, Visit, report};
 
@@ -162,14 +162,14 @@ impl Source for Night {
         segments(self.folder.path(), window, visit).map(|troubles| assert!(troubles.is_empty()))
     }
 
-    fn texts(&self, ids: &[u64]) -> io::Result<Vec<Option<Rc<str>>>> {
+    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<Rc<str>>>> {
         let text = |id: &u64| {
             self.texts
                 .iter()
                 .find(|(known, _)| known == id)
                 .map_or(format!("SELECT {id}"), |(_, text)| text.clone())
         };
-        Ok(ids.iter().map(|id| Some(text(id).into())).collect())
+        Ok(keys.iter().map(|key| Some(text(&key.id).into())).collect())
     }
 
     fn relation_name(&self, relation: Relation) -> Option<String> {

@@ -1,0 +1,100 @@
+//! Which of a query id's texts is meant.
+//!
+//! An id does not settle the text. Aliases are no part of it, and from PostgreSQL 18 on a table's schema is not either.
+//! So a text belongs to the session that ran it.
+
+use std::io;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+/// Who ran a statement, and where. All are 0 for what stands in for a statement, such as `(replay)`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Author {
+    pub dbid: u32,
+    /// The role whose rights were in force.
+    pub userid: u32,
+    pub login_userid: u32,
+}
+
+/// For a database or a role that an old file does not tell. No OID is that great.
+pub const NOT_RECORDED: u32 = u32::MAX;
+
+// Parts of an author, in the order of their weight.
+const USER: u8 = 1;
+const LOGIN: u8 = 2;
+const DATABASE: u8 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TextKey {
+    pub id: u64,
+    author: Author,
+    /// The parts that a text's author must have. The others are only preferred.
+    required: u8,
+}
+
+impl TextKey {
+    pub const NONE: Self = Self::of_anyone(0, 0, 0);
+
+    pub fn of_role(id: u64, dbid: u32, userid: u32) -> Self {
+        Self { required: DATABASE | USER, ..Self::of_anyone(id, dbid, userid) }
+    }
+
+    /// For the client's statement around one that ran as `userid`, perhaps in a function of another role.
+    pub fn of_caller(id: u64, dbid: u32, userid: u32) -> Self {
+        Self { required: DATABASE, ..Self::of_anyone(id, dbid, userid) }
+    }
+
+    pub fn of_session(id: u64, author: Author) -> Self {
+        Self { id, author, required: DATABASE | LOGIN }
+    }
+
+    /// For the root of a lock wait in that database. Through a shared catalog, it may be in another.
+    pub fn of_root(id: u64, dbid: u32, login_userid: u32) -> Self {
+        Self { id, author: Author { dbid, userid: login_userid, login_userid }, required: LOGIN }
+    }
+
+    /// For an id by itself. That database and that role are preferred.
+    pub const fn of_anyone(id: u64, dbid: u32, userid: u32) -> Self {
+        Self { id, author: Author { dbid, userid, login_userid: userid }, required: 0 }
+    }
+
+    /// The database and the role, if both are required.
+    pub(crate) fn role(&self) -> Option<(u32, u32)> {
+        (self.required == DATABASE | USER).then_some((self.author.dbid, self.author.userid))
+    }
+
+    /// The greater the better. `None` if a text of that author is not this one.
+    pub(crate) fn fit(&self, other: Author) -> Option<u8> {
+        let Author { dbid, userid, login_userid } = self.author;
+        let if_so = |is_so: bool, part: u8| if is_so { part } else { 0 };
+        let same = if_so(other.dbid == dbid, DATABASE)
+            | if_so(other.login_userid == login_userid, LOGIN)
+            | if_so(other.userid == userid, USER);
+        let unknown = if_so(other.dbid == NOT_RECORDED, DATABASE) | if_so(other.userid == 0, u8::MAX);
+        (self.required & !(same | unknown) == 0).then_some(same)
+    }
+}
+
+/// A sum by query id can be of several roles and databases. It takes the text of the one that had the most time.
+#[derive(Default)]
+pub struct HeaviestTexts {
+    micros: HashMap<TextKey, u64>,
+    by_id: HashMap<u64, (u64, TextKey)>,
+}
+
+impl HeaviestTexts {
+    pub fn add(&mut self, key: TextKey, micros: u64) -> io::Result<()> {
+        self.micros.try_reserve(1)?;
+        self.by_id.try_reserve(1)?;
+        let sum = self.micros.entry(key).or_default();
+        *sum += micros;
+        let heaviest = self.by_id.entry(key.id).or_insert((*sum, key));
+        *heaviest = (*sum, key).max(*heaviest);
+        Ok(())
+    }
+
+    pub fn get(&self, id: u64) -> Option<TextKey> {
+        self.by_id.get(&id).map(|&(_, key)| key)
+    }
+}
