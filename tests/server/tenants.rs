@@ -152,9 +152,11 @@ fn a_role_whose_code_another_runs_reads_neither_its_tag_nor_its_statement() {
         session.run("SELECT '{1}'::owner.checked[] AS secret");
     }
     pooler.run("COMMIT");
+    let of_owner = r#"pg_waitaccum_top(filter => '{"user": "owner", "tag": "secret"}')"#;
+    assert!(admin.value::<bool>(&format!("SELECT bool_or(label ~ 'FOR KEY SHARE') FROM {of_owner}")));
     for reader in [&mut owner, &mut pooler] {
         let seen = everything(reader);
-        assert!(seen.contains("FOR KEY SHARE") && !seen.contains("secret"), "{seen}");
+        assert!(!seen.contains("secret"), "{seen}");
         assert_eq!(marks_by(reader, "tag", "{}"), ["(others) 20", "own 3"]);
         assert!(marks_by(reader, "user", r#"{"tag": "secret"}"#).is_empty());
     }
