@@ -163,6 +163,6 @@ fn a_role_whose_code_another_runs_reads_neither_its_tag_nor_its_statement() {
     assert_eq!(marks_by(&mut tenant, "tag", "{}"), ["secret 200"]);
     pooler.run("RESET ROLE");
     for reader in [&mut admin, &mut pooler] {
-        assert_eq!(marks_by(reader, "tag", "{}"), ["secret 220", "own 3"]);
+        assert_eq!(marks_by(reader, "tag", "{}"), ["own 3", "secret 220"]);
     }
 }
