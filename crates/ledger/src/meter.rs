@@ -8,7 +8,7 @@
 //!
 //! Without memory for its marks, it reports each key's growth whole, under no statement.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use crate::amount::Amount;
 use crate::epoch::Epoch;
@@ -44,6 +44,8 @@ struct Mark {
     running: Amount,
     /// Tells a row from an evicted one with its key; 0 until the row has been seen.
     created: u64,
+    /// During a look: its row is as it was, and so is not in the list.
+    is_unchanged: bool,
 }
 
 struct UnnamedMarks {
@@ -75,7 +77,7 @@ impl Meter {
     pub fn advance(&mut self, ledger: &Ledger, mut add: impl FnMut(Item, Key, Amount)) -> bool {
         let (epoch, mut parts) = (ledger.epoch(), Vec::new());
         // Rows first: a statement that they include is then sure to be seen as named.
-        let rows = sorted_rows(ledger, &mut parts);
+        let rows = self.changed_rows(ledger, epoch, &mut parts);
         let unnamed: Vec<_> =
             ledger.unnamed().filter(|(_, named, open)| named.is_some() || open.is_some()).collect();
         let totals: HashMap<Key, Amount> = ledger.totals().into_iter().collect();
@@ -190,6 +192,41 @@ impl Meter {
         self.shares.details().map(|(statement, detail)| Item::new(statement, detail))
     }
 
+    /// One for each key, in order. Most rows are as they were at the last look, and sorting those would be most of its cost.
+    fn changed_rows(
+        &mut self,
+        ledger: &Ledger,
+        epoch: Epoch,
+        parts: &mut Vec<Part>,
+    ) -> Result<Vec<StatementRow>, Cut> {
+        let has_marks = self.epoch == epoch;
+        let mut rows = ledger.list_rows(Some(parts), |row| {
+            let mark =
+                self.rows.get_mut(&(row.statement, row.key)).filter(|_| has_marks && row.statement.is_some());
+            let same = mark.filter(|mark| {
+                !mark.is_unchanged
+                    && (mark.reported, mark.running, mark.created) == (row.amount, row.running, row.created)
+            });
+            same.map(|mark| mark.is_unchanged = true).is_none()
+        })?;
+        // A key that came twice needs both its rows.
+        for index in 0..rows.len() {
+            let row = rows[index];
+            if let Some(mark) = self.rows.get_mut(&(row.statement, row.key))
+                && std::mem::take(&mut mark.is_unchanged)
+            {
+                rows.try_reserve(1)?;
+                rows.push(StatementRow {
+                    amount: mark.reported,
+                    running: mark.running,
+                    created: mark.created,
+                    ..row
+                });
+            }
+        }
+        Ok(sorted(rows))
+    }
+
     /// Passes on those keys' growth under no statement.
     fn report_whole(
         &mut self,
@@ -239,6 +276,9 @@ impl Meter {
 
     fn follow_evictions(&mut self, rows: &[StatementRow]) {
         self.rows.retain(|row_key, mark| {
+            if std::mem::take(&mut mark.is_unchanged) {
+                return true;
+            }
             let row =
                 rows.binary_search_by_key(&order(row_key.0, row_key.1), |row| order(row.statement, row.key));
             let row = row.ok().map(|position| &rows[position]);
@@ -266,8 +306,7 @@ fn order(statement: Option<Statement>, key: Key) -> impl Ord {
 }
 
 /// One for each key.
-fn sorted_rows(ledger: &Ledger, parts: &mut Vec<Part>) -> Result<Vec<StatementRow>, Cut> {
-    let mut rows = ledger.list_rows(Some(parts))?;
+fn sorted(mut rows: Vec<StatementRow>) -> Vec<StatementRow> {
     rows.sort_unstable_by_key(|row| (order(row.statement, row.key), row.created));
     rows.dedup_by(|later, kept| {
         let is_same = (later.statement, later.key) == (kept.statement, kept.key);
@@ -276,5 +315,5 @@ fn sorted_rows(ledger: &Ledger, parts: &mut Vec<Part>) -> Result<Vec<StatementRo
         }
         is_same
     });
-    Ok(rows)
+    rows
 }

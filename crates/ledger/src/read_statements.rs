@@ -4,8 +4,10 @@
 //! under an announcement. Any other row is whole by itself, and is read when its turn comes.
 //! So the caller's code, which may take long or never return, runs with nothing announced.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet, TryReserveError};
+use std::collections::{BTreeMap, BTreeSet, TryReserveError};
 use std::ops::ControlFlow;
+
+use foldhash::HashSet;
 
 use crate::account::Handle;
 use crate::amount::{Amount, Charge, Ticks};
@@ -133,15 +135,21 @@ impl Ledger<'_> {
 
     /// The same as a list, for which there may not be memory.
     pub fn all_statements(&self) -> Result<Vec<StatementRow>, Cut> {
-        self.list_rows(None)
+        self.list_rows(None, |_| true)
     }
 
     /// For one reader only, `parts` gets what slots hold for those rows, and empties the breakdown.
-    pub(crate) fn list_rows(&self, parts: Option<&mut Vec<Part>>) -> Result<Vec<StatementRow>, Cut> {
+    pub(crate) fn list_rows(
+        &self,
+        parts: Option<&mut Vec<Part>>,
+        mut is_wanted: impl FnMut(&StatementRow) -> bool,
+    ) -> Result<Vec<StatementRow>, Cut> {
         let mut rows = Vec::new();
-        let read = self.read_rows(parts, |batch| match try_extend(&mut rows, batch.iter().copied()) {
-            Ok(()) => ControlFlow::Continue(()),
-            Err(_) => ControlFlow::Break(()),
+        let read = self.read_rows(parts, |batch| {
+            match try_extend(&mut rows, batch.iter().copied().filter(&mut is_wanted)) {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(()),
+            }
         });
         read.map(|()| rows).map_err(|cut| if cut == Cut::Stopped { Cut::OutOfMemory } else { cut })
     }
