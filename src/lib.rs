@@ -5,6 +5,7 @@ extern crate pgrx19 as pgrx;
 
 mod attach;
 mod capture;
+mod death;
 mod lock_wait;
 mod marks;
 mod names;
@@ -54,8 +55,10 @@ fn start() {
     Mailbox::create();
     Post::create();
     marks::note_start(is_first_start);
+    death::arrange();
     if is_first_start {
         sql::reset::install();
         capture::install();
+        death::install();
     }
 }

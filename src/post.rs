@@ -60,6 +60,8 @@ pub struct SentMark<'a> {
     pub ended_at: Option<i64>,
     pub detail: Option<&'a str>,
     pub userid: Option<u32>,
+    /// A `Death`, in postcard's encoding.
+    pub death: Option<&'a [u8]>,
 }
 
 static POST: Local<Cell<Option<&'static Post>>> = Local(Cell::new(None));
@@ -91,7 +93,7 @@ impl Post {
 
 impl SentMark<'_> {
     pub fn new(kind: MarkKind, at: i64) -> Self {
-        Self { kind, at, ended_at: None, detail: None, userid: None }
+        Self { kind, at, ended_at: None, detail: None, userid: None, death: None }
     }
 
     /// Takes no lock and allocates nothing. False if it was dropped.

@@ -17,6 +17,7 @@ mod executor;
 mod facts;
 mod hooks;
 mod labels;
+mod last_text;
 mod late_hook;
 mod location;
 mod lock_outcome;
@@ -38,6 +39,7 @@ mod texts;
 
 pub use machine::runs_clients_statement;
 pub use recorder::RECORDER;
+pub use settings::lock_wait_threshold;
 pub use stores::handlers;
 
 std::arch::global_asm!(
@@ -56,5 +58,6 @@ pub fn install() {
     hooks::install();
     replies::install();
     labels::install();
+    last_text::install();
     normalised::install();
 }

@@ -13,7 +13,7 @@ use super::books::watch_all;
 use super::machine::send;
 use super::recorder::RECORDER;
 use super::slow::SLOW;
-use super::{blocking, nodes};
+use super::{blocking, last_text, nodes};
 use crate::pg::events::{APPLY_TRANSACTION, is_idle, is_idle_in_worker};
 use crate::pg::local::Local;
 use crate::pg::sys;
@@ -43,6 +43,7 @@ pub fn follow_login() {
         // SAFETY: it has a PGPROC.
         RECORDER.log_in(unsafe { (*pg_sys::MyProc).roleId }.to_u32());
         show_status();
+        last_text::allow();
     }
 }
 

@@ -57,6 +57,11 @@ pub fn define() {
     define_thresholds();
 }
 
+/// In microseconds. `None` is off.
+pub fn lock_wait_threshold() -> Option<u64> {
+    u64::try_from(BLOCKING_MIN_WAIT.get()).ok().map(|milliseconds| milliseconds * 1000)
+}
+
 fn define_thresholds() {
     const WAITS: &CStr =
         c"The waits of a statement and of its parallel workers are added up. -1 turns this off.";

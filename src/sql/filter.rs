@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, CString};
 
+use percent_encoding::percent_decode_str;
 use pgrx::pg_sys::{self, Datum, Oid};
 use pgrx::{PgSqlErrorCode, direct_function_call_as_datum};
 use serde_json::Value as Json;
@@ -63,9 +64,15 @@ fn value(dimension: Dimension, wanted: Json) -> Option<Value> {
         Json::Null => return None,
         Json::String(key) => key,
         Json::Number(number) => number.to_string(),
-        other => refuse(&other.to_string()),
+        other => url_decoded(&other).unwrap_or_else(|| refuse(&other.to_string())),
     };
     Some(dimension.parse(&key).or_else(|| look_up(dimension, &key)).unwrap_or_else(|| refuse(&key)))
+}
+
+/// `{"url_encoded": "%C5%81"}` has UTF-8, and so can name what this database's encoding cannot.
+fn url_decoded(wanted: &Json) -> Option<String> {
+    let encoded = wanted.as_object().filter(|members| members.len() == 1)?.get("url_encoded")?.as_str()?;
+    percent_decode_str(encoded).decode_utf8().ok().map(String::from)
 }
 
 /// A role or a database goes by its exact name, or else as SQL would fold it. One that is absent raises the server's error.

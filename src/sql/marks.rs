@@ -3,7 +3,8 @@
 use pgrx::datetime::TimestampWithTimeZone;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
 use pgrx::{PgSqlErrorCode, pg_extern};
-use waitaccum_history::{Mark, MarkKind, try_push};
+use waitaccum_history::{Death, Mark, MarkKind, try_push};
+use waitaccum_report::death_in_full;
 
 use super::rows::{Rows, argument, text};
 use super::viewer::Viewer;
@@ -32,7 +33,13 @@ fn pg_waitaccum_marks(call: FunctionCallInfo) {
         }));
         // The end of a run comes before the start that follows at once.
         all.sort_unstable_by_key(|mark| (mark.at, mark.kind == MarkKind::Start));
-        for Mark { at, ended_at, kind, detail, .. } in all {
+        for Mark { at, ended_at, kind, detail, death, .. } in all {
+            let detail = match death.filter(|death| may_see(&mut viewer, death)) {
+                Some(death) => Some(death_in_full(&death, &|from, bytes| {
+                    encoding::decode_name(bytes, from.into()).into()
+                })),
+                None => detail,
+            };
             rows.push_made(|| {
                 [
                     Some(at.into()),
@@ -43,6 +50,14 @@ fn pg_waitaccum_marks(call: FunctionCallInfo) {
             });
         }
     })
+}
+
+/// As in `pg_stat_activity`, SET ROLE does not share a statement.
+fn may_see(viewer: &mut Viewer, death: &Death) -> bool {
+    death
+        .process
+        .as_ref()
+        .is_none_or(|process| viewer.sees(process.userid) && viewer.sees(process.login_userid))
 }
 
 #[pg_extern(sql = false)]

@@ -14,8 +14,10 @@ use super::rows::argument;
 use super::viewer::Viewer;
 use super::window::{or_out_of_memory, scan_events, window_of};
 use crate::attach::require_ledger;
+use crate::capture::lock_wait_threshold;
 use crate::pg::message::Message;
 use crate::pg::reserve::Reserve;
+use crate::pg::time::now;
 use crate::pg::{encoding, settings};
 use crate::worker::mailbox;
 
@@ -32,6 +34,7 @@ fn pg_waitaccum_report(call: FunctionCallInfo) -> Vec<u8> {
         .raise();
     }
     let (format, filter) = (argument(call, 3).map_or(Format::Text, format), filter(argument(call, 5)));
+    let now = now();
     let (window, lock_waits) = or_out_of_memory(lock_waits(|| window_of(call, argument(call, 4))));
     let (mut marks, mut slow, mut server) = (Vec::new(), Vec::new(), Server::default());
     or_out_of_memory(scan_events(window, |mark| try_push(&mut marks, mark)));
@@ -43,6 +46,8 @@ fn pg_waitaccum_report(call: FunctionCallInfo) -> Vec<u8> {
         filter,
         include_idle,
         outage: outage(),
+        now,
+        lock_wait_threshold: lock_wait_threshold(),
         schema: schema(call),
         lock_waits,
         slow,
@@ -68,26 +73,24 @@ fn format(format: Datum) -> Format {
     }
 }
 
-fn outage() -> Option<&'static str> {
-    match settings::history_interval() {
-        None => Some("is off: pg_waitaccum.history_interval is 0"),
-        Some(_) if !mailbox::has_worker() => {
-            Some("is not being written: check max_worker_processes and the log")
-        }
-        Some(_) => None,
-    }
+/// Due after history has been brought up to date.
+fn outage() -> Option<String> {
+    let reason = match mailbox::failure() {
+        _ if !settings::has_history() => return Some("is off: pg_waitaccum.history_interval is 0".into()),
+        _ if !mailbox::has_worker() => "check max_worker_processes and the log".into(),
+        Some(failure) => failure.to_string(),
+        None if mailbox::was_late() => "the worker does not answer".into(),
+        None => return None,
+    };
+    Some(format!("is not being written: {reason}"))
 }
 
-/// The extension's, with a dot, unless it is `public`.
+/// The extension's. Even `public` may not be on the `search_path` of whoever runs a finding's SQL.
 fn schema(call: FunctionCallInfo) -> String {
     // SAFETY: the function that is running exists, and so does its schema.
     let quoted = unsafe {
         let name = pg_sys::get_namespace_name(pg_sys::get_func_namespace((*(*call).flinfo).fn_oid));
         CStr::from_ptr(pg_sys::quote_identifier(name))
     };
-    if quoted == c"public" {
-        String::new()
-    } else {
-        encoding::decode(quoted.to_bytes(), encoding::database()) + "."
-    }
+    encoding::decode(quoted.to_bytes(), encoding::database())
 }

@@ -10,7 +10,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64};
 use std::time::{Duration, Instant};
-use std::{io, ptr};
+use std::{fmt, io, ptr};
 
 use pgrx::pg_sys::{self, Latch};
 
@@ -39,6 +39,15 @@ impl Failure {
     }
 }
 
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            ..0 => out.write_str("see the log"),
+            code => io::Error::from_raw_os_error(code).fmt(out),
+        }
+    }
+}
+
 /// Those that are waiting for an answer.
 #[derive(Clone, Copy)]
 pub(super) struct Requests {
@@ -55,6 +64,7 @@ pub enum Answer {
 }
 
 static MAILBOX: Local<Cell<Option<&'static Mailbox>>> = Local(Cell::new(None));
+static WAS_LATE: Local<Cell<bool>> = Local(Cell::new(false));
 
 impl Mailbox {
     /// For the postmaster, whenever it has made shared memory.
@@ -100,6 +110,16 @@ pub fn has_worker() -> bool {
     MAILBOX.get().is_some_and(|mailbox| !mailbox.latch.load(SeqCst).is_null())
 }
 
+/// What went wrong in the worker's last write of the unfinished period, or since the one before.
+pub fn failure() -> Option<Failure> {
+    MAILBOX.get().map(|mailbox| Failure(mailbox.failure.load(SeqCst))).filter(|&Failure(code)| code != 0)
+}
+
+/// Whether this process's last request got no answer in time.
+pub fn was_late() -> bool {
+    WAS_LATE.get()
+}
+
 /// Without waiting for it.
 pub fn wake() {
     let latch = MAILBOX.get().map(|mailbox| mailbox.latch.load(SeqCst)).filter(|latch| !latch.is_null());
@@ -109,7 +129,9 @@ pub fn wake() {
 
 /// If readers have used up their allowance, the answer comes with the worker's next regular write at the latest.
 pub fn ask(patience: Duration) -> Answer {
-    request(patience, false)
+    let answer = request(patience, false);
+    WAS_LATE.set(answer == Answer::Late);
+    answer
 }
 
 /// The same whatever the allowance. It is not for what any role may call.

@@ -215,7 +215,7 @@ impl Scribe {
     }
 
     pub fn mark(&mut self, mark: &Mark) {
-        let dropped = self.disk.write(|archive| archive.log(mark));
+        let dropped = self.disk.write(|archive| archive.log_mark(mark));
         self.count_dropped(Mark::PLURAL, dropped.unwrap_or(1));
     }
 
@@ -247,16 +247,17 @@ impl Scribe {
     }
 
     fn write_marks(&mut self, mut notices: &[u8]) {
-        while let Ok((SentMark { kind, mut at, ended_at, detail, userid }, rest)) =
+        while let Ok((SentMark { kind, mut at, ended_at, detail, userid, death }, rest)) =
             postcard::take_from_bytes(notices)
         {
             notices = rest;
-            if let (MarkKind::Crash | MarkKind::Shutdown, Some(start)) = (kind, ended_at) {
+            let death = death.and_then(|bytes| postcard::from_bytes(bytes).ok());
+            if let (MarkKind::Crash | MarkKind::Shutdown, Some(start), None) = (kind, ended_at, &death) {
                 // Without one, this is a new cluster or the copy of another.
                 let Some(sign) = self.disk.write(Archive::last_sign_of_life).flatten() else { continue };
                 at = at.max(sign).min(start);
             }
-            self.mark(&Mark { at, ended_at, kind, detail: detail.map(String::from), userid });
+            self.mark(&Mark { at, ended_at, kind, detail: detail.map(String::from), userid, death });
         }
     }
 

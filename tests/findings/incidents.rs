@@ -1,7 +1,7 @@
 use std::fs;
 use std::io::Read;
 
-use harness::{Shutdown, signal, write_file};
+use harness::{eventually, signal, write_file};
 
 use crate::shop::{INCIDENT_SECONDS, Shop, pause};
 
@@ -172,10 +172,11 @@ fn a_statement_that_got_slower() {
 fn a_crash() {
     let mut shop = Shop::open("");
     shop.server.expect_crash();
-    let _hog = shop.session("hog").spawn("SELECT pg_sleep(60)");
-    pause(2);
-    shop.server.stop(Shutdown::Immediate);
-    shop.server.launch();
+    let _bystander = shop.session("hog").spawn("SELECT pg_sleep(60), 1");
+    let victim = shop.session("billing").spawn("SELECT pg_sleep(60)");
+    shop.admin.wait_until_waiting(victim.pid, "PgSleep");
+    signal(victim.pid, libc::SIGKILL);
+    eventually(|| shop.server.log().contains("reinitializing").then_some(()).ok_or("no restart".into()));
     shop.admin = shop.server.connect();
-    shop.expect("crash", &["the server crashed", "SELECT pg_sleep($1)"], "pg_sleep");
+    shop.expect("crash", &["the server crashed", "billing", "SIGKILL", "SELECT pg_sleep($1)"], "billing");
 }

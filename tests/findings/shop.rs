@@ -93,7 +93,7 @@ impl Shop {
         let first = findings.first().unwrap_or_else(|| panic!("{report}"));
         let text = first["text"].as_str().unwrap();
         assert!(first["kind"] == kind && named.iter().all(|name| text.contains(name)), "{first}\n{report}");
-        assert!(report.lines().nth(1).unwrap().starts_with(&format!("1. {}", &text[..30])), "{report}");
+        assert!(report.contains(&format!("\n1. {}", &text[..30])), "{report}");
         let query = first["query"].as_str().unwrap().trim_end_matches(';');
         let rows: Vec<String> = self.admin.column(&format!("SELECT r::text FROM ({query}) r LIMIT 3"));
         assert!(rows.iter().any(|row| row.contains(more)), "{query}: {rows:?}");

@@ -32,19 +32,16 @@ pub fn kill_postmaster(server: &mut Server) {
 }
 
 fn kill_backend(server: &mut Server) {
-    let mut victim = server.connect();
-    signal(victim.pid, libc::SIGKILL);
-    eventually(|| victim.client.batch_execute("").err().map(drop).ok_or("still alive".into()));
-    eventually(|| {
-        server
-            .log()
-            .rsplit("by signal")
-            .next()
-            .unwrap()
-            .contains("reinitializing")
-            .then_some(())
-            .ok_or("no restart".into())
-    });
+    let victim = server.connect();
+    crash(server, victim.pid, libc::SIGKILL);
+}
+
+/// Sends a signal that ends the process `pid`, and waits until the server has restarted.
+pub fn crash(server: &Server, pid: i32, number: i32) -> Session {
+    let mut witness = server.connect();
+    signal(pid, number);
+    eventually(|| witness.client.batch_execute("").err().map(drop).ok_or("no crash yet".into()));
+    server.connect()
 }
 
 /// When the last crash was, by its mark, in microseconds.

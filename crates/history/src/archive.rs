@@ -9,6 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::blocking::{LockWait, Outcome, WAITING, last_waiting};
+use crate::death::Death;
 use crate::encoder::{encoded, put};
 use crate::envelope;
 use crate::events::{Event, Mark, Slow, events};
@@ -143,6 +144,15 @@ impl Archive {
         self.claim(needed)?;
         let dropped = self.journal().thin(record.len() as u64)?;
         self.journal().append(&record).map(|()| dropped)
+    }
+
+    /// The same for a mark. In a very small history, a crash gives up its statement's text rather than be dropped.
+    pub fn log_mark(&mut self, mark: &Mark) -> io::Result<u64> {
+        let mut mark = mark.clone();
+        if record(&mark)?.len() as u64 > self.marks.file_limit() {
+            mark.death.iter_mut().for_each(Death::forget_text);
+        }
+        self.log(&mark)
     }
 
     /// Replaces the lock waits that are going on. If they do not all fit, the first are kept.

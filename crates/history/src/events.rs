@@ -1,4 +1,4 @@
-//! Single events, as version 1 of their journals has them. Once that is released, no type here ever changes.
+//! Single events, as their journals have them. A type that has been released changes only with its version.
 
 use std::io;
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::death::Death;
 use crate::envelope::Format;
 use crate::format2::{Name, StatementId, TAG_BYTES};
 use crate::journal_files::{self, Kind};
@@ -25,6 +26,11 @@ pub trait Event: Kind + Serialize + DeserializeOwned {
     fn text_keys(&self) -> impl Iterator<Item = TextKey> {
         std::iter::empty()
     }
+
+    /// From a record of this version or an earlier one.
+    fn decode(_version: u32, bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
 }
 
 /// Visits those that overlap `window`, in the order of their writing. It fails only for want of memory.
@@ -35,7 +41,7 @@ pub fn events<E: Event>(
 ) -> io::Result<Vec<Trouble>> {
     journal_files::read::<E>(folder, |entry| {
         let event =
-            (entry.heading.at >= window.since).then(|| postcard::from_bytes::<E>(entry.body).ok()).flatten();
+            (entry.heading.at >= window.since).then(|| E::decode(entry.version, entry.body)).flatten();
         event.filter(|event| window.holds(event.times())).map_or(Ok(()), &mut visit)
     })
 }
@@ -131,17 +137,19 @@ pub struct Mark {
     pub detail: Option<String>,
     /// Whose note it is.
     pub userid: Option<u32>,
+    /// What caused a crash, if that is known. Version 1 does not have it.
+    pub death: Option<Death>,
 }
 
 impl Mark {
     pub fn new(kind: MarkKind, at: i64) -> Self {
-        Self { at, ended_at: None, kind, detail: None, userid: None }
+        Self { at, ended_at: None, kind, detail: None, userid: None, death: None }
     }
 }
 
 impl Format for Mark {
     const KIND: &[u8; 8] = b"WAITMARK";
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
 }
 
 impl Kind for Mark {
@@ -158,5 +166,13 @@ impl Event for Mark {
 
     fn weight(&self) -> u64 {
         (self.kind as u64) << 48 | self.times().1.abs_diff(self.at).min((1 << 48) - 1)
+    }
+
+    fn decode(version: u32, bytes: &[u8]) -> Option<Self> {
+        if version > 1 {
+            return postcard::from_bytes(bytes).ok();
+        }
+        let (at, ended_at, kind, detail, userid) = postcard::from_bytes(bytes).ok()?;
+        Some(Self { at, ended_at, kind, detail, userid, death: None })
     }
 }

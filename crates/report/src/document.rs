@@ -13,10 +13,16 @@ pub const TITLE: &str = "Where the time went";
 #[derive(Default)]
 pub struct Document {
     pub findings: Vec<Finding>,
-    /// Says why there are no findings.
-    pub notice: Option<&'static str>,
+    /// What history lacks, and why there are no findings, in sentences. It comes before them.
+    pub notice: Vec<String>,
     pub facts: Vec<(&'static str, String)>,
     pub sections: Vec<Section>,
+}
+
+impl Document {
+    pub fn whole_notice(&self) -> Option<String> {
+        (!self.notice.is_empty()).then(|| self.notice.join(" "))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

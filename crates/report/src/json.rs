@@ -14,10 +14,11 @@ const TIMELINE_ROWS: usize = 360;
 pub fn json(document: &Document, words: &Words) -> io::Result<Vec<u8>> {
     let (mut output, window) = (Output::default(), words.digest.request.window);
     let time = |at| words.source.format_time(at);
-    output.write_all(b"{\"findings\":")?;
+    output.write_all(b"{\"notice\":")?;
+    output.json(&document.whole_notice())?;
+    output.write_all(b",\"findings\":")?;
     output.json(&document.findings)?;
     let heading = [
-        ("notice", json!(document.notice)),
         ("since", json!(time(window.since))),
         ("until", json!(time(window.until))),
         ("covered_us", json!(words.digest.timeline.covered)),

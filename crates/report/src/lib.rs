@@ -3,6 +3,7 @@
 //! history → digest → findings and sections → document → text, JSON or HTML.
 
 mod advice;
+mod death;
 mod digest;
 mod document;
 mod execution;
@@ -10,6 +11,7 @@ pub mod explain;
 pub mod explain_nodes;
 mod findings;
 mod json;
+mod notice;
 mod output;
 mod page;
 mod report;
@@ -20,6 +22,7 @@ mod trace;
 mod units;
 mod words;
 
+pub use death::{death_in_brief, death_in_full};
 pub use execution::{Execution, Waits, by_name, waits_as_json};
 pub use report::report;
 pub use source::{Format, Request, Source, Visit};

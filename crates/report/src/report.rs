@@ -8,6 +8,7 @@ use crate::digest::Digest;
 use crate::digest::keys::Facet;
 use crate::document::Document;
 use crate::findings::findings;
+use crate::notice::notice;
 use crate::source::{Format, Request, Source};
 use crate::words::Words;
 use crate::{json, page, sections, text};
@@ -18,14 +19,7 @@ pub fn report(request: &Request, source: &dyn Source, format: Format) -> io::Res
     let words = Words::new(&digest, source);
     words.fetch(likely_texts(&words)?.into_iter())?;
     let findings = findings(&words)?;
-    let notice = match digest.whole().sum(|part| part.is_active()).micros {
-        _ if !findings.is_empty() => None,
-        _ if digest.timeline.periods == 0 => Some("There is no history in this window."),
-        0 => Some(
-            "Nothing stands out. No time went to statements, or their waits were not timed or not tracked.",
-        ),
-        _ => Some("Nothing stands out: no pile-up, no lack of CPU, no flood and no slowdown."),
-    };
+    let notice = notice(&words, !findings.is_empty());
     let document = Document {
         findings,
         notice,

@@ -17,8 +17,12 @@ pub struct Request {
     pub filter: Filter,
     pub include_idle: bool,
     /// Completes "History …", if none is being written.
-    pub outage: Option<&'static str>,
-    /// What SQL must put before the names of our functions.
+    pub outage: Option<String>,
+    /// A time from before history was brought up to date, and so one that history should reach.
+    pub now: i64,
+    /// The microseconds from which a lock wait is recorded, unless none is.
+    pub lock_wait_threshold: Option<u64>,
+    /// That of our functions, quoted as SQL needs it.
     pub schema: String,
     /// Those that overlap the window, in the order of their starts.
     pub lock_waits: Vec<LockWait>,

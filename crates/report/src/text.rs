@@ -15,6 +15,7 @@ const LAST_QUERIES: usize = 4;
 
 pub fn text(document: &Document) -> String {
     let mut lines = vec![TITLE.to_owned()];
+    lines.extend(document.notice.iter().flat_map(|sentence| wrap(sentence, WIDTH)));
     for (index, finding) in document.findings.iter().enumerate() {
         let wrapped = wrap(&finding.text, WIDTH - 3).into_iter().enumerate();
         lines.extend(wrapped.map(|(line, text)| {
@@ -23,7 +24,6 @@ pub fn text(document: &Document) -> String {
         // Never cut, since it is there to be run.
         lines.extend(finding.query.lines().map(|line| format!("     {line}")));
     }
-    lines.extend(document.notice.map(String::from));
     lines.push(String::new());
     lines.extend(
         document.facts.iter().map(|(label, fact)| cut(&format!("{:<17}{fact}", format!("{label}:")), WIDTH)),

@@ -24,6 +24,8 @@ pub(crate) struct Rest {
     earlier: Array<AtomicU64, LISTED>,
     text: AtomicU64,
     status: AtomicU64,
+    /// One more than the number, or 0.
+    text_encoding: AtomicU32,
     /// Odd while `note` holds one.
     noted: AtomicU64,
     note: Array<AtomicU64, NOTE_WORDS>,
@@ -57,6 +59,7 @@ impl Card<'_> {
         self.rename(0);
         self.set_text(0);
         self.set_status(0);
+        self.set_text_encoding(None);
         self.take_note_down();
     }
 
@@ -94,6 +97,15 @@ impl Card<'_> {
 
     pub fn status(self) -> usize {
         self.rest.status.load(Acquire) as usize
+    }
+
+    /// That of the query string which the server reports. `None` if the string must not be kept after a crash.
+    pub fn set_text_encoding(self, encoding: Option<u8>) {
+        self.rest.text_encoding.store(encoding.map_or(0, |number| u32::from(number) + 1), Relaxed);
+    }
+
+    pub fn text_encoding(self) -> Option<u8> {
+        self.rest.text_encoding.load(Relaxed).checked_sub(1)?.try_into().ok()
     }
 
     pub fn put_note_up(self, words: &[u64]) {

@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Range;
 
 use waitaccum_history::cpu::Cpu;
-use waitaccum_history::{Mark, MarkKind, Period, Segment, Slow, Window, try_collect};
+use waitaccum_history::{Period, Segment, Slow, Window, try_collect};
 use waitaccum_ledger::{CpuTimes, Phase};
 
 use super::keys::{Names, Sifted};
@@ -18,7 +18,6 @@ use super::timeline::{ByType, Load, Timeline, type_index};
 use crate::source::{Request, Source};
 
 const MINUTE: i64 = 60_000_000;
-const MOST_CRASHES: usize = 5;
 const MOST_INCIDENTS: usize = 12;
 
 pub struct Digest<'a> {
@@ -32,8 +31,6 @@ pub struct Digest<'a> {
     pub incidents: Vec<Incident>,
     /// The rest of the window, which may be troubled from end to end. Its calm is what came before.
     pub rest: Option<Incident>,
-    /// The last ones, each with the minute before it.
-    pub crashes: Vec<(&'a Mark, Profile)>,
     pub pile_ups: Vec<PileUp<'a>>,
     /// Longest first.
     pub slow: Vec<&'a Slow>,
@@ -62,8 +59,6 @@ impl<'a> Digest<'a> {
         let filter = &request.filter;
         let mut slow = try_collect(request.slow.iter().filter(|slow| admits_slow(filter, source, slow)))?;
         slow.sort_unstable_by_key(|slow| (Reverse(slow.elapsed_micros), slow.ended_at, slow.pid));
-        let crashes =
-            request.marks.iter().rev().filter(|mark| mark.kind == MarkKind::Crash).take(MOST_CRASHES);
         let mut digest = Self {
             request,
             names: Names::default(),
@@ -73,7 +68,6 @@ impl<'a> Digest<'a> {
             stretches: Vec::new(),
             incidents: Vec::new(),
             rest: None,
-            crashes: crashes.map(|mark| (mark, Profile::default())).collect(),
             pile_ups: pile_ups(
                 request.lock_waits.iter().filter(|wait| admits_lock_wait(filter, source, wait)),
             )?,
@@ -95,9 +89,9 @@ impl<'a> Digest<'a> {
         Ok(digest)
     }
 
-    /// Whether there were more stretches or crashes than it has examined.
+    /// Whether there were more stretches than it has examined.
     pub fn is_partial(&self) -> bool {
-        self.stretches.len() > MOST_INCIDENTS || self.crashes.len() == MOST_CRASHES
+        self.stretches.len() > MOST_INCIDENTS
     }
 
     pub fn whole(&self) -> View<'_> {
@@ -118,8 +112,10 @@ impl<'a> Digest<'a> {
         };
         let types = try_collect(sifted.iter().map(type_of))?;
         for period in &segment.periods {
-            let (mut by_type, mut cpu) = (ByType::default(), Cpu::default());
+            let (mut by_type, mut cpu, mut is_timed) = (ByType::default(), Cpu::default(), false);
             for (number, amount) in period.rows() {
+                // Background processes always have some time, if waits are tracked and timed.
+                is_timed = is_timed || amount.time > 0 && segment.key(number).1.phase != Phase::Untracked;
                 match (types[number], &sifted[number]) {
                     (Some(index), Some(sifted)) => by_type[index] += sifted.tally(amount).micros,
                     _ if segment.key(number).1.phase == Phase::Untracked => {
@@ -129,6 +125,10 @@ impl<'a> Digest<'a> {
                 }
             }
             self.timeline.add(period.span.start..period.span.end, by_type, Load::from(&cpu));
+            let length = period.span.end.abs_diff(period.span.start);
+            let has_run_queue = cpu.by_kind.values().any(|times| times.on_run_queue.is_some());
+            self.timeline.untimed += if is_timed { 0 } else { length };
+            self.timeline.without_run_queue += if has_run_queue { 0 } else { length };
         }
         Ok(())
     }
@@ -157,10 +157,6 @@ impl<'a> Digest<'a> {
         rest.during
             .add(segment, &sifted, |period| period.span.start >= start && stretch_of(period).is_none())?;
         rest.calm.add(segment, &sifted, |period| period.span.start < start)?;
-        for (crash, before) in &mut self.crashes {
-            let minute = Window { since: crash.at.saturating_sub(MINUTE), until: crash.at };
-            before.add(segment, &sifted, |period| minute.overlaps(period.span))?;
-        }
         Ok(())
     }
 }

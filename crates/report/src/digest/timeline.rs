@@ -74,6 +74,9 @@ pub struct Timeline {
     width: i64,
     pub extent: Option<Range<i64>>,
     pub covered: u64,
+    /// The parts of that in which no wait was timed, and in which the kernel did not tell of the run queue.
+    pub untimed: u64,
+    pub without_run_queue: u64,
     pub periods: u64,
     /// The longest, in order of time.
     pub gaps: Vec<Range<i64>>,

@@ -4,6 +4,7 @@ use std::hash::Hash;
 use std::io;
 use std::ops::Range;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 use waitaccum_history::{TextKey, Value};
 use waitaccum_ledger::{EventName, Phase};
@@ -166,8 +167,19 @@ impl<'a> Comparison<'a> {
     }
 }
 
+/// The SQL means the same in any encoding, and whatever `standard_conforming_strings` is.
 pub fn filter(dimension: &str, wanted: serde_json::Value) -> String {
+    let wanted = match wanted.as_str().filter(|name| !is_plain(name)) {
+        Some(name) => json!({"url_encoded": utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()}),
+        None => wanted,
+    };
     format!("filter => '{}'", ascii_json(&json!({ dimension: wanted })))
+}
+
+/// Whether it needs no escape, in SQL or in our JSON. A page would show a run of spaces as one.
+fn is_plain(name: &str) -> bool {
+    name.bytes().all(|byte| matches!(byte, b' '..=b'~') && !br#"'"\<"#.contains(&byte))
+        && !name.contains("  ")
 }
 
 /// Of one wait, in microseconds. `None` if there was none.

@@ -3,22 +3,21 @@
 use std::io;
 use std::ops::Range;
 
-use waitaccum_history::Mark;
-
 use super::comparison::{Comparison, Pool};
+use super::crashes::crashes;
 use super::verdict::Verdict;
 use super::work::Cores;
 use super::{locks, waits, work};
 use crate::digest::Incident;
-use crate::digest::keys::Facet;
 use crate::digest::pile_ups::PileUp;
-use crate::digest::profile::View;
 use crate::digest::stretches::{LEAST_GROWTH, least_loss};
 use crate::document::{Finding, Kind};
-use crate::units::{average, counted, duration, printable};
+use crate::units::{counted, printable};
 use crate::words::Words;
 
 const MOST_FINDINGS: usize = 5;
+/// So that a line of SQL fits the text report, which never cuts it.
+const QUERY_WIDTH: usize = 93;
 
 struct Candidate {
     verdict: Verdict,
@@ -32,9 +31,7 @@ struct Candidate {
 /// Crashes first, and then by time lost.
 pub fn findings(words: &Words) -> io::Result<Vec<Finding>> {
     let (digest, mut candidates) = (words.digest, Vec::new());
-    for (mark, before) in &digest.crashes {
-        candidates.push(crash(words, mark, before.view(&digest.names))?);
-    }
+    candidates.extend(crashes(words, MOST_FINDINGS)?.into_iter().map(crash));
     let compare = |incident: &'_ Incident| -> io::Result<Vec<Candidate>> {
         let calm = Some(incident.calm.view(&digest.names)).filter(|calm| calm.covered > 0);
         explain(&Comparison {
@@ -75,7 +72,7 @@ pub fn findings(words: &Words) -> io::Result<Vec<Finding>> {
     let mut distinct: Vec<Candidate> = Vec::new();
     for candidate in candidates {
         match distinct.iter_mut().find(|known| known.is_like(&candidate)) {
-            Some(known) if known.verdict.kind != Kind::Crash && overlap(&known.time, &candidate.time) => {}
+            Some(known) if overlap(&known.time, &candidate.time) => {}
             Some(known) => (known.lost, known.repeats) = (known.lost + candidate.lost, known.repeats + 1),
             None => distinct.push(candidate),
         }
@@ -144,31 +141,10 @@ fn blocking(words: &Words, pile_up: &PileUp) -> io::Result<Candidate> {
     Ok(Candidate { verdict: locks::pile_up(words, pile_up)?, time, sessions, lost, repeats: 0 })
 }
 
-fn crash(words: &Words, mark: &Mark, before: View) -> io::Result<Candidate> {
-    let end = mark.ended_at.unwrap_or(mark.at).max(mark.at);
-    let mut text = String::from("the server crashed");
-    if end > mark.at {
-        text += &format!(", and began to recover {} later", duration(end.abs_diff(mark.at)));
-    }
-    let sessions = before.sessions(before.sum(|part| part.is_active()).micros);
-    if let Some(id) =
-        before.by(Facet::Statement)?.iter().find_map(|&(id, _)| before.text_key(Facet::Statement, id))
-    {
-        let excerpt = words.excerpt(id)?;
-        text += &format!(
-            ". In the minute before, {} sessions were active, above all in {excerpt}",
-            average(sessions)
-        );
-    }
-    let verdict =
-        Verdict { time: Some(mark.at..end), ..Verdict::new(Kind::Crash, text + ".", "", String::new()) };
-    Ok(Candidate {
-        verdict,
-        time: mark.at.saturating_sub(60_000_000)..end,
-        sessions,
-        lost: f64::INFINITY,
-        repeats: 0,
-    })
+fn crash(verdict: Verdict) -> Candidate {
+    // Its SQL must include a mark that takes no time.
+    let time = verdict.time.clone().map_or(0..0, |time| time.start..time.end.saturating_add(1));
+    Candidate { verdict, time, sessions: 0.0, lost: f64::INFINITY, repeats: 0 }
 }
 
 impl Candidate {
@@ -185,17 +161,16 @@ impl Candidate {
         };
         let text = format!("{}{repeats}: {text}", words.span(&time.unwrap_or(self.time.clone())));
         let arguments = if arguments.is_empty() { arguments } else { format!(",\n  {arguments}") };
+        let (call, window) =
+            (format!("SELECT * FROM {}.{function}(", words.digest.request.schema), words.window(&self.time));
+        let separator = if call.len() + window.len() + ");".len() > QUERY_WIDTH { "\n  " } else { "" };
         Finding {
             kind,
             text: printable(
                 text.strip_suffix("....").map_or(text.clone(), |cut| format!("{cut}...")).as_str(),
             ),
             sessions: (self.sessions * 100.0).round() / 100.0,
-            query: format!(
-                "SELECT * FROM {}{function}({}{arguments});",
-                words.digest.request.schema,
-                words.window(&self.time)
-            ),
+            query: format!("{call}{separator}{window}{arguments});"),
             time: self.time,
         }
     }

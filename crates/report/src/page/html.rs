@@ -55,7 +55,7 @@ pub fn page(document: &Document, words: &Words) -> io::Result<Vec<u8>> {
         }
         (PreEscaped("<body>"))
         h1 { (TITLE) }
-        @if let Some(notice) = document.notice { p #notice { (notice) } }
+        @if let Some(notice) = document.whole_notice() { p #notice { (notice) } }
         ol #findings {
             @for finding in &document.findings {
                 li data-start=(finding.time.start) data-end=(finding.time.end) { p { (finding.text) } code { (printable(&finding.query)) } }

@@ -22,7 +22,7 @@ pub fn facts(words: &Words) -> Vec<(&'static str, String)> {
     let mut facts = vec![("Asked for", between(request.window.since, request.window.until))];
     let filtered: Vec<&str> = request.filter.0.iter().map(|(dimension, _)| dimension.name()).collect();
     facts.extend((!filtered.is_empty()).then(|| ("Filtered by", filtered.join(", "))));
-    facts.extend(request.outage.map(|outage| ("History", outage.into())));
+    facts.extend(request.outage.clone().map(|outage| ("History", outage)));
     let Some(extent) = &timeline.extent else { return facts };
     let (covered, periods) = (duration(timeline.covered), timeline.periods);
     facts.push(("Covered", format!("{} ({covered}, periods: {periods})", between(extent.start, extent.end))));

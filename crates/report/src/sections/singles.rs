@@ -7,6 +7,7 @@ use waitaccum_history::{Event, MarkKind, Slow, StatementId, TextKey, Value, Wait
 use waitaccum_ledger::EventName;
 
 use super::totals::event_cell;
+use crate::death::death_in_full;
 use crate::digest::pile_ups::{Branch, PileUp};
 use crate::document::Align::{Left, Right};
 use crate::document::{Body, Cell, Node, Remark, Row, Scope, Section, Tree};
@@ -139,7 +140,10 @@ pub fn marks(words: &Words, has_spares: bool) -> Section {
     marks[..shown].sort_by_key(|(_, mark)| (mark.at, mark.kind == MarkKind::Start));
     let rows = marks.into_iter().map(|(_, mark)| {
         let (start, end) = mark.times();
-        let detail = mark.detail.as_ref().map_or(Cell::Empty, Cell::text);
+        let decode = |encoding, bytes: &[u8]| words.source.decode(encoding, bytes);
+        let detail =
+            mark.death.as_ref().map(|death| death_in_full(death, &decode)).or_else(|| mark.detail.clone());
+        let detail = detail.map_or(Cell::Empty, Cell::Text);
         let cells = vec![Cell::Text(words.source.format_time(start)), Cell::text(mark.kind.name()), detail];
         Row { cells, remark: None, scope: Some(Scope { time: start..end, keys: Vec::new() }) }
     });

@@ -63,7 +63,7 @@ fn a_pile_up_of_five_minutes_in_eight_hours_is_told_with_its_root() {
     assert_eq!(finding["sessions"], 31.0);
     assert_eq!(
         finding["query"],
-        "SELECT * FROM pg_waitaccum_blocking('2000-01-01 03:02:00+00', '2000-01-01 03:07:00+00');"
+        "SELECT * FROM public.pg_waitaccum_blocking(\n  '2000-01-01 03:02:00+00', '2000-01-01 03:07:00+00');"
     );
 }
 
@@ -73,12 +73,33 @@ fn noise_a_busy_morning_and_a_blip_are_no_findings() {
     for night in [
         Night::with(&[]),
         Night::new(morning),
-        Night::new(|_| Vec::new()),
+        Night::new(|_| vec![load(0, "Activity:CheckpointerMain", 1.0, 0.0)]),
         Night::during(7..8, &[load(1, "Lock:tuple", 0.7, 9.0)]),
     ] {
         assert_eq!(night.findings(), [""; 0]);
         assert!(night.json()["notice"].as_str().unwrap().starts_with("Nothing stands out"));
     }
+}
+
+#[test]
+fn the_notice_rules_out_only_what_would_have_shown() {
+    let notice = |night: &Night| night.json()["notice"].as_str().unwrap().to_owned();
+    assert_eq!(
+        notice(&Night::on_kernel(false, ordinary)),
+        "A lack of CPU is not ruled out, because time on the run queue was not recorded. \
+         Nothing stands out: no pile-up, no flood and no slowdown."
+    );
+    // Waits of twelve seconds each, none of which has a record.
+    let unrecorded = Night::during(0..480, &[load(2, "Lock:tuple", 0.2, 1.0 / 60.0)]);
+    assert!(notice(&unrecorded).starts_with("Pile-ups are not ruled out"));
+    let mut night = Night::during(0..480, &[load(2, "Lock:tuple", 0.2, 100.0)]);
+    night.request.window.until = i64::MAX;
+    assert_eq!(
+        notice(&night),
+        "Nothing stands out so far: no pile-up, no lack of CPU, no flood and no slowdown."
+    );
+    night.request.now = 481 * MINUTE;
+    assert!(notice(&night).starts_with("History has nothing after 08:00:00. In what was recorded, nothing"));
 }
 
 #[test]

@@ -52,10 +52,9 @@ fn users_text_stays_text() {
     );
     let query = night.json()["findings"][0]["query"].as_str().unwrap().to_owned();
     let literals: Vec<&str> = query.split('\'').skip(1).step_by(2).collect();
-    assert_eq!(
-        (literals.len(), &serde_json::from_str::<Value>(literals[2]).unwrap()["tag"]),
-        (3, &Value::from(hostile))
-    );
+    let filter: Value = serde_json::from_str(literals[2]).unwrap();
+    let tag = percent_encoding::percent_decode_str(filter["tag"]["url_encoded"].as_str().unwrap());
+    assert_eq!((literals.len(), &*tag.decode_utf8_lossy()), (3, hostile));
     let page = night.report(Format::Html);
     assert!(page.is_ascii() && !page.contains(char::is_control) && !page.contains("<!--"));
     assert_eq!(page.matches("</script>").count(), 2);

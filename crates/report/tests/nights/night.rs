@@ -81,6 +81,10 @@ impl Night {
 
     /// On eight cores.
     pub fn new(loads: impl Fn(i64) -> Vec<Load>) -> Self {
+        Self::on_kernel(true, loads)
+    }
+
+    pub fn on_kernel(has_run_queue: bool, loads: impl Fn(i64) -> Vec<Load>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let mut store = Store::open(folder.path(), 1 << 30).unwrap();
         for minute in 0..480 {
@@ -88,6 +92,7 @@ impl Night {
             let on_core: f64 =
                 loads.iter().filter(|load| load.event.starts_with("None")).map(|load| load.sessions).sum();
             loads.push(load(0, ON_CORE, on_core.min(8.0), 0.0));
+            loads.extend(has_run_queue.then(|| queued(0.0)));
             let named: Vec<_> = (loads.iter())
                 .map(|load| {
                     (
@@ -119,7 +124,9 @@ impl Night {
             filter: Filter::default(),
             include_idle: false,
             outage: None,
-            schema: String::new(),
+            now: 480 * MINUTE,
+            lock_wait_threshold: Some(100_000),
+            schema: "public".into(),
             lock_waits: Vec::new(),
             slow: Vec::new(),
             marks: Vec::new(),
@@ -148,6 +155,7 @@ fn key(event: &str) -> NamedKey {
     let (phase, (kind, name)) = match event.split_once(':') {
         None => (Phase::Untracked, ("None", event)),
         Some(parts @ (_, "WALSync" | "WALWrite" | "SyncRep")) => (Phase::Commit, parts),
+        Some(parts @ ("Activity", _)) => (Phase::Idle, parts),
         Some(parts) => (Phase::Execute, parts),
     };
     NamedKey {
