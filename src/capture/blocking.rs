@@ -10,7 +10,7 @@ use pgrx::pg_sys::{self, ProcWaitStatus};
 use waitaccum_history::{Blocker, NamedCause, Outcome, StatementId};
 use waitaccum_ledger::{Cause, Ledger};
 
-use super::lock_outcome::Signs;
+use super::lock_outcome::{Error, Signs};
 use super::recorder::RECORDER;
 use super::root;
 use crate::lock_wait::{RootNote, UNKNOWN, WaitNote, application};
@@ -135,9 +135,9 @@ pub fn after_store(value: u32) {
 }
 
 /// For an error that no function has caught.
-pub fn after_error(sqlstate: [u8; 5]) {
+pub fn after_error(error: Error) {
     if is_open() {
-        end(Some(sqlstate));
+        end(Some(error));
     }
 }
 
@@ -150,7 +150,7 @@ pub fn after_transaction() {
 }
 
 #[cold]
-fn end(sqlstate: Option<[u8; 5]>) {
+fn end(error: Option<Error>) {
     with_open(|ledger, open, status| {
         let Some(wait) = open else { return };
         if status == ProcWaitStatus::PROC_WAIT_STATUS_OK && !wait.signs.is_interrupted() {
@@ -159,7 +159,7 @@ fn end(sqlstate: Option<[u8; 5]>) {
         if RECORDER.mode().timed {
             wait.last_seen = ledger.clock.now();
         }
-        let outcome = wait.signs.failure(sqlstate, wait.timer_start);
+        let outcome = wait.signs.failure(error, wait.timer_start);
         finish(ledger, open, outcome);
     });
 }

@@ -22,16 +22,26 @@ static HAS_REPLACED: Local<Cell<bool>> = Local(Cell::new(false));
 /// The server's id and ours. Each hook of a command asks again.
 static RECENT: Local<[Cell<(u64, u64)>; REMEMBERED]> = Local([const { Cell::new((0, 0)) }; REMEMBERED]);
 
+/// One that is not `is_main` may be the `NOTIFY` of a rule, which has the id of the query that fired it.
+///
 /// # Safety
 ///
 /// `command` must be valid, and `source` its text.
 #[inline(always)]
-pub unsafe fn of_command(command: *mut Node, servers_id: u64, source: impl FnOnce() -> Source) -> u64 {
+pub unsafe fn of_command(
+    command: *mut Node,
+    is_main: bool,
+    servers_id: u64,
+    source: impl FnOnce() -> Source,
+) -> u64 {
     // SAFETY: the caller's promise. The cast follows the tag.
     unsafe {
         let tag = (*command).type_;
         // Only the commands of two-phase commit have a literal.
         if tag == NodeTag::T_TransactionStmt && (*command.cast::<pg_sys::TransactionStmt>()).gid.is_null() {
+            return servers_id;
+        }
+        if tag == NodeTag::T_NotifyStmt && !is_main {
             return servers_id;
         }
         of_other_command(tag, servers_id, &source())

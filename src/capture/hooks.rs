@@ -92,7 +92,9 @@ unsafe extern "C-unwind" fn after_analysis(
         let command = (*query).utilityStmt;
         if !command.is_null() {
             late_hook::overtake_once(utility, overtaking_utility);
-            id = command_ids::of_command(command, id, || source_of_query(query, (*state).p_sourcetext));
+            id = command_ids::of_command(command, (*query).canSetTag, id, || {
+                source_of_query(query, (*state).p_sourcetext)
+            });
             id = prepared(command).map_or(id, |prepared| prepared.id);
         }
         send(|| Event::Analysed {
@@ -264,7 +266,9 @@ unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Op
     let (id, kind, is_main) = unsafe {
         let node = (*statement).utilityStmt;
         let id =
-            command_ids::of_command(node, query_id((*statement).queryId), || source_of_plan(statement, text));
+            command_ids::of_command(node, (*statement).canSetTag, query_id((*statement).queryId), || {
+                source_of_plan(statement, text)
+            });
         let transaction = ((*node).type_ == NodeTag::T_TransactionStmt)
             .then(|| (*node.cast::<pg_sys::TransactionStmt>()).kind);
         let (id, kind) = match (prepared(node), transaction) {
@@ -311,8 +315,9 @@ unsafe fn prepared(node: *mut Node) -> Option<Source> {
         let mut source = source_of_query(query, text);
         // The protocol can prepare a command too.
         if source.is_utility {
-            source.id =
-                command_ids::of_command((*query).utilityStmt, source.id, || source_of_query(query, text));
+            source.id = command_ids::of_command((*query).utilityStmt, (*query).canSetTag, source.id, || {
+                source_of_query(query, text)
+            });
         }
         Some(source)
     }

@@ -8,6 +8,12 @@ use waitaccum_history::Outcome;
 
 use crate::pg::sys::{self, Timeout};
 
+#[derive(Clone, Copy)]
+pub struct Error {
+    pub sqlstate: [u8; 5],
+    pub is_fatal: bool,
+}
+
 /// What has been noticed since the wait's last sleep began.
 #[derive(Default)]
 pub struct Signs {
@@ -45,7 +51,7 @@ impl Signs {
     }
 
     /// For a wait that began at `start`.
-    pub fn failure(&self, sqlstate: Option<[u8; 5]>, start: TimestampTz) -> Outcome {
+    pub fn failure(&self, error: Option<Error>, start: TimestampTz) -> Outcome {
         // SAFETY: these read the clock, and this process's own settings and timers.
         let (is_exiting, timed_out) = unsafe {
             let during = start..=sys::GetCurrentTimestamp();
@@ -54,11 +60,10 @@ impl Signs {
             let by_lock = was_due(pg_sys::LockTimeout, Timeout::Lock);
             (pg_sys::proc_exit_inprogress, by_lock || was_due(pg_sys::StatementTimeout, Timeout::Statement))
         };
-        match (sqlstate.as_ref(), self.interrupt) {
+        match (error.as_ref().map(|error| &error.sqlstate), self.interrupt) {
+            _ if is_exiting || error.is_some_and(|error| error.is_fatal) => Outcome::Lost,
             (Some(b"55P03"), _) => Outcome::Timeout,
             (Some(b"40P01"), _) => Outcome::Deadlock,
-            (Some([b'5', b'7', b'P', ..] | [b'0', b'8', ..] | b"25P04"), _) => Outcome::Lost,
-            _ if is_exiting => Outcome::Lost,
             (_, Some(interrupt)) => interrupt,
             (Some(b"57014") | None, _) if timed_out => Outcome::Timeout,
             (None, _) if self.is_deadlock_check_due => Outcome::Deadlock,

@@ -8,6 +8,7 @@ use pgrx::pg_sys::{self, ErrorData};
 use waitaccum_attribution::{Event, Reply};
 
 use super::facts::{is_text_reported, message};
+use super::lock_outcome::Error;
 use super::machine::{observer, running_id, send};
 use super::slow::SLOW;
 use super::{blocking, prepared_ids};
@@ -90,7 +91,11 @@ unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: 
             b's' => replied(Reply::Suspended),
             b'I' => replied(Reply::Empty),
             b'V' => replied(Reply::FunctionResult),
-            b'E' => replied(Reply::Error(sqlstate_in(std::slice::from_raw_parts(body.cast(), length)))),
+            b'E' => {
+                let error = error_in(std::slice::from_raw_parts(body.cast(), length));
+                blocking::after_error(error);
+                replied(Reply::Error(error.sqlstate));
+            }
             _ => {}
         }
         NEXT_PUT.get()(kind, body, length)
@@ -99,15 +104,13 @@ unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: 
 
 #[inline(never)]
 fn replied(reply: Reply) {
-    if let Reply::Error(sqlstate) = reply {
-        blocking::after_error(sqlstate);
-    }
     send(|| Event::Replied(reply));
 }
 
-fn sqlstate_in(response: &[u8]) -> [u8; 5] {
-    let code = response.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"C")?.try_into().ok());
-    code.unwrap_or(*b"XX000")
+fn error_in(response: &[u8]) -> Error {
+    let fields = || response.split(|&byte| byte == 0);
+    let code = fields().find_map(|field| field.strip_prefix(b"C")?.try_into().ok());
+    Error { sqlstate: code.unwrap_or(*b"XX000"), is_fatal: fields().any(|field| field == b"VFATAL") }
 }
 
 /// A client that is gone or stuck is sent no reply when its process ends, and a worker has no client.
@@ -115,10 +118,12 @@ unsafe extern "C-unwind" fn on_log(error: *mut ErrorData) {
     // SAFETY: the server passes a valid argument, which goes on unchanged.
     unsafe {
         let sqlstate = std::array::from_fn(|digit| b'0' + ((*error).sqlerrcode >> (6 * digit) & 0x3f) as u8);
-        if (*error).elevel == pg_sys::FATAL as c_int {
+        let is_fatal = (*error).elevel == pg_sys::FATAL as c_int;
+        if is_fatal || (*error).elevel == pg_sys::PGERROR as c_int {
+            blocking::after_error(Error { sqlstate, is_fatal });
+        }
+        if is_fatal {
             replied(Reply::Error(sqlstate));
-        } else if (*error).elevel == pg_sys::PGERROR as c_int {
-            blocking::after_error(sqlstate);
         }
         if let Some(next) = NEXT_LOG.get() {
             next(error);

@@ -27,6 +27,7 @@ const COMMANDS: &[&str] = &[
     "COMMENT ON TABLE t IS 'secret#'",
     "NOTIFY channel, 'secret#'",
     "CALL p(#)",
+    "ALTER ROLE app IN DATABASE postgres SET work_mem = #000",
     "DO $$ BEGIN SET app.nested = 'secret#'; END $$",
     "EXPLAIN SELECT #",
     "EXPLAIN EXECUTE q(#)",
@@ -138,4 +139,15 @@ fn a_command_that_was_prepared_long_ago_or_lies_deep_in_a_script_has_the_same_id
         session.value::<String>(&format!("SELECT pg_waitaccum_query({ours})")),
         "ALTER ROLE app PASSWORD $1"
     );
+}
+
+#[test]
+fn the_notify_of_a_rule_is_part_of_the_query_that_fires_it() {
+    let server = start("pg_waitaccum, waitlab");
+    let (mut session, mut client) = (server.connect(), Wire::connect(&server));
+    session.run("CREATE RULE r AS ON UPDATE TO t DO ALSO NOTIFY channel");
+    let (servers, ours) = ids_of(&mut session, &mut client, "UPDATE t SET x = 1");
+    assert_eq!(ours.map(Some), [servers; 2]);
+    let ids: Vec<String> = session.column("SELECT key FROM pg_waitaccum_top() WHERE label LIKE 'UPDATE t%'");
+    assert_eq!(ids, [servers.unwrap().to_string()]);
 }

@@ -166,3 +166,17 @@ fn a_role_whose_code_another_runs_reads_neither_its_tag_nor_its_statement() {
         assert_eq!(marks_by(reader, "tag", "{}"), ["own 3", "secret 220"]);
     }
 }
+
+#[test]
+fn a_cursor_that_another_role_has_opened_keeps_its_text() {
+    let server = start("");
+    let mut admin = server.connect();
+    admin.run(
+        "CREATE ROLE plain LOGIN; CREATE FUNCTION open() RETURNS refcursor SECURITY DEFINER LANGUAGE plpgsql AS
+           $$ DECLARE c refcursor := 'c'; BEGIN OPEN c FOR SELECT mark(3) AS opened; RETURN c; END $$",
+    );
+    let mut plain = server.connect_as("plain", "postgres");
+    plain.run("BEGIN; SELECT open(); FETCH ALL c; COMMIT");
+    assert_eq!(marks_by(&mut admin, "statement", "{}"), ["SELECT mark($1) AS opened 3"]);
+    assert_eq!(marks_by(&mut plain, "statement", "{}"), ["<insufficient privilege> 3"]);
+}

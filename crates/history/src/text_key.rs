@@ -59,6 +59,11 @@ impl TextKey {
         Self { id, author: Author { dbid, userid, login_userid: userid }, required: 0 }
     }
 
+    /// The same, by whatever role.
+    pub(crate) fn without_role(self) -> Self {
+        Self { required: self.required & !USER, ..self }
+    }
+
     /// The database and the role, if both are required.
     pub(crate) fn role(&self) -> Option<(u32, u32)> {
         (self.required == DATABASE | USER).then_some((self.author.dbid, self.author.userid))

@@ -83,7 +83,17 @@ impl Texts {
         Ok((texts, troubles))
     }
 
+    /// A role can run what another has prepared or opened, and then sends no text. It gets the others', if they agree.
     pub fn get(&self, key: TextKey) -> Option<Text<'_>> {
+        self.best(key).or_else(|| {
+            let (key, candidates) = (key.without_role(), self.candidates.get(&key.id)?);
+            let mut texts = candidates.iter().filter(|one| key.fit(one.author).is_some()).map(|one| one.text);
+            let first = texts.next()?;
+            texts.all(|text| text == first).then(|| self.best(key))?
+        })
+    }
+
+    fn best(&self, key: TextKey) -> Option<Text<'_>> {
         let ranked = self.candidates.get(&key.id)?.iter().filter_map(|candidate| {
             let stored = &self.stored[candidate.text];
             let is_shown = candidate.is_visible && !stored.is_withheld;

@@ -24,6 +24,7 @@ use crate::text_reader::later_ids;
 /// For the texts of one period, and about what each takes beside its bytes.
 const WAITING_BYTES: usize = 16 << 20;
 const ENTRY_BYTES: usize = 100;
+const MOST_ASKED_FOR: usize = 20_000;
 
 /// As a session sends it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -97,6 +98,8 @@ pub struct TextWriter {
     stored: Stored,
     /// Those of this period, and of the one before.
     waiting: [Waiting; 2],
+    /// Texts that were missing for a role, though another has one. They are asked for once, since they may never come.
+    asked_for: HashSet<TextKey>,
 }
 
 impl TextWriter {
@@ -106,6 +109,7 @@ impl TextWriter {
             journal: Journal::open(folder, |entry| stored.note_entry(entry))?,
             stored,
             waiting: Default::default(),
+            asked_for: HashSet::default(),
         })
     }
 
@@ -142,7 +146,7 @@ impl TextWriter {
 
     /// The records that `keys`, heaviest first, and `names` need, as far as there is room.
     pub fn records(
-        &self,
+        &mut self,
         at: i64,
         keys: &[TextKey],
         names: &[(u64, u64)],
@@ -189,7 +193,14 @@ impl TextWriter {
                     }
                 }
             }
-            shortfall.has_missing |= !self.stored.has(key) && !added.has(key);
+            let has = |key: &TextKey| self.stored.has(key) || added.has(key);
+            if !has(key) {
+                if self.asked_for.len() >= MOST_ASKED_FOR {
+                    self.asked_for.clear();
+                }
+                self.asked_for.try_reserve(1)?;
+                shortfall.has_missing |= !has(&key.without_role()) || self.asked_for.insert(*key);
+            }
         }
         Ok((records, shortfall))
     }

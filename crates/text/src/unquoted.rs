@@ -1,7 +1,7 @@
 //! Finds values that are not written as literals.
 //!
 //! The grammar accepts a bare word or a quoted name as the value of a setting (`SET app.email TO "jane@example.com"`),
-//! of an option (`WITH (slot_name = jane)`), and as a trigger's argument. A password in the wrong quotes or in none is
+//! of an option (`WITH (slot_name = jane)`), and as a trigger's argument. `TRUE` and `FALSE` are words too. A password in the wrong quotes or in none is
 //! an error, but a statement that fails has a text too.
 
 use memchr::{memchr, memmem};
@@ -27,7 +27,8 @@ enum Command {
     Role,
     ForeignObject,
     TextSearch,
-    Trigger,
+    /// An aggregate, a type or a collation, most of whose options name functions and types.
+    WithProperties,
     OtherDefinition,
     Copy,
     /// Its `SET` assigns to a column.
@@ -42,11 +43,15 @@ pub struct Unquoted {
     options_depth: Option<u32>,
     /// Where the next value starts.
     expected: Option<(usize, Value)>,
+    /// Whether the last token was `IS`, or `NOT` after that.
+    follows_is: bool,
 }
 
 impl Unquoted {
     /// The kind of value that `token` begins, if any. The rest of that value is then taken from `following`.
     pub fn take(&mut self, token: &Token, following: &mut Tokens) -> Option<Value> {
+        let is_boolean = token.is_any(&["true", "false"]) && !self.follows_is;
+        self.follows_is = token.is_any(&["is"]) || self.follows_is && token.is_any(&["not"]);
         match self.expected {
             Some((start, value)) if start == token.start => {
                 self.expected = None;
@@ -59,7 +64,8 @@ impl Unquoted {
             }
             _ => {
                 self.advance(token, *following);
-                (token.kind == Kind::QuotedName && is_connection_string(token.text)).then_some(Value::Other)
+                (is_boolean || token.kind == Kind::QuotedName && is_connection_string(token.text))
+                    .then_some(Value::Other)
             }
         }
     }
@@ -77,7 +83,8 @@ impl Unquoted {
             (b"(" | b",", command) => {
                 self.depth += u32::from(token.text == b"(");
                 let is_option = self.options_depth == Some(self.depth)
-                    || self.depth == 1 && matches!(command, Command::TextSearch | Command::Copy);
+                    || self.depth == 1
+                        && matches!(command, Command::TextSearch | Command::Copy | Command::WithProperties);
                 if is_option {
                     self.expect_value_of_option(following);
                 }
@@ -96,8 +103,11 @@ impl Unquoted {
                     self.expect(following, Value::Other);
                 }
             }
-            (_, Command::Trigger) if token.is_any(&["function", "procedure"]) => {
-                if take_name(&mut following) && following.take_symbol(b'(') {
+            (_, Command::OtherDefinition) if token.is_any(&["execute"]) => {
+                if following.take_any(&["function", "procedure"])
+                    && take_name(&mut following)
+                    && following.take_symbol(b'(')
+                {
                     self.expect(following, Value::TriggerArgument);
                 }
             }
@@ -126,14 +136,26 @@ impl Unquoted {
 
     fn expect_value_of_option(&mut self, mut tokens: Tokens) {
         let has_value = match self.command {
-            Command::Copy => tokens.take_any(&["null", "default"]),
+            Command::Copy => tokens.take_any(&["null", "default", "delimiter", "quote", "escape"]),
+            Command::WithProperties => {
+                tokens.take_any(&[
+                    "initcond",
+                    "minitcond",
+                    "default",
+                    "delimiter",
+                    "locale",
+                    "lc_collate",
+                    "lc_ctype",
+                    "rules",
+                ]) && tokens.take_any(&["="])
+            }
             Command::ForeignObject => {
                 tokens.take_any(&["add", "set", "drop"]);
                 take_name(&mut tokens)
             }
             _ => take_name(&mut tokens) && tokens.take_any(&["="]),
         };
-        if has_value && tokens.peek().is_some_and(|value| !value.is_any(&["true", "false", "on", "off"])) {
+        if has_value && tokens.peek().is_some_and(|value| !value.is_any(&["on", "off"])) {
             self.expect(tokens, Value::Other);
         }
     }
@@ -171,7 +193,7 @@ impl Command {
                 Self::Configuring
             }
             _ if object.is_any(&["text"]) => Self::TextSearch,
-            _ if object.is_any(&["trigger"]) => Self::Trigger,
+            _ if object.is_any(&["aggregate", "type", "collation"]) => Self::WithProperties,
             _ => Self::OtherDefinition,
         }
     }

@@ -179,6 +179,18 @@ fn a_word_or_a_quoted_name_in_the_place_of_a_string_is_a_literal() {
                 "CREATE OR REPLACE PROCEDURE p() SET a.b = jane BEGIN ATOMIC UPDATE t SET x = y; UPDATE t SET x = z; END",
                 "CREATE OR REPLACE PROCEDURE p() SET a.b = $1 BEGIN ATOMIC UPDATE t SET x = y; UPDATE t SET x = z; END",
             ),
+            (
+                "CREATE AGGREGATE a(text) (sfunc = f, initcond = \"Jane\")",
+                "CREATE AGGREGATE a(text) (sfunc = f, initcond = $1)",
+            ),
+            (
+                "CREATE SCHEMA s CREATE TRIGGER g AFTER INSERT ON t EXECUTE PROCEDURE f(jane)",
+                "CREATE SCHEMA s CREATE TRIGGER g AFTER INSERT ON t EXECUTE PROCEDURE f($1)",
+            ),
+            (
+                "SELECT true, NOT False WHERE a IS TRUE OR b IS NOT false",
+                "SELECT $1, NOT $2 WHERE a IS TRUE OR b IS NOT false",
+            ),
             ("ALTER ROLE password SET a.b = jane", "ALTER ROLE password SET a.b = $1"),
             ("ALTER ROLE set SET local.to TO jane", "ALTER ROLE set SET local.to TO $1"),
             ("ALTER USER mapping SET a.b = jane", "ALTER USER mapping SET a.b = $1"),
