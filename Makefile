@@ -2,7 +2,7 @@
 PG_CONFIG ?= pg_config
 export PG_CONFIG DESTDIR
 
-.PHONY: all install uninstall installcheck deb demo test test-install test-compilers test-distributions test-aarch64 lint bench clean
+.PHONY: all install uninstall installcheck deb demo test test-all test-suites test-install test-compilers test-distributions test-aarch64 lint bench clean
 
 all:
 	@scripts/build.sh
@@ -23,11 +23,19 @@ installcheck:
 deb: all
 	@scripts/deb.sh
 
-demo: all
+demo:
+	@scripts/build.sh if-stale
 	@scripts/demo.sh
 
 test:
 	@scripts/test.sh
+
+test-all: test
+	@scripts/test-majors.sh all
+	@scripts/test-suites.sh
+
+test-suites:
+	@scripts/test-suites.sh
 
 test-install:
 	@scripts/test-install.sh

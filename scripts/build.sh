@@ -26,11 +26,13 @@ remedy="install version $rust or later, as https://rustup.rs describes"
 is_recent() { printf 'rustc %s\n%s\n' "$rust" "$(rustc --version)" | sort --check=quiet --version-sort; }
 command -v cargo >/dev/null || die "Rust is missing; $remedy"
 build=$TARGET
+options=(--locked --release --package pg_waitaccum --no-default-features --features "pg$major")
 # Tests fetch a server of 19, and so the Rust that it takes. Two versions must not share a folder.
 if [[ $major = 19 && $PG_CONFIG = "$CACHE"/* ]] && ! is_recent; then
     PATH=$(conda_rust $rust):$PATH
     build=$TARGET/rust-$rust
-    export CARGO_TARGET_DIR=$build "CARGO_TARGET_$(uname -m | tr '[:lower:]' '[:upper:]')_UNKNOWN_LINUX_GNU_LINKER=cc"
+    options+=(--config scripts/quick.toml)
+    export "CARGO_TARGET_$(uname -m | tr '[:lower:]' '[:upper:]')_UNKNOWN_LINUX_GNU_LINKER=cc"
 fi
 is_recent || die "$(rustc --version) is too old for PostgreSQL $major; $remedy"
 if [ ! -e "$("$PG_CONFIG" --includedir-server)/postgres.h" ]; then
@@ -42,9 +44,8 @@ command -v cc >/dev/null || need_packages build-essential
 [ -n "${LIBCLANG_PATH:-}" ] || compgen -G '/usr/lib*/llvm*/lib*/libclang[.-]*so*' >/dev/null ||
     compgen -G '/usr/lib*/libclang.so*' >/dev/null || need_packages libclang-dev
 
-export PGRX_PG_CONFIG_PATH=$PG_CONFIG
+export CARGO_TARGET_DIR=$build PGRX_PG_CONFIG_PATH=$PG_CONFIG
 export BINDGEN_EXTRA_CLANG_ARGS="${BINDGEN_EXTRA_CLANG_ARGS:+$BINDGEN_EXTRA_CLANG_ARGS }-idirafter $PWD/scripts/include"
-options=(--locked --release --package pg_waitaccum --no-default-features --features "pg$major")
 if [ "${1:-build}" != build ]; then
     cargo "$1" "${options[@]}" "${@:2}"
 else

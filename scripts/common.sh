@@ -48,7 +48,7 @@ need_packages() {
 
 debian_mirror() {
     # shellcheck disable=SC2016 # apt expands these
-    apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p | grep . ||
+    in_turn apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p | grep . ||
         die "no Debian mirror is known; run: sudo apt-get update"
 }
 
@@ -135,15 +135,16 @@ experimental_server() {
 
 # Prints the folder with the programs of conda-forge's Rust $1, fetched if need be.
 conda_rust() {
-    [ -x "$CACHE/rust-$1/bin/cargo" ] ||
-        in_turn micromamba create --quiet --yes --prefix "$CACHE/rust-$1" --channel conda-forge "rust=$1" >&2 ||
+    # Two builds may want it at once, so looking for it takes a turn too.
+    in_turn sh -c "[ -x '$CACHE/rust-$1/bin/cargo' ] ||
+        micromamba create --quiet --yes --prefix '$CACHE/rust-$1' --channel conda-forge rust=$1" >&2 ||
         die "could not fetch Rust $1"
     echo "$CACHE/rust-$1/bin"
 }
 
 # Runs the test program $1 against $PG_CONFIG's server. Further arguments go to cargo.
 server_tests() {
-    scripts/with-server.sh timeout 40m cargo test --locked --release --package waitaccum-tests --test "$@"
+    scripts/with-server.sh timeout 40m cargo test --locked --package waitaccum-tests --test "$@"
 }
 
 # Runs the cargo command $1 on the ledger, with loom's atomics in place of the real ones.

@@ -12,7 +12,7 @@ if [ ! -x "$toolchain/bin/cargo" ]; then
 fi
 
 name=${1//-/_}
-options=(--locked --release --target "$1" --target-dir "$TARGET/cross")
+options=(--locked --release --config scripts/quick.toml --target "$1" --target-dir "$TARGET/cross")
 export PATH=$toolchain/bin:$PATH CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc
 export "CC_$name=$WAITACCUM_CC" "CARGO_TARGET_${name^^}_LINKER=$WAITACCUM_CC"
 if [[ $1 = *-musl ]]; then

@@ -20,7 +20,7 @@ DESTDIR=$root scripts/install.sh
 binaries=("$root/usr/lib/postgresql/$major"/{bin/pg_waitaccum_check,lib/pg_waitaccum.so})
 strip --strip-unneeded --remove-section=.comment "${binaries[@]}"
 chmod 644 "${binaries[1]}"
-install -D -m 644 -t "$docs" README.md
+install -D -m 644 -t "$docs" README.md CHANGELOG.md
 install -D -m 644 -t "$docs/docs" docs/*
 install -D -m 644 -t "$docs/monitoring" monitoring/*
 {

@@ -36,6 +36,7 @@ END
     for crate in "$tree"/crates/*; do
         options+=(--config "profile.release.package.waitaccum-${crate##*/}.opt-level=0")
     done
-    scripts/build.sh rustc --manifest-path "$tree/Cargo.toml" --target-dir "$TARGET" "${options[@]}"
-    install -D "$TARGET/release/libreleased.so" "$library"
+    scripts/build.sh rustc --manifest-path "$tree/Cargo.toml" "${options[@]}"
+    # Each version of Rust has its own folder.
+    find "$TARGET" -maxdepth 3 -path '*/release/libreleased.so' -exec install -D {} "$library" \; -delete
 done

@@ -14,7 +14,7 @@ clean_up() {
 }
 trap clean_up EXIT
 expect() { [ "$2" = "$1" ] || die "expected \"$1\", but got \"$2\""; }
-scripts/build.sh
+scripts/build.sh if-stale
 
 say "a build that cannot go ahead says why in one line"
 # Runs make with the program $1 replaced by the script $2, and expects $3 in its message.
@@ -49,6 +49,8 @@ expect "$(cargo pkgid --offline | sed 's/.*[@#]//')" "$(sed -n 's/^  "version": 
 say "the package"
 package=$(scripts/deb.sh)
 lintian --allow-root --fail-on error,warning "$package"
+dpkg-deb --extract "$package" "$work/package"
+cmp "$work/package/usr/share/doc/postgresql-$major-waitaccum/CHANGELOG.md" CHANGELOG.md
 
 latest=$(printf '%s\n' "${!RELEASES[@]}" | sort --version-sort | tail -n 1)
 say "it upgrades a running $latest, as the README describes"
@@ -56,7 +58,7 @@ scripts/released.sh "$latest"
 released=$TARGET/released/$latest
 install -D -t "$work/old/pg$major" "$released/pg$major/pg_waitaccum.so"
 install "$TARGET/pg$major/pg_waitaccum_check" "$work/old/pg$major/"
-dpkg --install "$(cd "$released" && CARGO_TARGET_DIR=$work/old scripts/deb.sh)"
+in_turn dpkg --install "$(cd "$released" && CARGO_TARGET_DIR=$work/old scripts/deb.sh)"
 sql() { runuser -u postgres -- psql --cluster "$major/$cluster" --no-psqlrc -qAt --set ON_ERROR_STOP=1 "$@"; }
 cd /
 pg_createcluster "$major" "$cluster" -o listen_addresses= >/dev/null
@@ -67,7 +69,7 @@ sql -c 'CREATE EXTENSION pg_waitaccum' -c 'SELECT pg_sleep(0.1)' -c "CREATE VIEW
     FROM pg_stat_waitaccum_info, pg_stat_waitaccum WHERE wait_event = 'PgSleep'" >/dev/null
 expect "active|t|t" "$(sql -c 'SELECT status, times >= 99000, kept >= 99000 FROM slept')"
 before=$(sql -c 'TABLE slept')
-dpkg --install "$package"
+in_turn dpkg --install "$package"
 expect "$before" "$(sql -c 'TABLE slept')"
 pg_ctlcluster "$major" "$cluster" restart
 installed="SELECT extversion FROM pg_extension WHERE extname = 'pg_waitaccum'"
@@ -86,7 +88,7 @@ say "removing it, as docs/safety.md describes"
 sql -c 'DROP EXTENSION pg_waitaccum CASCADE'
 pg_conftool "$major" "$cluster" remove shared_preload_libraries
 pg_ctlcluster "$major" "$cluster" restart
-dpkg --purge "postgresql-$major-waitaccum"
+in_turn dpkg --purge "postgresql-$major-waitaccum"
 data=$(sql -c 'SHOW data_directory')
 rm -r "$data/pg_stat/pg_waitaccum.stat" "$data/pg_stat_tmp/pg_waitaccum"
 pg_ctlcluster "$major" "$cluster" restart

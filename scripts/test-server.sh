@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Tests a finished build on $PG_CONFIG's server. $1 chooses the tests:
+#   core      counts, attribution and locks
+#   shared    all that can share the machine with other work
+#   findings  those that need a quiet machine, since the report would find any other load
+set -euo pipefail
+. scripts/common.sh
+. scripts/steps.sh
+
+major=$(major_of "$PG_CONFIG")
+# Most tests sleep for much of their time.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(nproc) + 2))}
+
+upgrades() {
+    if [ "$major" -le 18 ]; then
+        scripts/released.sh "${!RELEASES[@]}"
+        server_tests upgrade
+    else
+        say "not run: the upgrade from 0.1.0, which did not support PostgreSQL $major"
+        scripts/released.sh 0.2.0
+        server_tests upgrade -- --skip a_cluster_of_0_1_0
+    fi
+}
+
+debian() {
+    need_packages "postgresql-$major-pg-wait-sampling" prometheus prometheus-postgres-exporter curl
+    server_tests debian
+}
+
+case $1 in
+core)
+    step "$major: counts, attribution and locks" \
+        server_tests server -- counts:: attribution:: between_hooks:: blocking:: lock_graphs:: lock_outcomes::
+    ;;
+shared)
+    step "$major: server tests" server_tests server
+    beside "$major: upgrades" upgrades
+    if [[ $("$PG_CONFIG" --bindir) = /usr/lib/postgresql/* ]]; then
+        beside "$major: JIT, and Debian's packages" debian
+    else
+        say "not run: the tests with JIT and with Debian's packages, which need Debian's server"
+    fi
+    step "$major: the report's page" server_tests browser
+    await
+    ;;
+findings) alone "$major: the report's findings" server_tests findings ;;
+*) die "\"$1\" is none of core, shared and findings" ;;
+esac
