@@ -104,12 +104,7 @@ impl Unquoted {
                 }
             }
             (_, Command::OtherDefinition) if token.is_any(&["execute"]) => {
-                if following.take_any(&["function", "procedure"])
-                    && take_name(&mut following)
-                    && following.take_symbol(b'(')
-                {
-                    self.expect(following, Value::TriggerArgument);
-                }
+                self.expect_arguments_of_trigger(following)
             }
             (_, command) if command.begins_options_with(token) && following.take_symbol(b'(') => {
                 self.options_depth = Some(self.depth + 1);
@@ -131,6 +126,12 @@ impl Unquoted {
             }
         } else if take_name(&mut tokens) && tokens.take_any(&["=", "to"]) {
             self.expect(tokens, Value::Setting);
+        }
+    }
+
+    fn expect_arguments_of_trigger(&mut self, mut tokens: Tokens) {
+        if tokens.take_any(&["function", "procedure"]) && take_name(&mut tokens) && tokens.take_symbol(b'(') {
+            self.expect(tokens, Value::TriggerArgument);
         }
     }
 
