@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a cargo command (default: build) on the extension, for the server that $PG_CONFIG describes.
 # A build leaves what gets installed in target/pgNN/. "if-stale" builds unless that is newer than the source.
+# "quick" builds for tests only, with little optimisation.
 set -euo pipefail
 . scripts/common.sh
 
@@ -31,7 +32,6 @@ options=(--locked --release --package pg_waitaccum --no-default-features --featu
 if [[ $major = 19 && $PG_CONFIG = "$CACHE"/* ]] && ! is_recent; then
     PATH=$(conda_rust $rust):$PATH
     build=$TARGET/rust-$rust
-    options+=(--config scripts/quick.toml)
     export "CARGO_TARGET_$(uname -m | tr '[:lower:]' '[:upper:]')_UNKNOWN_LINUX_GNU_LINKER=cc"
 fi
 is_recent || die "$(rustc --version) is too old for PostgreSQL $major; $remedy"
@@ -46,10 +46,13 @@ command -v cc >/dev/null || need_packages build-essential
 
 export CARGO_TARGET_DIR=$build PGRX_PG_CONFIG_PATH=$PG_CONFIG
 export BINDGEN_EXTRA_CLANG_ARGS="${BINDGEN_EXTRA_CLANG_ARGS:+$BINDGEN_EXTRA_CLANG_ARGS }-idirafter $PWD/scripts/include"
-if [ "${1:-build}" != build ]; then
-    cargo "$1" "${options[@]}" "${@:2}"
-else
-    cargo build "${options[@]}" --package waitaccum-patch --features waitaccum-patch/cli "${@:2}"
-    install -D "$build/release/libpg_waitaccum.so" "$TARGET/pg$major/pg_waitaccum.so"
-    install "$build/release/pg_waitaccum_check" "$TARGET/pg$major/"
-fi
+case ${1:-build} in
+build) ;;
+quick) options+=(--config scripts/quick.toml --config profile.release.package.pg_waitaccum.opt-level=0) ;;
+*) exec cargo "$1" "${options[@]}" "${@:2}" ;;
+esac
+cargo build "${options[@]}" --package waitaccum-patch --features waitaccum-patch/cli "${@:2}"
+install -D "$build/release/libpg_waitaccum.so" "$TARGET/pg$major/pg_waitaccum.so"
+install "$build/release/pg_waitaccum_check" "$TARGET/pg$major/"
+# A quick build counts as stale, so that make install never takes it.
+[ "${1:-}" != quick ] || touch --date @0 "$TARGET/pg$major/pg_waitaccum_check"

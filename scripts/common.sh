@@ -149,5 +149,6 @@ server_tests() {
 
 # Runs the cargo command $1 on the ledger, with loom's atomics in place of the real ones.
 with_loom() {
-    RUSTFLAGS='--cfg loom' cargo "$1" --locked --release --target-dir "$TARGET/loom" --package waitaccum-ledger "${@:2}"
+    RUSTFLAGS='--cfg loom' cargo "$1" --locked --release --config scripts/quick.toml --target-dir "$TARGET/loom" \
+        --package waitaccum-ledger "${@:2}"
 }

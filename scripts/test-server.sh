@@ -28,10 +28,7 @@ debian() {
 }
 
 case $1 in
-core)
-    step "$major: counts, attribution and locks" \
-        server_tests server -- counts:: attribution:: between_hooks:: blocking:: lock_graphs:: lock_outcomes::
-    ;;
+core) server_tests server -- counts:: attribution:: between_hooks:: blocking:: lock_graphs:: lock_outcomes:: ;;
 shared)
     step "$major: server tests" server_tests server
     beside "$major: upgrades" upgrades

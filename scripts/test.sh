@@ -9,8 +9,9 @@ tools() {
     scripts/web.sh
 }
 
+beside "gdb, Chromium and npm's packages" tools
 step "build" scripts/build.sh
-step "gdb, Chromium and npm's packages" tools
+await
 beside "loom" with_loom test --test loom
 step "crates" cargo test --locked --workspace --exclude pg_waitaccum --exclude waitaccum-tests --exclude waitaccum-bench
 step "build of the tests on servers" cargo test --locked --package waitaccum-tests --no-run
