@@ -46,12 +46,14 @@ command -v cc >/dev/null || need_packages build-essential
 
 export CARGO_TARGET_DIR=$build PGRX_PG_CONFIG_PATH=$PG_CONFIG
 export BINDGEN_EXTRA_CLANG_ARGS="${BINDGEN_EXTRA_CLANG_ARGS:+$BINDGEN_EXTRA_CLANG_ARGS }-idirafter $PWD/scripts/include"
+# Other packages would mean other features of the dependencies, and so a second build of those. "rustc" takes only one.
+[ "${1:-}" = rustc ] || options+=(--package waitaccum-patch --features waitaccum-patch/cli)
 case ${1:-build} in
 build) ;;
 quick) options+=(--config scripts/quick.toml --config profile.release.package.pg_waitaccum.opt-level=0) ;;
 *) exec cargo "$1" "${options[@]}" "${@:2}" ;;
 esac
-cargo build "${options[@]}" --package waitaccum-patch --features waitaccum-patch/cli "${@:2}"
+cargo build "${options[@]}" "${@:2}"
 install -D "$build/release/libpg_waitaccum.so" "$TARGET/pg$major/pg_waitaccum.so"
 install "$build/release/pg_waitaccum_check" "$TARGET/pg$major/"
 # A quick build counts as stale, so that make install never takes it.

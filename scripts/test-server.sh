@@ -22,21 +22,18 @@ upgrades() {
     fi
 }
 
-debian() {
-    need_packages "postgresql-$major-pg-wait-sampling" prometheus prometheus-postgres-exporter curl
-    server_tests debian
-}
-
 case $1 in
 core) server_tests server -- counts:: attribution:: between_hooks:: blocking:: lock_graphs:: lock_outcomes:: ;;
 shared)
     step "$major: server tests" server_tests server
-    beside "$major: upgrades" upgrades
     if [[ $("$PG_CONFIG" --bindir) = /usr/lib/postgresql/* ]]; then
-        beside "$major: JIT, and Debian's packages" debian
+        # Not in the background, since the other tests copy the folders that this installs into.
+        need_packages "postgresql-$major-pg-wait-sampling" prometheus prometheus-postgres-exporter curl
+        beside "$major: JIT, and Debian's packages" server_tests debian
     else
         say "not run: the tests with JIT and with Debian's packages, which need Debian's server"
     fi
+    beside "$major: upgrades" upgrades
     step "$major: the report's page" server_tests browser
     await
     ;;
