@@ -57,8 +57,11 @@ fn every_waiter_has_a_blocker_and_a_root_that_the_server_confirms() {
                 "SELECT concat_ws(' ', locktype, mode, relid), blocker_pid, root_pid FROM pg_waitaccum_blocking() WHERE pid = {} AND outcome = 'waiting'",
                 running.pid
             );
+            // Asking history in a loop would use up what the worker allows its readers.
+            let is_queued = format!("SELECT pg_blocking_pids({}) <> '{{}}'", running.pid);
             let row = eventually(|| {
-                let (is_finished, row) = (running.is_finished(), watcher.rows(&ours).pop());
+                let is_finished = running.is_finished();
+                let row = watcher.value::<bool>(&is_queued).then(|| watcher.rows(&ours).pop()).flatten();
                 require!(is_finished || row.is_some(), "{sql} neither ends nor waits");
                 Ok(row)
             });
