@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Tests Debian's arm64 server under qemu-user, with this machine's own clients.
-# With the argument "build", only compiles. With "full", also runs PostgreSQL's own suites, and three more builds of the server.
+# With the argument "patch", only lints and tests the rewriting of code, and with "build" only compiles for that.
+# With "full", also runs PostgreSQL's own suites, and three more builds of the server.
 set -euo pipefail
 . scripts/common.sh
 
@@ -20,17 +21,17 @@ cross() {
 }
 
 cross clippy --package waitaccum-patch --package waitaccum-ledger --all-targets -- -D warnings
-# The extension has no tests of this kind. Naming it each time keeps the dependencies' features, and so their builds.
-packages=(--package pg_waitaccum --package waitaccum-patch)
-cross test "${packages[@]}" --no-run
-cross build "${packages[@]}"
+cross test --package waitaccum-patch --no-run
 [ "${1:-}" != build ] || exit 0
-scripts/build.sh if-stale
 
 say "aarch64: generated code, with scalable vectors and guarded branches, then with neither and 64 kB pages"
-QEMU_CPU=max,pauth-impdef=on cross test "${packages[@]}"
+QEMU_CPU=max,pauth-impdef=on cross test --package waitaccum-patch
 # Left to the host, qemu's search for an address that is aligned to such pages sometimes fails.
-QEMU_CPU=neoverse-n1 QEMU_PAGESIZE=65536 QEMU_RESERVED_VA=8G cross test "${packages[@]}" --test generated -- preservation
+QEMU_CPU=neoverse-n1 QEMU_PAGESIZE=65536 QEMU_RESERVED_VA=8G cross test --package waitaccum-patch --test generated -- preservation
+[ "${1:-}" != patch ] || exit 0
+
+cross build --package pg_waitaccum --package waitaccum-patch
+scripts/build.sh if-stale
 
 say "aarch64: each architecture's pg_waitaccum_check on the other's server"
 # Under its own path, qemu would find the arm64 file.
