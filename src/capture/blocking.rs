@@ -16,7 +16,7 @@ use super::root;
 use crate::lock_wait::{RootNote, UNKNOWN, WaitNote, application};
 use crate::pg::events::APPLY_TRANSACTION;
 use crate::pg::local::Local;
-use crate::pg::lock_manager::{Proc, bits, is_for_more_changes};
+use crate::pg::lock_manager::{Proc, bits};
 use crate::pg::locked_row::locked_by;
 use crate::pg::settings;
 use crate::pg::sys::{self, Timeout};
@@ -72,7 +72,7 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
         // A failure would have ended it.
         _ => finish(&ledger, &mut open, Outcome::Granted),
     }
-    let is_idle = event == APPLY_TRANSACTION && tag.as_ref().is_none_or(is_for_more_changes);
+    let is_idle = event == APPLY_TRANSACTION && tag.is_none_or(|tag| me.is_idle_on(&tag));
     if is_idle || !RECORDER.mode().statements || !settings::has_history() {
         return Cause::NONE;
     }

@@ -77,10 +77,19 @@ impl Proc {
         self.wanted_lock().map(|(_, tag)| tag)
     }
 
+    /// Whether this is a parallel apply worker that waits for more changes, which it does by asking to share the stream
+    /// lock. Its leader does wait for it in earnest: for that lock exclusively, or for the transaction lock.
+    pub fn is_idle_on(self, wanted: &LOCKTAG) -> bool {
+        const STREAM_LOCK: u16 = 0;
+        pg_sys::PG_WAIT_LOCK | u32::from(wanted.locktag_type) == APPLY_TRANSACTION
+            && wanted.locktag_field4 == STREAM_LOCK
+            && u32::from(self.wanted_mode()) == pg_sys::AccessShareLock
+    }
+
     /// A holder of a conflicting lock, or else the first conflicting waiter ahead of it.
     pub fn obstacle(self, transaction_start: impl Fn(Proc) -> Option<TimestampTz>) -> Obstacle {
         for _ in 0..MOST_ATTEMPTS {
-            let Some((lock, tag)) = self.wanted_lock().filter(|(_, tag)| !is_for_more_changes(tag)) else {
+            let Some((lock, tag)) = self.wanted_lock().filter(|(_, tag)| !self.is_idle_on(tag)) else {
                 return Obstacle::None;
             };
             // SAFETY: the hash names one of the partitions' locks. Under that, a lock that still has
@@ -204,11 +213,6 @@ impl Proc {
         // SAFETY: it is the caller's own PGPROC.
         unsafe { (&raw mut (*self.0.as_ptr()).wait_event_info).write_volatile(event) };
     }
-}
-
-/// Whether it is the lock on which an idle parallel apply worker sleeps. The other, on which its leader waits for it, is 1.
-pub fn is_for_more_changes(tag: &LOCKTAG) -> bool {
-    pg_sys::PG_WAIT_LOCK | u32::from(tag.locktag_type) == APPLY_TRANSACTION && tag.locktag_field4 == 0
 }
 
 pub fn bits(tag: &LOCKTAG) -> (u32, u32, u32, u16, u8) {

@@ -1,6 +1,6 @@
 //! SQL on a replication connection, and the workers of logical replication.
 
-use harness::{Server, major};
+use harness::{Server, major, signal};
 
 use crate::wire::Wire;
 
@@ -36,7 +36,9 @@ fn an_apply_worker_that_waits_for_more_changes_is_idle_and_is_the_root_of_those_
     let (streaming, idle_event) =
         if major() >= 16 { ("parallel", "applytransaction") } else { ("on", "LogicalApplyMain") };
     let publisher = Server::start("wal_level = logical\nlogical_decoding_work_mem = 64kB");
-    let subscriber = Server::start("pg_waitaccum.blocking_min_wait = 0");
+    let subscriber = Server::start(
+        "pg_waitaccum.blocking_min_wait = 0\ndeadlock_timeout = 1h\nwal_receiver_status_interval = 1s",
+    );
     let (mut writer, mut session) = (publisher.connect(), subscriber.connect());
     writer.run("CREATE TABLE t (x int); CREATE PUBLICATION p FOR TABLE t");
     session.run("CREATE TABLE t (x int)");
@@ -48,23 +50,52 @@ fn an_apply_worker_that_waits_for_more_changes_is_idle_and_is_the_root_of_those_
     publisher.connect().run("CHECKPOINT");
     writer.wait_until("pg_stat_clear_snapshot() IS NOT NULL AND (SELECT bool_or(stream_count > 0) FROM pg_stat_replication_slots)");
     session.wait_until(&format!("EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = '{idle_event}')"));
-    if major() >= 16 {
-        let worker: i32 =
-            session.value("SELECT pid FROM pg_stat_activity WHERE backend_type ~ 'parallel worker'");
-        session.wait_until("EXISTS (SELECT FROM pg_locks WHERE relation = 't'::regclass)");
-        session.wait_until_waiting(worker, idle_event);
-        session.error("BEGIN; SET LOCAL lock_timeout = '10ms'; LOCK t");
-        session.run("ROLLBACK");
-        assert_eq!(
-            session.value::<i32>("SELECT root_pid FROM pg_waitaccum_blocking() WHERE locktype = 'relation'"),
-            worker
-        );
+    let phases = |of_parallel_worker: bool| {
+        subscriber.connect().column::<String>(&format!(
+            "SELECT DISTINCT phase FROM pg_stat_waitaccum_summary
+             WHERE wait_event = '{idle_event}' AND (backend_type ~ 'parallel worker') = {of_parallel_worker}"
+        ))
+    };
+    if major() < 16 {
+        assert_eq!(phases(false), ["idle"]);
+        return assert_eq!(session.value::<i64>("SELECT count(*) FROM pg_waitaccum_blocking()"), 0);
     }
-    let phases =
-        format!("SELECT DISTINCT phase FROM pg_stat_waitaccum_summary WHERE wait_event = '{idle_event}'");
-    assert_eq!(session.column::<String>(&phases), ["idle"]);
+    // Once the leader has passed everything on, a worker that is not granted its lock sleeps for good.
+    let written: String = writer.value("SELECT checkpoint_lsn::text FROM pg_control_checkpoint()");
+    publisher
+        .connect()
+        .wait_until(&format!("EXISTS (SELECT FROM pg_stat_replication WHERE write_lsn >= '{written}')"));
+    let worker: i32 =
+        session.value("SELECT pid FROM pg_stat_activity WHERE backend_type ~ 'parallel worker'");
+    let leader: i32 =
+        session.value(&format!("SELECT leader_pid FROM pg_stat_subscription WHERE pid = {worker}"));
+    session.wait_until(&format!("EXISTS (SELECT FROM pg_locks WHERE pid = {worker} AND NOT granted)"));
+    session.wait_until_waiting(worker, idle_event);
+    session.error("BEGIN; SET LOCAL lock_timeout = '10ms'; LOCK t");
+    session.run("ROLLBACK");
+
+    // A stalled worker is granted that lock and keeps it. Its leader then waits for the same lock, and is not idle.
+    signal(worker, libc::SIGSTOP);
+    writer.run("INSERT INTO t SELECT generate_series(1, 5000)");
+    publisher.connect().run("CHECKPOINT");
+    session.wait_until_waiting(leader, idle_event);
+    session.wait_until(&format!(
+        "EXISTS (SELECT FROM pg_waitaccum_blocking() WHERE pid = {leader} AND root_pid = {worker})"
+    ));
+    signal(worker, libc::SIGCONT);
+    writer.run("COMMIT");
+    session.wait_until("(SELECT count(*) FROM t) = 10000");
+
+    assert_eq!(phases(true), ["idle"]);
+    assert_eq!(phases(false), ["background"]);
     assert_eq!(
-        session.value::<i64>("SELECT count(*) FROM pg_waitaccum_blocking() WHERE locktype <> 'relation'"),
-        0
+        session.column::<String>(&format!(
+            "SELECT DISTINCT concat_ws(' ', locktype, mode, pid, root_pid) FROM pg_waitaccum_blocking()
+             WHERE pid <> {leader} OR mode = 'AccessExclusiveLock' AND root_pid = {worker} ORDER BY 1"
+        )),
+        [
+            format!("applytransaction AccessExclusiveLock {leader} {worker}"),
+            format!("relation AccessExclusiveLock {} {worker}", session.pid)
+        ]
     );
 }
