@@ -318,21 +318,37 @@ fn its_settings_take_effect_on_reload() {
     set("history_size", "64kB");
     set("history_interval", "100ms");
     await_worker(&mut session);
+    assert_eq!(marks(&mut session), 0);
 
     let statements: String =
         (1..=300).map(|width| format!("SELECT mark(1){};", ", 0".repeat(width))).collect();
-    let flood = server.connect().spawn_with(move |client| {
-        (0..8).try_for_each(|_| client.batch_execute(&format!("{statements} SELECT pg_sleep(0.1)")))
-    });
     let worker = worker_pid(&server);
-    while !flood.is_finished() {
-        // Has the unfinished period written too.
-        marks(&mut session);
-        let bytes = size_while_stopped(&server, worker);
-        assert!(bytes <= 64 * 1024, "{bytes} bytes");
-    }
-    flood.succeed();
-    assert_eq!(marks(&mut session), 2400);
+    let oldest = format!("SELECT min(period_start)::text FROM {ALL}");
+    let first: String = session.value(&oldest);
+    eventually(|| {
+        let flood = server.connect().spawn_with({
+            let statements = statements.clone();
+            move |client| client.batch_execute(&format!("{statements} SELECT pg_sleep(0.1)"))
+        });
+        while !flood.is_finished() {
+            // Has the unfinished period written too.
+            marks(&mut session);
+            let bytes = size_while_stopped(&server, worker);
+            assert!(bytes <= 64 * 1024, "{bytes} bytes");
+        }
+        flood.succeed();
+        require!(session.value::<String>(&oldest) != first, "nothing has been dropped yet");
+        Ok(())
+    });
+
+    // A full folder still takes whole totals. The worker is stopped, or a slow flood could outlast the folder's reach.
+    await_worker(&mut session);
+    let since: String = session.value("SELECT clock_timestamp()::text");
+    signal(worker, libc::SIGSTOP);
+    session.run(&statements);
+    signal(worker, libc::SIGCONT);
+    let recent = format!("pg_waitaccum_history('{since}', 'infinity') WHERE wait_event = 'Extension'");
+    assert_eq!(session.sum(&recent).calls, 300);
     assert_orderly(&mut session);
 }
 
