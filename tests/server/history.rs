@@ -10,6 +10,7 @@ use harness::{
 use postgres::error::SqlState;
 
 use crate::checks::is_close;
+use crate::faults::stop_process;
 
 pub const ALL: &str = "pg_waitaccum_history('-infinity', 'infinity')";
 
@@ -344,7 +345,7 @@ fn its_settings_take_effect_on_reload() {
     // A full folder still takes whole totals. The worker is stopped, or a slow flood could outlast the folder's reach.
     await_worker(&mut session);
     let since: String = session.value("SELECT clock_timestamp()::text");
-    signal(worker, libc::SIGSTOP);
+    stop_process(worker);
     session.run(&statements);
     signal(worker, libc::SIGCONT);
     let recent = format!("pg_waitaccum_history('{since}', 'infinity') WHERE wait_event = 'Extension'");
@@ -354,12 +355,7 @@ fn its_settings_take_effect_on_reload() {
 
 /// A listing beside a running worker could count a segment both before and after its merging.
 fn size_while_stopped(server: &Server, worker: i32) -> u64 {
-    signal(worker, libc::SIGSTOP);
-    eventually(|| {
-        let status = fs::read_to_string(format!("/proc/{worker}/status")).unwrap();
-        require!(status.contains("State:\tT"), "{status}");
-        Ok(())
-    });
+    stop_process(worker);
     let sizes = fs::read_dir(folder(server)).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len());
     let bytes = sizes.sum();
     signal(worker, libc::SIGCONT);

@@ -3,8 +3,9 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use harness::{Server, Session, eventually, require, signal};
+use harness::{Server, Session, eventually, signal};
 
+use crate::faults::stop_process;
 use crate::holding::{WallClock, hold_in_wait};
 
 const SETTINGS: &str = "pg_waitaccum.blocking_min_wait = 0\ndeadlock_timeout = 1h";
@@ -95,11 +96,7 @@ fn a_timeout_that_comes_with_the_lock_is_a_timeout() {
     let waiter = waiter.spawn(LOCK);
     let pid = waiter.pid;
     hold_in_wait(&mut session, pid, "advisory", 0);
-    signal(pid, libc::SIGSTOP);
-    eventually(|| {
-        require!(fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("State:\tT"), "running");
-        Ok(())
-    });
+    stop_process(pid);
     holder.run("SELECT pg_advisory_unlock(1)");
     clock.skip_an_hour();
     signal(pid, libc::SIGALRM);

@@ -2,6 +2,7 @@
 
 use harness::{Server, major, signal};
 
+use crate::faults::stop_process;
 use crate::wire::Wire;
 
 #[test]
@@ -75,7 +76,7 @@ fn an_apply_worker_that_waits_for_more_changes_is_idle_and_is_the_root_of_those_
     session.run("ROLLBACK");
 
     // A stalled worker is granted that lock and keeps it. Its leader then waits for the same lock, and is not idle.
-    signal(worker, libc::SIGSTOP);
+    stop_process(worker);
     writer.run("INSERT INTO t SELECT generate_series(1, 5000)");
     publisher.connect().run("CHECKPOINT");
     session.wait_until_waiting(leader, idle_event);
