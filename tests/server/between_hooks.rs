@@ -278,7 +278,10 @@ fn a_prepared_statement_that_times_out_has_its_id_whether_or_not_activities_are_
             holder.run("BEGIN; LOCK one");
             wire.bind("", "s").execute("", 0).sync().expect_ready(1);
             holder.run("COMMIT");
-            assert_eq!(charges(session, "relation"), ["late plan 1"], "{track_activities}: {sql}");
+            // Anything that sets the process's latch adds a sleep, so the number of calls is not known.
+            let charged: Vec<String> =
+                session.column("SELECT concat_ws(' ', name, phase) FROM named WHERE wait_event = 'relation'");
+            assert_eq!(charged, ["late plan"], "{track_activities}: {sql}");
         }
     });
 }
