@@ -1,29 +1,23 @@
-//! What SQL can reach: one file for each view, function or command, and what they share.
+//! Everything that SQL can reach.
+//!
+//! | Part | Has |
+//! | --- | --- |
+//! | `views` | The `pg_stat_waitaccum*` views, which read shared memory |
+//! | `history` | The functions that read history's files, such as `pg_waitaccum_top()` |
+//! | `report` | `pg_waitaccum_report()` |
+//! | `explain` | `EXPLAIN (ANALYZE, WAITS)` |
+//! | `trace.rs`, `reset.rs` | The functions that trace a process, and those that reset the totals |
+//! | `bare_name.rs` | `track_wait_timing` as a short name for the setting |
+//! | `support` | What they share: arguments, result rows, errors and privileges |
+//!
+//! The functions are declared by hand in the scripts under `sql/`. They read their arguments by position, and return
+//! their columns in the order that the scripts give.
 
-mod backends;
 pub mod bare_name;
-mod blocking;
-mod cpu;
-mod diff;
 pub mod explain;
-mod explain_nodes;
-mod filter;
 mod history;
-mod info;
-mod labels;
-mod marks;
-mod query;
 mod report;
-mod report_source;
 pub mod reset;
-mod rows;
-mod slices;
-mod slow;
-mod slow_history;
-mod sorter;
-mod statements;
-mod top;
-mod totals;
+mod support;
 mod trace;
-mod viewer;
-mod window;
+mod views;

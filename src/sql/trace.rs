@@ -8,15 +8,15 @@ use waitaccum_history::{Author, TextKey};
 use waitaccum_ledger::{Ledger, NotTraced, Phase, TraceRow};
 use waitaccum_report::trace_events;
 
-use super::labels::Labels;
-use super::rows::{Rows, Vocabulary, argument, bigint};
-use super::window::{bring_up_to_date, invalid, or_out_of_memory, pause};
 use crate::attach::require_ledger;
 use crate::names::Names;
 use crate::pg::events::is_idle;
 use crate::pg::message::Message;
 use crate::pg::reserve::{Reserve, out_of_memory};
 use crate::pg::time::now;
+use crate::sql::history::read::labels::Labels;
+use crate::sql::history::read::window::{bring_up_to_date, invalid, or_out_of_memory, pause};
+use crate::sql::support::rows::{Rows, Vocabulary, argument, bigint};
 
 #[pg_extern(sql = false)]
 fn pg_waitaccum_trace_start(call: FunctionCallInfo) {

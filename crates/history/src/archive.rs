@@ -8,21 +8,21 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::blocking::{LockWait, Outcome, WAITING, last_waiting};
-use crate::death::Death;
-use crate::encoder::{encoded, put};
-use crate::envelope;
-use crate::events::{Event, Mark, Slow, events};
-use crate::folder::{remove, replace, temporary};
-use crate::journal::Journal;
-use crate::journal_files::{Heading, Kind};
-use crate::memory::try_collect;
-use crate::reader::segments;
-use crate::row::Row;
-use crate::store::Store;
-use crate::text_key::TextKey;
-use crate::text_writer::{SentText, Shortfall, TextWriter};
-use crate::time::Window;
+use crate::format::envelope;
+use crate::journals::death::Death;
+use crate::journals::events::{Event, Mark, Slow, events};
+use crate::journals::lock_waits::{LockWait, Outcome, WAITING, last_waiting};
+use crate::journals::reader::{Heading, Kind};
+use crate::journals::writer::Journal;
+use crate::model::row::Row;
+use crate::model::text_key::TextKey;
+use crate::periods::encoder::{encoded, put};
+use crate::periods::file_names::{remove, replace, temporary};
+use crate::periods::reader::segments;
+use crate::periods::store::Store;
+use crate::support::memory::try_collect;
+use crate::support::time::Window;
+use crate::texts::writer::{SentText, Shortfall, TextWriter};
 
 pub struct Archive {
     folder: PathBuf,

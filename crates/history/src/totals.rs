@@ -10,9 +10,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use waitaccum_ledger::{Amount, Cut, EventName, Key, Ledger, StatementRow};
 
-use crate::envelope::{self, Unusable};
-use crate::format1::{SavedRow, Totals};
-use crate::memory::try_collect;
+use crate::format::envelope::{self, Unusable};
+use crate::format::v1::{SavedRow, Totals};
+use crate::support::memory::try_collect;
 
 /// The ledger must be at rest: the format wants the rows' keys and their number first, so it is read twice.
 pub fn save_totals(

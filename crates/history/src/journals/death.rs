@@ -1,0 +1,85 @@
+//! The process whose death made the server crash, as version 2 of the marks has it. Once that is released, no type
+//! here ever changes.
+
+use std::io::{self, Read};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::envelope::{self, Format, Unusable};
+use crate::format::v2::Name;
+use crate::periods::encoder::encoded;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Death {
+    /// When the postmaster learned of it.
+    pub at: i64,
+    pub pid: u32,
+    pub exit: Exit,
+    /// `None` if shared memory had nothing of it that could be trusted.
+    pub process: Option<DeadProcess>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    Signal(u32),
+    Code(u32),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeadProcess {
+    pub backend_type: Option<String>,
+    /// Its current role, and the one that logged in. Each is 0 if it had none.
+    pub userid: u32,
+    pub login_userid: u32,
+    pub dbid: u32,
+    pub application: Name,
+    pub activity: LastActivity,
+}
+
+/// Each length is in microseconds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum LastActivity {
+    #[default]
+    Unknown,
+    Idle(u64),
+    IdleInTransaction(u64),
+    Running(LastStatement),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LastStatement {
+    /// That of the client's statement, or 0.
+    pub queryid: u64,
+    pub is_ending_transaction: bool,
+    /// Since the start of the client's query string.
+    pub micros: Option<u64>,
+    /// Whether that string is known to be this statement and no more.
+    pub is_alone: bool,
+    /// The server's number for an encoding, and the start of that string, normalised.
+    pub text: Option<(u8, Vec<u8>)>,
+}
+
+/// A file of its own takes it from a postmaster that exits to the next.
+impl Format for Death {
+    const KIND: &[u8; 8] = b"WAITDEAD";
+    const VERSION: u32 = 1;
+}
+
+impl Death {
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        envelope::write_file::<Self>(path, |file| encoded(self, |bytes| file.write_all(bytes)))
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        envelope::read_file::<Self>(path)?.read_to_end(&mut bytes)?;
+        Ok(postcard::from_bytes(&bytes).map_err(|_| Unusable::Damaged)?)
+    }
+
+    pub fn forget_text(&mut self) {
+        if let Some(DeadProcess { activity: LastActivity::Running(statement), .. }) = &mut self.process {
+            statement.text = None;
+        }
+    }
+}

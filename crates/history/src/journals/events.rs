@@ -1,0 +1,178 @@
+//! Single events, as their journals have them. A type that has been released changes only with its version.
+
+use std::io;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::death::Death;
+use super::reader::{self, Kind};
+use crate::format::envelope::Format;
+use crate::format::v2::{Name, StatementId, TAG_BYTES};
+use crate::model::text_key::{Author, TextKey};
+use crate::periods::reader::Trouble;
+use crate::support::time::Window;
+
+pub trait Event: Kind + Serialize + DeserializeOwned {
+    /// What they are called in a mark that says how many were dropped.
+    const PLURAL: &str;
+
+    /// When it began and when it ended.
+    fn times(&self) -> (i64, i64);
+    /// The heaviest are kept.
+    fn weight(&self) -> u64;
+
+    fn text_keys(&self) -> impl Iterator<Item = TextKey> {
+        std::iter::empty()
+    }
+
+    /// From a record of this version or an earlier one.
+    fn decode(_version: u32, bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+}
+
+/// Visits those that overlap `window`, in the order of their writing. It fails only for want of memory.
+pub fn events<E: Event>(
+    folder: &Path,
+    window: Window,
+    mut visit: impl FnMut(E) -> io::Result<()>,
+) -> io::Result<Vec<Trouble>> {
+    reader::read::<E>(folder, |entry| {
+        let event =
+            (entry.heading.at >= window.since).then(|| E::decode(entry.version, entry.body)).flatten();
+        event.filter(|event| window.holds(event.times())).map_or(Ok(()), &mut visit)
+    })
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub kind: String,
+    pub name: String,
+    pub calls: u64,
+    pub micros: u64,
+}
+
+/// One execution that took or waited long.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Slow {
+    pub ended_at: i64,
+    pub pid: u32,
+    pub userid: u32,
+    /// The role that logged in, who may see its text.
+    pub login_userid: u32,
+    pub dbid: u32,
+    pub statement: StatementId,
+    pub application: Name,
+    /// `None` if it was lost in a flood.
+    pub tag: Option<Name<TAG_BYTES>>,
+    pub sqlstate: Option<[u8; 5]>,
+    pub elapsed_micros: u64,
+    pub not_waiting_micros: u64,
+    pub waits: Vec<Wait>,
+    pub worker_waits: Vec<Wait>,
+}
+
+impl Format for Slow {
+    const KIND: &[u8; 8] = b"WAITSLOW";
+    const VERSION: u32 = 1;
+}
+
+impl Kind for Slow {
+    const STEM: &str = "slow";
+    const PARTS: u64 = 16;
+}
+
+impl Event for Slow {
+    const PLURAL: &str = "slow executions";
+
+    fn times(&self) -> (i64, i64) {
+        (self.ended_at.saturating_sub_unsigned(self.elapsed_micros), self.ended_at)
+    }
+
+    fn weight(&self) -> u64 {
+        self.elapsed_micros
+    }
+
+    fn text_keys(&self) -> impl Iterator<Item = TextKey> {
+        [self.text_key()].into_iter()
+    }
+}
+
+impl Slow {
+    pub fn text_key(&self) -> TextKey {
+        let Self { dbid, userid, login_userid, .. } = *self;
+        TextKey::of_session(self.statement.number(), Author { dbid, userid, login_userid })
+    }
+}
+
+/// In the order in which they give way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MarkKind {
+    Checkpoint,
+    Dropped,
+    Reset,
+    Reload,
+    Note,
+    Start,
+    Shutdown,
+    Promotion,
+    Crash,
+}
+
+impl MarkKind {
+    pub fn name(self) -> &'static str {
+        ["checkpoint", "dropped", "reset", "reload", "note", "start", "shutdown", "promotion", "crash"]
+            [self as usize]
+    }
+}
+
+/// Something that happened to the server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    pub at: i64,
+    pub ended_at: Option<i64>,
+    pub kind: MarkKind,
+    pub detail: Option<String>,
+    /// Whose note it is.
+    pub userid: Option<u32>,
+    /// What caused a crash, if that is known. Version 1 does not have it.
+    pub death: Option<Death>,
+}
+
+impl Mark {
+    pub fn new(kind: MarkKind, at: i64) -> Self {
+        Self { at, ended_at: None, kind, detail: None, userid: None, death: None }
+    }
+}
+
+impl Format for Mark {
+    const KIND: &[u8; 8] = b"WAITMARK";
+    const VERSION: u32 = 2;
+}
+
+impl Kind for Mark {
+    const STEM: &str = "marks";
+    const PARTS: u64 = 32;
+}
+
+impl Event for Mark {
+    const PLURAL: &str = "marks";
+
+    fn times(&self) -> (i64, i64) {
+        (self.at, self.ended_at.unwrap_or(self.at))
+    }
+
+    fn weight(&self) -> u64 {
+        (self.kind as u64) << 48 | self.times().1.abs_diff(self.at).min((1 << 48) - 1)
+    }
+
+    fn decode(version: u32, bytes: &[u8]) -> Option<Self> {
+        if version > 1 {
+            return postcard::from_bytes(bytes).ok();
+        }
+        let (at, ended_at, kind, detail, userid) = postcard::from_bytes(bytes).ok()?;
+        Some(Self { at, ended_at, kind, detail, userid, death: None })
+    }
+}

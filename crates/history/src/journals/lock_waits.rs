@@ -1,0 +1,130 @@
+//! Lock waits, as version 1 of their journal has them. Once that is released, no type here ever changes.
+//!
+//! Those that are going on are in a file of their own, which is replaced. A new writer finds there what a crash cut short.
+
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::events::Event;
+use super::reader::{Kind, entries};
+use crate::format::envelope::Format;
+use crate::format::v2::{Name, Relation, StatementId};
+use crate::model::text_key::{Author, TextKey};
+use crate::support::memory::{is_shortage, try_collect};
+
+pub const WAITING: &str = "waiting";
+
+/// Of two records of one wait, the later outcome is the true one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Outcome {
+    Lost,
+    Waiting,
+    Granted,
+    Timeout,
+    Deadlock,
+    Canceled,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        ["lost", "waiting", "granted", "timeout", "deadlock", "canceled"][self as usize]
+    }
+}
+
+/// The end of a chain of lock waits, as it was when the wait began.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Root {
+    /// 0 for a prepared transaction.
+    pub pid: u32,
+    /// The role that logged in.
+    pub userid: u32,
+    pub backend_type: Option<String>,
+    pub application: Option<Name>,
+    pub state: Option<String>,
+    pub xact_start: Option<i64>,
+    /// The ids of their texts.
+    pub statements: Vec<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LockWait {
+    pub started_at: i64,
+    pub micros: u64,
+    pub outcome: Outcome,
+    pub pid: u32,
+    pub userid: u32,
+    pub login_userid: u32,
+    pub dbid: u32,
+    pub application: Name,
+    pub statement: StatementId,
+    pub locktype: String,
+    pub mode: String,
+    pub relation: Option<Relation>,
+    /// A block and an offset.
+    pub row: Option<(u32, u16)>,
+    pub blocker_pid: Option<u32>,
+    pub root: Option<Root>,
+}
+
+impl Format for LockWait {
+    const KIND: &[u8; 8] = b"WAITLOCK";
+    const VERSION: u32 = 1;
+}
+
+impl Kind for LockWait {
+    const STEM: &str = "locks";
+    const PARTS: u64 = 16;
+}
+
+impl Event for LockWait {
+    const PLURAL: &str = "lock waits";
+
+    fn times(&self) -> (i64, i64) {
+        (self.started_at, self.started_at.saturating_add_unsigned(self.micros))
+    }
+
+    fn weight(&self) -> u64 {
+        self.micros
+    }
+
+    fn text_keys(&self) -> impl Iterator<Item = TextKey> {
+        [self.text_key()].into_iter().chain(self.roots_text_keys())
+    }
+}
+
+impl LockWait {
+    pub fn text_key(&self) -> TextKey {
+        let Self { dbid, userid, login_userid, .. } = *self;
+        TextKey::of_session(self.statement.number(), Author { dbid, userid, login_userid })
+    }
+
+    pub fn roots_text_keys(&self) -> impl Iterator<Item = TextKey> {
+        self.root.iter().flat_map(|root| root.text_keys(self.dbid))
+    }
+}
+
+impl Root {
+    /// `dbid` is the waiter's.
+    pub fn text_keys(&self, dbid: u32) -> impl Iterator<Item = TextKey> {
+        self.statements.iter().map(move |&id| TextKey::of_root(id, dbid, self.userid))
+    }
+}
+
+/// Sorts them by their start, and leaves one record of each.
+pub fn distinct(waits: &mut Vec<LockWait>) {
+    waits.sort_unstable_by_key(|wait| {
+        (wait.started_at, wait.pid, std::cmp::Reverse((wait.outcome, wait.micros)))
+    });
+    waits.dedup_by_key(|wait| (wait.started_at, wait.pid));
+}
+
+/// Those that were going on when the file was last written.
+pub fn last_waiting(folder: &Path) -> io::Result<Vec<LockWait>> {
+    let bytes = std::fs::read(folder.join(WAITING))
+        .or_else(|error| if is_shortage(&error) { Err(error) } else { Ok(Vec::new()) })?;
+    try_collect(
+        entries::<LockWait>(&bytes).flatten().filter_map(|entry| postcard::from_bytes(entry.body).ok()),
+    )
+}

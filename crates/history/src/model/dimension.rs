@@ -1,0 +1,139 @@
+//! What a window can be sliced by, and the keys that select a part of it.
+
+use std::fmt;
+use std::rc::Rc;
+
+use crate::format::v2::{Relation, StatementId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    Statement,
+    TopStatement,
+    Event,
+    EventType,
+    Phase,
+    BackendType,
+    Application,
+    Tag,
+    User,
+    Database,
+    Blocker,
+    BlockerApplication,
+    Relation,
+}
+
+impl Dimension {
+    pub const ALL: [(Self, &str); 13] = [
+        (Self::Statement, "statement"),
+        (Self::TopStatement, "top_statement"),
+        (Self::Event, "event"),
+        (Self::EventType, "event_type"),
+        (Self::Phase, "phase"),
+        (Self::BackendType, "backend_type"),
+        (Self::Application, "application"),
+        (Self::Tag, "tag"),
+        (Self::User, "user"),
+        (Self::Database, "database"),
+        (Self::Blocker, "blocker"),
+        (Self::BlockerApplication, "blocker_application"),
+        (Self::Relation, "relation"),
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL
+            .into_iter()
+            .find(|(_, known)| known.eq_ignore_ascii_case(name.trim()))
+            .map(|(found, _)| found)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+
+    pub fn is_for_locks(self) -> bool {
+        matches!(self, Self::Blocker | Self::BlockerApplication | Self::Relation)
+    }
+
+    /// Whether it tells waits apart, and so not executions.
+    pub fn is_for_waits(self) -> bool {
+        self.is_for_locks() || matches!(self, Self::Event | Self::EventType)
+    }
+
+    /// The value that `key` stands for, or `None` if it is a name that only the server can look up, or nonsense.
+    pub fn parse(self, key: &str) -> Option<Value> {
+        let trimmed = key.trim();
+        Some(match self {
+            Self::Statement | Self::TopStatement | Self::Blocker => {
+                Value::Statement(match trimmed.to_ascii_lowercase().strip_prefix(TEXT_PREFIX) {
+                    Some(hash) => StatementId::Text(u64::from_str_radix(hash, 16).ok()?),
+                    None => StatementId::Query(trimmed.parse::<i64>().ok()? as u64),
+                })
+            }
+            Self::User | Self::Database => Value::Oid(trimmed.parse().ok()?),
+            Self::Relation => {
+                let (database, id) = trimmed.split_once('/')?;
+                Value::Relation(Relation {
+                    database: database.trim().parse().ok()?,
+                    id: id.trim().parse().ok()?,
+                })
+            }
+            Self::Application | Self::Tag | Self::BlockerApplication => Value::Name(key.into()),
+            Self::Event | Self::EventType | Self::Phase | Self::BackendType => Value::Name(trimmed.into()),
+        })
+    }
+}
+
+const TEXT_PREFIX: &str = "text:";
+
+/// Where one is optional, `None` is the remainder.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Value {
+    Statement(StatementId),
+    Name(Rc<str>),
+    Oid(u32),
+    Relation(Relation),
+}
+
+/// The key that [`Dimension::parse`] takes.
+impl fmt::Display for Value {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Statement(StatementId::Query(id)) => write!(out, "{}", *id as i64),
+            Self::Statement(StatementId::Text(hash)) => write!(out, "{TEXT_PREFIX}{hash:016x}"),
+            Self::Name(name) => out.write_str(name),
+            Self::Oid(id) => write!(out, "{id}"),
+            Self::Relation(Relation { database, id }) => write!(out, "{database}/{id}"),
+        }
+    }
+}
+
+/// Each dimension must have one of its values.
+#[derive(Clone, Default)]
+pub struct Filter(pub Vec<(Dimension, Vec<Option<Value>>)>);
+
+impl Filter {
+    pub fn names(&self, is_wanted: impl Fn(Dimension) -> bool) -> bool {
+        self.0.iter().any(|&(dimension, _)| is_wanted(dimension))
+    }
+
+    /// Whether its conditions on `dimension` hold. `value` is called only if there are any.
+    pub fn admits(&self, dimension: Dimension, mut value: impl FnMut() -> Option<Value>) -> bool {
+        self.0.iter().filter(|(named, _)| *named == dimension).all(|(_, wanted)| {
+            let value = value();
+            wanted.iter().any(|wanted| match (wanted, &value, dimension) {
+                // An event is also known by its name alone. Majors differ in the letter case of many.
+                (Some(Value::Name(wanted)), Some(Value::Name(event)), Dimension::Event) => {
+                    [&**event, event.split_once(':').map_or("", |(_, name)| name)]
+                        .iter()
+                        .any(|it| it.eq_ignore_ascii_case(wanted))
+                }
+                (
+                    Some(Value::Name(wanted)),
+                    Some(Value::Name(name)),
+                    Dimension::EventType | Dimension::Phase | Dimension::BackendType,
+                ) => wanted.eq_ignore_ascii_case(name),
+                _ => *wanted == value,
+            })
+        })
+    }
+}

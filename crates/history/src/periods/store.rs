@@ -1,0 +1,330 @@
+//! Writes periods, and keeps the folder within its size at every moment.
+//!
+//! Level 0 has periods as they were metered, and each further level longer ones. When the
+//! folder is full, the level that is furthest over its share passes its oldest segment on
+//! to the next, merged. The last level drops it.
+//!
+//! A level may use its share only so fast, and folds the rows that do not fit. So whatever
+//! the number of statements, it reaches back about as far as it should.
+
+use std::cmp::Reverse;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::encoder::Encoder;
+use super::file_names::{INDEX, SegmentName, UNFINISHED, length, remove, replace, temporary};
+use super::index::Index;
+use super::segment::Segment;
+use super::unfinished::{self, Unfinished};
+use crate::format::envelope::HEADER_BYTES;
+use crate::model::row::Row;
+use crate::support::memory::{is_shortage, try_collect};
+use crate::support::time::Span;
+
+const MINUTE: i64 = 60_000_000;
+const HOUR: i64 = 60 * MINUTE;
+
+struct Level {
+    period: i64,
+    /// Of the space.
+    fifths: u64,
+    /// The time that its share is to last for. Level 0 keeps detail instead.
+    reach: Option<i64>,
+}
+
+const LEVELS: [Level; 4] = [
+    Level { period: 1, fifths: 2, reach: None },
+    Level { period: MINUTE, fifths: 1, reach: Some(3 * HOUR) },
+    Level { period: 10 * MINUTE, fifths: 1, reach: Some(24 * HOUR) },
+    Level { period: HOUR, fifths: 1, reach: Some(7 * 24 * HOUR) },
+];
+
+#[derive(Default)]
+struct OpenSegment {
+    /// From its first record on.
+    files: Option<(SegmentName, [File; 2])>,
+    encoder: Encoder,
+    bytes: u64,
+    /// The time that its periods cover.
+    micros: u64,
+}
+
+impl OpenSegment {
+    fn name(&self) -> Option<SegmentName> {
+        self.files.as_ref().map(|&(name, _)| name)
+    }
+}
+
+pub struct Store {
+    folder: PathBuf,
+    /// In bytes. A lower one is reached by the next [`Self::tidy`].
+    pub limit: u64,
+    /// No less than the folder holds.
+    used: u64,
+    open: [OpenSegment; LEVELS.len()],
+    /// The number of the last period at each level or a coarser one.
+    reached: [u64; LEVELS.len()],
+    index: Index,
+    /// While its file can be appended to.
+    unfinished: Option<Unfinished>,
+    recovered_end: Option<i64>,
+}
+
+impl Store {
+    /// Goes on from what the folder holds, in new files.
+    pub fn open(folder: &Path, limit: u64) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        [UNFINISHED, INDEX].iter().try_for_each(|name| remove(&temporary(&folder.join(name))))?;
+        let names = SegmentName::all_in(folder)?;
+        let (mut reached, mut so_far) = ([0; LEVELS.len()], 0);
+        for level in (0..LEVELS.len()).rev() {
+            if let Some(&newest) = names.iter().rfind(|name| name.level.0 == level) {
+                so_far = last_number(folder, newest)?.max(so_far);
+            }
+            reached[level] = so_far;
+        }
+        let (index, open) = (Index::read(folder), Default::default());
+        let mut store = Self {
+            folder: folder.into(),
+            limit,
+            used: 0,
+            open,
+            reached,
+            index,
+            unfinished: None,
+            recovered_end: None,
+        };
+        store.measure()?;
+        Ok(store)
+    }
+
+    /// Ends the period that an earlier writer left unfinished. It is due before anything else is written.
+    pub fn recover(&mut self) -> io::Result<()> {
+        let bytes = unfinished::read(&self.folder)?;
+        let segment = unfinished::decode(&bytes)?;
+        // A crash can come between writing a period and removing this file.
+        if let Some(period) = segment.periods.first().filter(|period| period.span.first > self.reached[0]) {
+            self.recovered_end = Some(period.span.end);
+            let rows = try_collect(period.rows().map(|(number, amount)| segment.row(number, amount)))?;
+            self.write(0, period.span, &rows)?;
+        }
+        remove(&self.folder.join(UNFINISHED))
+    }
+
+    /// After an error the period may be lost, and the store is still good.
+    pub fn append(&mut self, start: i64, end: i64, rows: &[Row]) -> io::Result<()> {
+        self.unfinished = None;
+        // Someone has emptied the folder, so whatever else is remembered of it is wrong too.
+        if let Some(name) = self.open[0].name() {
+            name.paths(&self.folder)[0].metadata()?;
+        }
+        let written = self.write(0, self.next_span(start, end), rows);
+        written.and(remove(&self.folder.join(UNFINISHED)))?;
+        let is_tidy = self.open[0].files.is_some() && self.has_headroom();
+        if is_tidy { Ok(()) } else { self.tidy() }
+    }
+
+    /// Writes all that there is so far of the period that [`Self::append`] will end.
+    pub fn publish_unfinished(&mut self, start: i64, end: i64, rows: &[Row]) -> io::Result<()> {
+        self.unfinished = None;
+        let encode = |budget| {
+            let mut file = Unfinished::default();
+            file.encode(self.next_span(start, end), rows, budget).map(|record| (file, record))
+        };
+        let (file, record) = encode(self.segment_limit()).or_else(|_| encode(0))?;
+        self.replace(UNFINISHED, &record)?;
+        self.unfinished = Some(file);
+        Ok(())
+    }
+
+    /// Adds a part to that period, or replaces its last part if that has the same `start`. False if it has not,
+    /// for whatever reason: [`Self::publish_unfinished`] must then come next.
+    pub fn extend_unfinished(&mut self, start: i64, end: i64, rows: &[Row]) -> bool {
+        self.unfinished =
+            self.unfinished.take().filter(|file| file.can_go_on_from(start)).and_then(|mut file| {
+                // Rows are folded only by their weight in the whole period.
+                let record = file.encode(self.next_span(start, end), rows, u64::MAX).ok()?;
+                (file.bytes() <= 2 * self.segment_limit()).then_some(())?;
+                self.claim(record.len() as u64, None).ok()?;
+                unfinished::append(&self.folder, &record).ok().map(|()| file)
+            });
+        self.unfinished.is_some()
+    }
+
+    /// Merges or drops old periods until there is room for the next ones, and brings the index up to date.
+    pub fn tidy(&mut self) -> io::Result<()> {
+        let names = loop {
+            let (names, by_level) = self.measure()?;
+            match most_in_excess(names.iter().copied(), by_level) {
+                Some(oldest) if !self.has_headroom() => self.pass_on(oldest)?,
+                _ => break names,
+            }
+        };
+        let growing = self.open[0].name();
+        let index =
+            self.index.updated(&self.folder, names.into_iter().filter(|&name| Some(name) != growing))?;
+        if index != self.index {
+            self.replace(INDEX, &index.encode()?)?;
+            self.index = index;
+        }
+        Ok(())
+    }
+
+    /// When the last period before this store's own ended, as of the last [`Self::tidy`].
+    pub(crate) fn end_of_earlier(&self) -> Option<i64> {
+        self.recovered_end.or_else(|| self.index.end())
+    }
+
+    /// For the unfinished period and what replaces it, or else for a merged segment.
+    pub(crate) fn has_headroom(&self) -> bool {
+        self.used + (4 * self.segment_limit()).max(16 << 10) <= self.limit
+    }
+
+    /// Sets `used`, and gives the segments and each level's bytes.
+    fn measure(&mut self) -> io::Result<(Vec<SegmentName>, [u64; LEVELS.len()])> {
+        let (names, mut by_level) = (SegmentName::all_in(&self.folder)?, [0; LEVELS.len()]);
+        for &name in &names {
+            by_level[level_of(name)] += name.paths(&self.folder).iter().map(|path| length(path)).sum::<u64>();
+        }
+        let others = [UNFINISHED, INDEX].map(|name| length(&self.folder.join(name)));
+        self.used = by_level.iter().chain(&others).sum();
+        Ok((names, by_level))
+    }
+
+    /// Comes before every write. Where `tidy` left too little room, segments are dropped unmerged.
+    fn claim(&mut self, bytes: u64, spared: Option<SegmentName>) -> io::Result<()> {
+        while self.used + bytes > self.limit {
+            let (names, by_level) = self.measure()?;
+            // Only merging can bring the folder down to a limit that was lowered, and lose nothing.
+            if self.used + bytes <= self.limit || self.used > self.limit {
+                break;
+            }
+            let oldest = most_in_excess(names.into_iter().filter(|&name| Some(name) != spared), by_level);
+            self.drop_segment(oldest.ok_or(io::Error::other("a period is larger than its limit on size"))?)?;
+        }
+        self.used += bytes;
+        Ok(())
+    }
+
+    fn drop_segment(&mut self, name: SegmentName) -> io::Result<()> {
+        self.open
+            .iter_mut()
+            .filter(|open| open.name() == Some(name))
+            .for_each(|open| *open = Default::default());
+        name.remove(&self.folder)
+    }
+
+    fn replace(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        self.claim(bytes.len() as u64, None)?;
+        replace(&self.folder.join(name), bytes)
+    }
+
+    fn pass_on(&mut self, name: SegmentName) -> io::Result<()> {
+        let (level, folder) = (level_of(name) + 1, self.folder.clone());
+        let merged = match level < LEVELS.len() {
+            true => name.read(&folder, |segment| self.merge(&segment, level)),
+            false => Ok(()),
+        };
+        // Memory may be there next time. Where merging fails for want of space, only deleting helps.
+        if !merged.as_ref().is_err_and(is_shortage) {
+            self.drop_segment(name)?;
+        }
+        merged
+    }
+
+    fn merge(&mut self, segment: &Segment, level: usize) -> io::Result<()> {
+        // A crash can come between merging a segment and deleting it.
+        let done = segment.periods.partition_point(|period| period.span.first <= self.reached[level]);
+        let window = |span: Span| span.start.midpoint(span.end).div_euclid(LEVELS[level].period);
+        // A gap stays a gap.
+        for group in segment.periods[done..]
+            .chunk_by(|one, next| one.span.end == next.span.start && window(one.span) == window(next.span))
+        {
+            let sums = try_collect(segment.sums(group)?.map(|(number, sum)| segment.row(number, sum)))?;
+            let (first, last) = (group[0].span, group[group.len() - 1].span);
+            self.write(level, Span { last: last.last, end: last.end, ..first }, &sums)?;
+        }
+        self.open[level].files.iter().flat_map(|(_, files)| files).try_for_each(File::sync_data)
+    }
+
+    fn write(&mut self, level: usize, span: Span, rows: &[Row]) -> io::Result<()> {
+        let mut open = std::mem::take(&mut self.open[level]);
+        open.micros = open.micros.saturating_add(span.end.abs_diff(span.start));
+        let budget = self.budget(level, &open);
+        // Without memory for its statements, a period still gets its totals.
+        let records = open.encoder.encode(span, rows, budget).or_else(|_| {
+            open = OpenSegment::default();
+            open.encoder.encode(span, rows, 0)
+        })?;
+        let bytes = records.iter().map(|record| record.len() as u64).sum();
+        self.claim(bytes, open.name())?;
+        self.reached[level] = span.last;
+        let name = SegmentName { level: Reverse(level), first: span.first };
+        let (name, mut files) = open.files.take().map_or_else(|| self.create(name), Ok)?;
+        for (file, record) in files.iter_mut().zip(records) {
+            let length = file.metadata()?.len();
+            file.write_all(&record).inspect_err(|_| _ = file.set_len(length))?;
+        }
+        open.bytes += bytes;
+        if open.bytes >= self.segment_limit() {
+            return files.iter().try_for_each(File::sync_data);
+        }
+        self.open[level] = OpenSegment { files: Some((name, files)), ..open };
+        Ok(())
+    }
+
+    /// For the next record of `open`, which has its time already.
+    fn budget(&self, level: usize, open: &OpenSegment) -> u64 {
+        let Level { fifths, reach: Some(reach), .. } = LEVELS[level] else { return self.segment_limit() };
+        // A quarter of each segment is free, for the definitions that it starts with. Less than three
+        // quarters of the share are earned, because of headroom and remainders.
+        let share = (self.limit * fifths / 5) as f64;
+        let earned = (0.6 * share * open.micros as f64 / reach as f64) as u64;
+        let allowed = (self.segment_limit() / 4).saturating_add(earned);
+        allowed.saturating_sub(open.bytes).clamp(1, self.segment_limit().max(1))
+    }
+
+    fn create(&self, name: SegmentName) -> io::Result<(SegmentName, [File; 2])> {
+        // What a full disk left empty would otherwise pile up.
+        for empty in SegmentName::all_in(&self.folder)? {
+            if empty.paths(&self.folder)[0].metadata().is_ok_and(|file| file.len() == 0) {
+                empty.remove(&self.folder)?;
+            }
+        }
+        let [periods, keys] =
+            name.paths(&self.folder).map(|path| File::options().append(true).create_new(true).open(path));
+        Ok((name, [periods?, keys?]))
+    }
+
+    fn next_span(&self, start: i64, end: i64) -> Span {
+        Span { first: self.reached[0] + 1, last: self.reached[0] + 1, start, end }
+    }
+
+    /// A reader holds one segment at a time.
+    fn segment_limit(&self) -> u64 {
+        (self.limit / 32).min(4 << 20)
+    }
+}
+
+/// The oldest segment of the level that is furthest over its share.
+fn most_in_excess(
+    names: impl Iterator<Item = SegmentName>,
+    by_level: [u64; LEVELS.len()],
+) -> Option<SegmentName> {
+    names.min_by_key(|&name| Reverse(by_level[level_of(name)] * 2 / LEVELS[level_of(name)].fifths))
+}
+
+fn level_of(name: SegmentName) -> usize {
+    name.level.0.min(LEVELS.len() - 1)
+}
+
+fn last_number(folder: &Path, name: SegmentName) -> io::Result<u64> {
+    match name.read(folder, |segment| Ok(segment.periods.last().map(|period| period.span.last))) {
+        Ok(last) => Ok(last.unwrap_or(name.first)),
+        // It may be readable again one day, so new periods stay clear of any number that it can hold.
+        Err(_) if name.level.0 == 0 => Ok(name.first + length(&name.paths(folder)[0]) / HEADER_BYTES as u64),
+        Err(error) if is_shortage(&error) => Err(error),
+        Err(_) => Ok(name.first),
+    }
+}

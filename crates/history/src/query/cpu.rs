@@ -1,0 +1,50 @@
+//! The processors' time in a period. Its rows have the phase `Untracked`, which no wait in history has.
+
+use std::collections::BTreeMap;
+
+use waitaccum_ledger::{Amount, CpuTimes, EventName, NamedKey, Phase};
+
+use crate::periods::segment::{Period, Segment};
+
+/// The names of the pseudo-events, whose type is `None`. That of the cores has their number times the period's length.
+pub const ON_CORE: &str = "OnCore";
+pub const ON_RUN_QUEUE: &str = "OnRunQueue";
+const CORES: &str = "Cores";
+
+#[derive(Default)]
+pub struct Cpu<'a> {
+    pub by_kind: BTreeMap<&'a str, CpuTimes>,
+    pub core_micros: u64,
+}
+
+pub fn cores_key() -> NamedKey {
+    NamedKey {
+        process_type: String::new(),
+        phase: Phase::Untracked,
+        event: EventName { kind: "None".into(), name: CORES.into() },
+    }
+}
+
+impl<'a> Cpu<'a> {
+    pub fn of(segment: &'a Segment, period: &Period) -> Self {
+        let mut cpu = Self::default();
+        period.rows().for_each(|(number, amount)| cpu.add(segment.key(number).1, amount));
+        cpu
+    }
+
+    /// Any other key is left out.
+    pub fn add(&mut self, key: &'a NamedKey, amount: Amount) {
+        if key.phase != Phase::Untracked {
+            return;
+        }
+        match key.event.name.as_str() {
+            ON_CORE => self.by_kind.entry(&key.process_type).or_default().on_core += amount.time,
+            ON_RUN_QUEUE => {
+                *self.by_kind.entry(&key.process_type).or_default().on_run_queue.get_or_insert(0) +=
+                    amount.time
+            }
+            CORES => self.core_micros += amount.time,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `pg_waitaccum_marks()` and `pg_waitaccum_mark()`.
+
+use pgrx::datetime::TimestampWithTimeZone;
+use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
+use pgrx::{PgSqlErrorCode, pg_extern};
+use waitaccum_history::{Death, Mark, MarkKind, try_push};
+use waitaccum_report::death_in_full;
+
+use super::read::window::{invalid, or_out_of_memory, scan_events, window_of};
+use crate::attach::require_ledger;
+use crate::pg::message::Message;
+use crate::pg::time::now;
+use crate::pg::{encoding, settings};
+use crate::post::SentMark;
+use crate::sql::support::rows::{Rows, argument, text};
+use crate::sql::support::viewer::Viewer;
+use crate::worker::mailbox;
+
+const NOTE_BYTES: usize = 1000;
+
+#[pg_extern(sql = false)]
+fn pg_waitaccum_marks(call: FunctionCallInfo) {
+    require_ledger();
+    Rows::build(call, |rows| {
+        let (window, mut viewer, mut all) =
+            (window_of(call, argument(call, 2)), Viewer::current(), Vec::new());
+        or_out_of_memory(scan_events(window, |mark: Mark| {
+            if mark.userid.is_none_or(|userid| viewer.sees(userid)) {
+                try_push(&mut all, mark)
+            } else {
+                Ok(())
+            }
+        }));
+        // The end of a run comes before the start that follows at once.
+        all.sort_unstable_by_key(|mark| (mark.at, mark.kind == MarkKind::Start));
+        for Mark { at, ended_at, kind, detail, death, .. } in all {
+            let detail = match death.filter(|death| may_see(&mut viewer, death)) {
+                Some(death) => Some(death_in_full(&death, &|from, bytes| {
+                    encoding::decode_name(bytes, from.into()).into()
+                })),
+                None => detail,
+            };
+            rows.push_made(|| {
+                [
+                    Some(at.into()),
+                    ended_at.map(Datum::from),
+                    text(kind.name()),
+                    detail.and_then(|detail| text(&detail)),
+                ]
+            });
+        }
+    })
+}
+
+/// As in `pg_stat_activity`, SET ROLE does not share a statement.
+fn may_see(viewer: &mut Viewer, death: &Death) -> bool {
+    death
+        .process
+        .as_ref()
+        .is_none_or(|process| viewer.sees(process.userid) && viewer.sees(process.login_userid))
+}
+
+#[pg_extern(sql = false)]
+fn pg_waitaccum_mark(call: FunctionCallInfo) -> TimestampWithTimeZone {
+    require_ledger();
+    let Some(note) = argument(call, 0) else { invalid("a note must not be null").raise() };
+    // SAFETY: the script declares a text, whose size includes a header of four bytes.
+    let note =
+        unsafe { (pg_sys::toast_raw_datum_size(note) <= NOTE_BYTES + 4).then(|| encoding::string(note)) };
+    let Some(note) = note else {
+        Message::new(
+            PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+            format!("a note must not be longer than {NOTE_BYTES} bytes"),
+        )
+        .raise()
+    };
+    if !settings::has_history() {
+        Message::new(PgSqlErrorCode::ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE, "wait history is off")
+            .hint("Set pg_waitaccum.history_interval.")
+            .raise();
+    }
+    // SAFETY: it has no precondition.
+    let (at, userid) = (now(), Some(unsafe { pg_sys::GetUserId() }.to_u32()));
+    let is_sent = SentMark { detail: Some(&note), userid, ..SentMark::new(MarkKind::Note, at) }.send();
+    mailbox::wake();
+    if !is_sent {
+        Message::new(
+            PgSqlErrorCode::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
+            "too many notes are waiting to be written",
+        )
+        .hint("Try again, and check that the history worker runs.")
+        .raise();
+    }
+    at.try_into().expect("the present is a valid time")
+}

@@ -1,0 +1,106 @@
+//! Texts of statements, and names of roles, databases and tables, for people.
+
+use std::ffi::{CStr, c_char};
+
+use pgrx::pg_sys::{self, Oid};
+use waitaccum_history::{Author, Dimension, Relation, StatementId, Text, TextKey, Texts, Value, try_collect};
+
+use super::window::{or_out_of_memory, pause, warn_of};
+use crate::pg::encoding;
+use crate::pg::settings::history_directory;
+use crate::sql::support::viewer::{Viewer, WITHHELD};
+
+pub struct Labels {
+    texts: Texts,
+}
+
+impl Labels {
+    /// With the texts of `ids`.
+    pub fn new(ids: impl Iterator<Item = u64>) -> Self {
+        let mut ids = or_out_of_memory(try_collect(ids));
+        ids.sort_unstable();
+        match ids.is_empty() {
+            true => Self { texts: Texts::default() },
+            false => Self::with(|id| ids.binary_search(&id).is_ok()),
+        }
+    }
+
+    pub fn with(is_wanted: impl Fn(u64) -> bool) -> Self {
+        let mut viewer = Viewer::current();
+        let is_wanted = |id| {
+            pause();
+            is_wanted(id)
+        };
+        // As in `pg_stat_activity`, SET ROLE does not share a text.
+        let may_see = |author: Author| viewer.sees(author.userid) && viewer.sees(author.login_userid);
+        let (texts, troubles) = or_out_of_memory(Texts::read(&history_directory(), is_wanted, may_see));
+        warn_of(&troubles);
+        Self { texts }
+    }
+
+    pub fn for_keys<'a>(keys: impl Iterator<Item = &'a Option<Value>>) -> Self {
+        Self::new(
+            keys.filter_map(
+                |key| if let Some(Value::Statement(id)) = key { Some(id.number()) } else { None },
+            ),
+        )
+    }
+
+    /// If there is one that the reader may see.
+    pub fn text(&self, key: TextKey) -> Option<String> {
+        match self.texts.get(key)? {
+            Text::Shown { encoding, bytes } => Some(encoding::decode(bytes, encoding.into())),
+            Text::Withheld => None,
+        }
+    }
+
+    pub fn text_or_withheld(&self, key: TextKey) -> Option<String> {
+        self.text(key).or_else(|| self.texts.get(key).map(|_| WITHHELD.into()))
+    }
+
+    /// `text_key` is asked about a statement's id.
+    pub fn of(
+        &self,
+        by: Dimension,
+        key: &Option<Value>,
+        text_key: impl FnOnce(u64) -> Option<TextKey>,
+    ) -> Option<String> {
+        let Some(key) = key else {
+            return Some(if by.is_for_locks() { "(unknown)" } else { "(others)" }.into());
+        };
+        // SAFETY: both take any OID, and give null or a C string.
+        unsafe {
+            match key {
+                Value::Statement(StatementId::Query(0)) => Some("(no statement)".into()),
+                Value::Statement(id) => self.text_or_withheld(text_key(id.number())?),
+                Value::Name(name) => Some(name.to_string()),
+                Value::Oid(id) if by == Dimension::User => {
+                    decoded(pg_sys::GetUserNameFromId((*id).into(), true))
+                }
+                Value::Oid(id) => decoded(pg_sys::get_database_name((*id).into())),
+                Value::Relation(relation) => relation_name(*relation),
+            }
+        }
+    }
+}
+
+/// With its schema, if this database knows it.
+pub fn relation_name(Relation { database, id }: Relation) -> Option<String> {
+    // SAFETY: these take any OID, and give null or a C string.
+    unsafe {
+        [0, pg_sys::MyDatabaseId.to_u32()].contains(&database).then_some(())?;
+        let id = Oid::from(id);
+        let (schema, name) =
+            (pg_sys::get_namespace_name(pg_sys::get_rel_namespace(id)), pg_sys::get_rel_name(id));
+        (!name.is_null()).then(|| decoded(pg_sys::quote_qualified_identifier(schema, name)))?
+    }
+}
+
+/// # Safety
+///
+/// `name` must be null or a C string.
+unsafe fn decoded(name: *const c_char) -> Option<String> {
+    // SAFETY: the caller's promise.
+    (!name.is_null())
+        .then(|| encoding::decode_name(unsafe { CStr::from_ptr(name) }.to_bytes(), encoding::database()))
+}

@@ -1,0 +1,109 @@
+//! Reading a window of history.
+
+use std::io;
+use std::time::Duration;
+
+use pgrx::pg_sys::{self, Datum, FunctionCallInfo, TimestampTz};
+use pgrx::{PgSqlErrorCode, direct_function_call_as_datum};
+use waitaccum_history::{Event, Segment, Trouble, Window};
+
+use crate::pg::message::Message;
+use crate::pg::reserve;
+use crate::pg::settings::history_directory;
+use crate::pg::time::{format_time, now};
+use crate::sql::support::rows::argument;
+use crate::worker::mailbox;
+
+const DEFAULT_MICROS: i64 = 15 * 60 * 1_000_000;
+
+pub fn invalid(message: impl Into<String>) -> Message {
+    Message::new(PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE, message)
+}
+
+pub fn time_argument(call: FunctionCallInfo, index: usize) -> Option<TimestampTz> {
+    argument(call, index).map(|time| time.value() as i64)
+}
+
+/// That of a function whose first two arguments are `since` and `until`. `last` is an `interval`.
+pub fn window_of(call: FunctionCallInfo, last: Option<Datum>) -> Window {
+    let [since, until] = [0, 1].map(|index| time_argument(call, index));
+    match (since, last) {
+        (Some(_), Some(_)) => invalid("\"since\" and \"last\" cannot be used together")
+            .hint("Give \"until\" with either of them.")
+            .raise(),
+        (None, Some(last)) => {
+            let end = until.filter(|&until| until != TimestampTz::MAX).unwrap_or_else(now);
+            let since = shifted(end, last, pg_sys::timestamptz_mi_interval);
+            if since > end {
+                invalid("\"last\" must not be negative").raise();
+            }
+            open_window(|_| since, Some(end))
+        }
+        (_, None) => open_window(|end| since.unwrap_or(end.saturating_sub(DEFAULT_MICROS)), until),
+    }
+}
+
+/// `time` with an `interval` added or taken away, by one of the server's two functions for that.
+pub fn shifted(
+    time: TimestampTz,
+    interval: Datum,
+    shift: unsafe fn(FunctionCallInfo) -> Datum,
+) -> TimestampTz {
+    // SAFETY: both take these two types.
+    unsafe { direct_function_call_as_datum(shift, &[Some(time.into()), Some(interval)]) }
+        .map_or(time, |time| time.value() as i64)
+}
+
+/// Also has the worker write the unfinished period, which then reaches past `until`'s default.
+pub fn open_window(since: impl FnOnce(TimestampTz) -> TimestampTz, until: Option<TimestampTz>) -> Window {
+    let now = now();
+    let until = until.unwrap_or(now);
+    let window = Window { since: since(until.min(now)), until };
+    if window.since > window.until {
+        invalid("\"since\" is after \"until\"")
+            .detail(format!("They are {} and {}.", format_time(window.since), format_time(window.until)))
+            .raise();
+    }
+    bring_up_to_date();
+    window
+}
+
+pub fn bring_up_to_date() {
+    if mailbox::ask(Duration::from_secs(2)) == mailbox::Answer::Late {
+        Message::plain("the pg_waitaccum history worker does not answer")
+            .detail("The latest periods may be missing.")
+            .warn();
+    }
+}
+
+/// Fails only for want of memory.
+pub fn scan(window: Window, mut visit: impl FnMut(&Segment) -> io::Result<()>) -> io::Result<()> {
+    let troubles = waitaccum_history::segments(&history_directory(), window, |segment| {
+        pause();
+        visit(segment)
+    });
+    troubles.map(|troubles| warn_of(&troubles))
+}
+
+/// The same for single events.
+pub fn scan_events<E: Event>(window: Window, mut visit: impl FnMut(E) -> io::Result<()>) -> io::Result<()> {
+    let troubles = waitaccum_history::events(&history_directory(), window, |event| {
+        pause();
+        visit(event)
+    });
+    troubles.map(|troubles| warn_of(&troubles))
+}
+
+pub fn warn_of(troubles: &[Trouble]) {
+    troubles.iter().for_each(|trouble| Message::plain(trouble.to_string()).warn());
+}
+
+/// Lets a cancel or a lack of memory end a long reading.
+pub fn pause() {
+    pgrx::check_for_interrupts!();
+    reserve::check();
+}
+
+pub fn or_out_of_memory<T>(outcome: io::Result<T>) -> T {
+    outcome.unwrap_or_else(|_| reserve::out_of_memory())
+}

@@ -1,0 +1,40 @@
+//! `pg_waitaccum_top()`.
+
+use pgrx::pg_sys::FunctionCallInfo;
+use pgrx::{IntoDatum, pg_extern};
+use waitaccum_report::waits_as_json;
+
+use super::read::filter::{dimension, filter};
+use super::read::labels::Labels;
+use super::read::slicer::Slicer;
+use super::read::window::{or_out_of_memory, window_of};
+use crate::attach::require_ledger;
+use crate::sql::support::rows::{Rows, argument, bigint, jsonb, text, text_argument};
+
+#[pg_extern(sql = false)]
+fn pg_waitaccum_top(call: FunctionCallInfo) {
+    require_ledger();
+    Rows::build(call, |rows| {
+        let (by, filter) =
+            (dimension(text_argument(call, 3).as_deref(), "value of \"by\""), filter(argument(call, 4)));
+        let slice = Slicer::new().slice(window_of(call, argument(call, 2)), by, filter);
+        let ranked = or_out_of_memory(slice.ranked());
+        let labels = Labels::for_keys(ranked.iter().map(|&(key, _)| key));
+        let total: u64 = ranked.iter().map(|(_, group)| group.micros).sum();
+        for (key, group) in ranked {
+            rows.push_made(|| {
+                [
+                    key.as_ref().and_then(|key| text(&key.to_string())),
+                    labels.of(by, key, |id| slice.texts.get(id)).and_then(|label| text(&label)),
+                    bigint(group.micros),
+                    slice.sessions(group.micros).into_datum(),
+                    (total != 0).then(|| group.micros as f64 / total as f64).into_datum(),
+                    bigint(group.count),
+                    jsonb(&waits_as_json(
+                        group.waits.iter().map(|(event, amount)| (event.to_string(), *amount)),
+                    )),
+                ]
+            });
+        }
+    })
+}

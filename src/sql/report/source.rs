@@ -1,0 +1,79 @@
+//! What a report asks of the server.
+
+use std::cell::RefCell;
+use std::io;
+use std::rc::Rc;
+
+use waitaccum_history::{Event, Reader, Relation, Slow, TextKey, Window, try_collect, try_push};
+use waitaccum_ledger::Ledger;
+use waitaccum_report::{Source, Visit};
+
+use crate::names::Names;
+use crate::pg::encoding;
+use crate::pg::time::format_time;
+use crate::slow_event::slow_event;
+use crate::sql::history::read::labels::{Labels, relation_name};
+use crate::sql::history::read::slicer::Slicer;
+use crate::sql::history::read::window::{pause, scan};
+
+pub struct Server {
+    slicer: RefCell<Slicer>,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self { slicer: RefCell::new(Slicer::new()) }
+    }
+}
+
+impl Server {
+    /// Adds the executions that only the list in shared memory has, as when history is off.
+    pub fn add_listed(
+        &mut self,
+        ledger: Ledger<'static>,
+        window: Window,
+        all: &mut Vec<Slow>,
+    ) -> io::Result<()> {
+        let identity = |slow: &Slow| (slow.ended_at, slow.pid);
+        all.sort_unstable_by_key(identity);
+        let (names, stored) = (Names::new(ledger), all.len());
+        for listed in ledger.slow_statements().inspect(|_| pause()) {
+            let slow = slow_event(listed, None, &names);
+            if window.holds(slow.times())
+                && all[..stored].binary_search_by_key(&identity(&slow), identity).is_err()
+            {
+                try_push(all, slow)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Source for Server {
+    fn scan(&self, window: Window, visit: Visit) -> io::Result<()> {
+        scan(window, visit)
+    }
+
+    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<Rc<str>>>> {
+        let labels = Labels::new(keys.iter().map(|key| key.id));
+        try_collect(keys.iter().inspect(|_| pause()).map(|&key| labels.text(key).map(Rc::from)))
+    }
+
+    fn relation_name(&self, relation: Relation) -> Option<String> {
+        relation_name(relation)
+    }
+
+    fn decode(&self, encoding: u8, bytes: &[u8]) -> Rc<str> {
+        pause();
+        encoding::decode_name(bytes, encoding.into()).into()
+    }
+
+    fn later_id(&self, pending: u64) -> Option<u64> {
+        self.slicer.borrow_mut().later_id(pending)
+    }
+
+    fn format_time(&self, time: i64) -> String {
+        pause();
+        format_time(time)
+    }
+}

@@ -1,0 +1,6 @@
+//! What the SQL functions share, whether they read shared memory or history.
+//!
+//! `rows.rs` reads a call's arguments and builds its result rows. `viewer.rs` decides whose rows the current role may see.
+
+pub mod rows;
+pub mod viewer;
