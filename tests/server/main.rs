@@ -39,6 +39,7 @@ mod slices;
 mod slow;
 mod slow_history;
 mod start_up;
+mod tag_floods;
 mod tenants;
 mod texts;
 mod times;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use harness::{Server, Session, output_of};
+use harness::{Session, output_of};
 use postgres::error::SqlState;
 
 use crate::history::{ALL, await_worker, start};
@@ -46,7 +46,7 @@ fn assert_all_add_up(session: &mut Session) {
     }
     assert!(session.value::<bool>(&format!(
         "SELECT abs(sum(share) - 1) < 1e-9
-            AND bool_and(times = (SELECT sum((value->'times')::bigint) FROM jsonb_each(waits)))
+            AND bool_and(times IS NOT DISTINCT FROM (SELECT sum((value->'times')::bigint) FROM jsonb_each(waits)))
             AND abs(sum(times) / sum(sessions) - (SELECT extract(epoch FROM sum(length)) * 1e6 FROM (
                 SELECT DISTINCT period_start, period_end - period_start AS length FROM pg_waitaccum_history({window})) p)) < 1
          FROM pg_waitaccum_top({window})"
@@ -84,46 +84,14 @@ fn one_tenant_of_500_behind_a_pooler_is_named_and_released_views_keep_their_rows
            WHERE label LIKE 'SELECT mark(CASE%'"#
     ));
     assert_eq!(session.value::<i64>("SELECT evictions FROM pg_stat_waitaccum_info"), 0);
-    session.amounts("queryid", "pg_stat_waitaccum_statements WHERE wait_event = 'Extension'");
-    session.amounts("period_start, queryid", &format!("{ALL} WHERE wait_event = 'Extension'"));
+    // `amounts` fails if a key appears twice, as it would if tags split the rows of these two.
+    let marks: i64 =
+        session.value("SELECT count(*) + 3000 * count(*) FILTER (WHERE tenant = 77) FROM visits");
+    for (key, source) in [("queryid", "pg_stat_waitaccum_statements"), ("period_start, queryid", ALL)] {
+        let amounts = session.amounts(key, &format!("{source} WHERE wait_event = 'Extension'"));
+        assert_eq!(amounts.values().map(|amount| amount.calls).sum::<i64>(), marks, "{source}");
+    }
     assert_all_add_up(&mut session);
-}
-
-/// Gives the marks of each light tenant that is still named.
-fn flood_with_tags(timing: &str) -> Vec<u64> {
-    let mut server = Server::start(&format!(
-        "pg_waitaccum.history_interval = 1d\npg_waitaccum.history_size = 2MB\npg_waitaccum.track_wait_timing = {timing}"
-    ));
-    let mut session = server.connect();
-    session.wait_until(&format!("EXISTS (SELECT FROM {ALL})"));
-    session.run(
-        "DO $$ BEGIN FOR turn IN 1..111111 LOOP
-             PERFORM set_config('pg_waitaccum.tag', CASE WHEN turn % 10 = 0 THEN 'heavy' ELSE 'light ' || turn END, true);
-             PERFORM mark(1);
-         END LOOP; END $$",
-    );
-    let by_tag = marks_by(&mut session, "tag", "{}");
-    let calls = |line: &String| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap();
-    assert!(by_tag[0].starts_with("(others) ") && by_tag[1].starts_with("heavy "), "{:?}", &by_tag[..3]);
-    assert!(calls(&by_tag[1]) <= 11_111);
-    assert_eq!(by_tag.iter().map(calls).sum::<u64>(), 111_111);
-    // An unfinished period is folded anew for each reading. These two must see the same one.
-    server.restart();
-    let mut session = server.connect();
-    let others = calls(&marks_by(&mut session, "tag", "{}")[0]);
-    assert_eq!(marks_by(&mut session, "statement", "{}"), ["SELECT mark($1) 111111"]);
-    assert_eq!(
-        marks_by(&mut session, "statement", r#"{"tag": null}"#),
-        [format!("SELECT mark($1) {others}")]
-    );
-    by_tag[2..].iter().map(calls).collect()
-}
-
-#[test]
-fn a_tenant_with_a_tenth_of_the_load_is_named_among_100_000() {
-    assert!(flood_with_tags("off").iter().all(|&marks| marks == 1));
-    // A timed wait can span two looks. Its count may be folded after the first, and its time be named after the second.
-    assert!(flood_with_tags("on").iter().all(|&marks| marks <= 1));
 }
 
 #[test]
@@ -229,7 +197,9 @@ fn sessions_blocked_in_parsing_show_under_their_own_statements_while_they_waited
     let key: String =
         session.value(&format!("SELECT key FROM {locks} WHERE label = 'INSERT INTO orders VALUES ($1)'"));
     assert_eq!(session.value::<i64>(&format!(r#"SELECT count FROM pg_waitaccum_top(by => 'event', filter => '{{"statement": "{key}", "event": "relation"}}')"#)), 1);
-    assert!(session.value::<bool>(&format!("SELECT count(*) = 4 AND bool_and(key <> '0') FROM {locks}")));
+    assert!(
+        session.value::<bool>(&format!("SELECT count(*) = 4 AND count(nullif(key, '0')) = 4 FROM {locks}"))
+    );
     assert!(session.value::<bool>(&format!(
         "SELECT count(*) = 2 FROM {locks} JOIN (SELECT DISTINCT queryid::text AS key FROM pg_stat_waitaccum_statements) s USING (key) WHERE count = 15"
     )));
@@ -285,7 +255,7 @@ fn a_diff_puts_first_the_statement_that_got_slower_and_says_why() {
          JOIN pg_waitaccum_top('{before}', '{deploy}', by => 'event') t USING (key)"
     )));
     assert!(session.value::<bool>(&format!(
-        "SELECT bool_and(sessions_before IS NULL AND count_before IS NULL) FROM pg_waitaccum_diff('{deploy}', baseline => '2001-01-01')"
+        "SELECT count(*) > 0 AND bool_and(sessions_before IS NULL AND count_before IS NULL) FROM pg_waitaccum_diff('{deploy}', baseline => '2001-01-01')"
     )));
 }
 
