@@ -15,7 +15,8 @@ use crate::pg::message::Message;
 use crate::pg::reserve::{Reserve, out_of_memory};
 use crate::pg::time::now;
 use crate::sql::history::read::labels::Labels;
-use crate::sql::history::read::window::{bring_up_to_date, invalid, or_out_of_memory, pause};
+use crate::sql::history::read::window::bring_up_to_date;
+use crate::sql::support::errors::{invalid, or_out_of_memory, pause};
 use crate::sql::support::rows::{Rows, Vocabulary, argument, bigint};
 
 #[pg_extern(sql = false)]

@@ -15,6 +15,7 @@ mod texts;
 mod totals;
 
 pub use archive::{Archive, Keeps};
+pub use format::trouble::Trouble;
 pub use format::v2::{Blocker, Name, NamedCause, NamedOrigin, Relation, StatementId, TAG_BYTES};
 pub use journals::death::{DeadProcess, Death, Exit, LastActivity, LastStatement};
 pub use journals::events::{Event, Mark, MarkKind, Slow, Wait, events};
@@ -22,7 +23,7 @@ pub use journals::lock_waits::{LockWait, Outcome, Root, distinct};
 pub use model::dimension::{Dimension, Filter, Value};
 pub use model::row::{Row, Subject};
 pub use model::text_key::{Author, HeaviestTexts, NOT_RECORDED, TextKey};
-pub use periods::reader::{Trouble, segments};
+pub use periods::reader::segments;
 pub use periods::segment::{Period, Segment};
 pub use periods::store::Store;
 pub use periods::sums::Sums;

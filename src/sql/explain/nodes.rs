@@ -13,7 +13,7 @@ use crate::capture::RECORDER;
 use crate::capture::nodes::Explaining;
 use crate::names::Names;
 use crate::pg::message::Message;
-use crate::sql::history::read::window::{or_out_of_memory, pause};
+use crate::sql::support::errors::{or_out_of_memory, pause};
 
 /// # Safety
 ///

@@ -7,12 +7,12 @@ use pgrx::{IntoDatum, direct_function_call_as_datum, pg_extern};
 use waitaccum_history::{Event, LockWait, Window, distinct, try_collect, try_push};
 
 use super::read::labels::{Labels, relation_name};
-use super::read::window::{or_out_of_memory, pause, scan_events, window_of};
-use super::slow::queryid;
+use super::read::window::{scan_events, window_of};
 use crate::attach::require_ledger;
 use crate::lock_wait::going_on;
 use crate::pg::time::now;
-use crate::sql::support::rows::{Rows, Value, argument, bigint, name, oid, text};
+use crate::sql::support::errors::{or_out_of_memory, pause};
+use crate::sql::support::rows::{Rows, Value, argument, bigint, name, oid, queryid, text};
 use crate::sql::support::viewer::{Viewer, WITHHELD};
 
 /// Finished or not, in the order of their starts. `open` must bring history up to date.

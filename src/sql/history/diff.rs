@@ -7,8 +7,9 @@ use waitaccum_history::{Window, changes};
 use super::read::filter::{dimension, filter};
 use super::read::labels::Labels;
 use super::read::slicer::Slicer;
-use super::read::window::{bring_up_to_date, invalid, or_out_of_memory, shifted, time_argument};
+use super::read::window::{bring_up_to_date, shifted, time_argument};
 use crate::attach::require_ledger;
+use crate::sql::support::errors::{invalid, or_out_of_memory};
 use crate::sql::support::rows::{Rows, argument, bigint, text, text_argument};
 
 #[pg_extern(sql = false)]

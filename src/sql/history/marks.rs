@@ -6,12 +6,13 @@ use pgrx::{PgSqlErrorCode, pg_extern};
 use waitaccum_history::{Death, Mark, MarkKind, try_push};
 use waitaccum_report::death_in_full;
 
-use super::read::window::{invalid, or_out_of_memory, scan_events, window_of};
+use super::read::window::{scan_events, window_of};
 use crate::attach::require_ledger;
 use crate::pg::message::Message;
 use crate::pg::time::now;
 use crate::pg::{encoding, settings};
 use crate::post::SentMark;
+use crate::sql::support::errors::{invalid, or_out_of_memory};
 use crate::sql::support::rows::{Rows, argument, text};
 use crate::sql::support::viewer::Viewer;
 use crate::worker::mailbox;

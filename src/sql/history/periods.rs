@@ -8,8 +8,9 @@ use pgrx::pg_sys::{Datum, FunctionCallInfo};
 use waitaccum_history::{Segment, try_collect};
 use waitaccum_ledger::Phase;
 
-use super::read::window::{open_window, or_out_of_memory, scan, time_argument};
+use super::read::window::{open_window, scan, time_argument};
 use crate::attach::require_ledger;
+use crate::sql::support::errors::or_out_of_memory;
 use crate::sql::support::rows::{Rows, Vocabulary, statement_columns};
 use crate::sql::support::viewer::Viewer;
 

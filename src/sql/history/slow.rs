@@ -2,14 +2,15 @@
 
 use pgrx::pg_sys::FunctionCallInfo;
 use pgrx::{IntoDatum, pg_extern};
-use waitaccum_history::{Slow, StatementId, Wait, try_push};
+use waitaccum_history::{Slow, Wait, try_push};
 use waitaccum_ledger::Amount;
 use waitaccum_report::waits_as_json;
 
 use super::read::labels::Labels;
-use super::read::window::{or_out_of_memory, scan_events, window_of};
+use super::read::window::{scan_events, window_of};
 use crate::attach::require_ledger;
-use crate::sql::support::rows::{Rows, Value, argument, bigint, jsonb, name, oid, text};
+use crate::sql::support::errors::or_out_of_memory;
+use crate::sql::support::rows::{Rows, Value, argument, bigint, jsonb, name, oid, queryid, text};
 use crate::sql::support::viewer::{Viewer, WITHHELD};
 
 #[pg_extern(sql = false)]
@@ -48,10 +49,6 @@ fn pg_waitaccum_slow(call: FunctionCallInfo) {
             });
         }
     })
-}
-
-pub fn queryid(statement: StatementId) -> Value {
-    Some(if let StatementId::Query(id) = statement { id } else { 0 }.into())
 }
 
 fn waits(waits: &[Wait]) -> Value {

@@ -7,8 +7,9 @@ use waitaccum_report::waits_as_json;
 use super::read::filter::{dimension, filter};
 use super::read::labels::Labels;
 use super::read::slicer::Slicer;
-use super::read::window::{or_out_of_memory, window_of};
+use super::read::window::window_of;
 use crate::attach::require_ledger;
+use crate::sql::support::errors::or_out_of_memory;
 use crate::sql::support::rows::{Rows, argument, bigint, jsonb, text, text_argument};
 
 #[pg_extern(sql = false)]

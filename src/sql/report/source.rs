@@ -14,7 +14,8 @@ use crate::pg::time::format_time;
 use crate::slow_event::slow_event;
 use crate::sql::history::read::labels::{Labels, relation_name};
 use crate::sql::history::read::slicer::Slicer;
-use crate::sql::history::read::window::{pause, scan};
+use crate::sql::history::read::window::scan;
+use crate::sql::support::errors::pause;
 
 pub struct Server {
     slicer: RefCell<Slicer>,

@@ -7,8 +7,8 @@ use std::ptr;
 use arrayvec::ArrayVec;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
 use pgrx::{IntoDatum, PgMemoryContexts, PgSqlErrorCode, direct_function_call_as_datum};
-use waitaccum_history::Name;
-use waitaccum_ledger::{Amount, EventName, Key, Label, Ledger, Statement};
+use waitaccum_history::{Name, StatementId};
+use waitaccum_ledger::{Amount, CpuTimes, EventName, Key, Label, Ledger, Statement};
 
 use crate::names::Names;
 use crate::pg::encoding;
@@ -37,6 +37,10 @@ pub fn name<const N: usize>(name: &Name<N>) -> Value {
     text(&encoding::decode_name(&name.bytes, name.encoding.into()))
 }
 
+pub fn queryid(statement: StatementId) -> Value {
+    Some(if let StatementId::Query(id) = statement { id } else { 0 }.into())
+}
+
 pub fn jsonb(json: &str) -> Value {
     let json = CString::new(encoding::encode(json)).expect("JSON escapes a NUL");
     // SAFETY: the input function takes a C string.
@@ -62,6 +66,10 @@ pub fn statement_columns(
         Some(statement.top_queryid.into()),
     ];
     ids.into_iter().chain(summary_columns(key, amount))
+}
+
+pub fn cpu_columns(words: &mut Vocabulary, kind: &str, times: CpuTimes) -> [Value; 3] {
+    [words.word(kind).into(), bigint(times.on_core), times.on_run_queue.and_then(bigint)]
 }
 
 /// Null for one that the function's SQL does not declare.

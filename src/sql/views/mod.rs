@@ -4,6 +4,7 @@
 //! `_histogram`, and `info.rs` also has `pg_waitaccum_sites()`. `sorter.rs` is a helper of `statements.rs`.
 
 mod backends;
+mod cpu;
 mod info;
 mod slow;
 mod sorter;

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::format::encoding::encoded;
 use crate::format::envelope::{self, Format, Unusable};
 use crate::format::v2::Name;
-use crate::periods::encoder::encoded;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Death {

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::death::Death;
 use super::reader::{self, Kind};
 use crate::format::envelope::Format;
+use crate::format::trouble::Trouble;
 use crate::format::v2::{Name, StatementId, TAG_BYTES};
 use crate::model::text_key::{Author, TextKey};
-use crate::periods::reader::Trouble;
 use crate::support::time::Window;
 
 pub trait Event: Kind + Serialize + DeserializeOwned {

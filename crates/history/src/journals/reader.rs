@@ -11,8 +11,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::format::envelope::{self, Format, Unusable};
-use crate::periods::file_names::list;
-use crate::periods::reader::Trouble;
+use crate::format::trouble::Trouble;
+use crate::support::files::list;
 use crate::support::memory::{is_shortage, try_push};
 
 /// A kind of journal.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::reader::{Entry, Kind, Numbers, entries};
-use crate::periods::file_names::{length, list, remove, temporary};
+use crate::support::files::{length, list, remove, temporary};
 use crate::support::memory::{is_shortage, try_collect};
 
 /// A reader may go through all of a journal.

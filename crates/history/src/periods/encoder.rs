@@ -8,6 +8,7 @@ use serde::Serialize;
 use waitaccum_ledger::{Amount, NamedKey};
 
 use super::folding::{Costs, fold};
+use crate::format::encoding::{encoded, put};
 use crate::format::envelope;
 use crate::format::v1::{self, Additions, PeriodRow};
 use crate::format::v2::{KeyNumbers, NamedCause, NamedOrigin};
@@ -147,16 +148,4 @@ pub fn pack(mut rows: Vec<(usize, Amount)>) -> io::Result<Vec<u8>> {
         previous = key;
     }
     Ok(packed)
-}
-
-pub fn put(bytes: &mut Vec<u8>, item: &impl Serialize) -> io::Result<()> {
-    encoded(item, |encoding| Ok(bytes.try_reserve(encoding.len()).map(|()| bytes.extend(encoding))?))
-}
-
-/// Most items fit on the stack.
-pub fn encoded<R>(item: &impl Serialize, receive: impl FnOnce(&[u8]) -> R) -> R {
-    match postcard::to_slice(item, &mut [0; 64]) {
-        Ok(encoding) => receive(encoding),
-        Err(_) => receive(&postcard::to_stdvec(item).expect("plain data always encodes")),
-    }
 }

@@ -1,14 +1,11 @@
 //! The names of history's files.
 
 use std::cmp::Reverse;
-use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::RawDir;
-
 use super::segment::Segment;
-use crate::support::memory::try_push;
+use crate::support::files::{list, remove};
 
 /// Holds the period that has not ended.
 pub const UNFINISHED: &str = "unfinished";
@@ -48,39 +45,4 @@ impl SegmentName {
     pub fn remove(self, folder: &Path) -> io::Result<()> {
         self.paths(folder).iter().rev().try_for_each(|path| remove(path))
     }
-}
-
-/// What `parse` makes of the names of the folder's files.
-pub fn list<T>(folder: &Path, parse: impl Fn(&str) -> Option<T>) -> io::Result<Vec<T>> {
-    // `read_dir` would take its buffer from libc, for which there is no reserve.
-    let (mut found, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 4096]);
-    let mut entries = RawDir::new(fs::File::open(folder)?, &mut buffer);
-    while let Some(entry) = entries.next() {
-        if let Some(parsed) = entry?.file_name().to_str().ok().and_then(&parse) {
-            try_push(&mut found, parsed)?;
-        }
-    }
-    Ok(found)
-}
-
-pub fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)
-        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-/// 0 for a file that is not there.
-pub fn length(path: &Path) -> u64 {
-    path.metadata().map_or(0, |file| file.len())
-}
-
-pub fn temporary(path: &Path) -> PathBuf {
-    path.with_added_extension("tmp")
-}
-
-/// Readers see the old contents or the new. After a power failure they may see neither.
-pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let temporary = temporary(path);
-    fs::write(&temporary, bytes)
-        .and_then(|()| fs::rename(&temporary, path))
-        .inspect_err(|_| _ = remove(&temporary))
 }

@@ -9,12 +9,12 @@
 //! To read, `reader.rs` lists the segments by `file_names.rs`, skips those that `index.rs` shows to be outside the window,
 //! and decodes the others with `segment.rs`.
 
-pub mod encoder;
-pub mod file_names;
+mod encoder;
+mod file_names;
 mod folding;
 mod index;
 pub mod reader;
 pub mod segment;
 pub mod store;
 pub mod sums;
-pub mod unfinished;
+mod unfinished;

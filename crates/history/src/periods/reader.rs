@@ -5,26 +5,17 @@
 //! gets each once. When a file has gone, it lists the folder again.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
-
-use thiserror::Error;
 
 use super::file_names::SegmentName;
 use super::index::Index;
 use super::segment::Segment;
 use super::unfinished;
 use crate::format::envelope::Unusable;
+use crate::format::trouble::Trouble;
 use crate::support::memory::{is_shortage, try_collect, try_push};
 use crate::support::time::Window;
-
-#[derive(Debug, Error)]
-pub enum Trouble {
-    #[error("could not read \"{0}\": {1}")]
-    Unreadable(PathBuf, io::Error),
-    #[error("skipping part of file \"{0}\", because {1}")]
-    Unusable(PathBuf, Unusable),
-}
 
 /// Calls `visit` with each segment that has periods in `window`, cut down to those that it alone is to show.
 /// It fails only for want of memory, as `visit` may.

@@ -13,12 +13,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::encoder::Encoder;
-use super::file_names::{INDEX, SegmentName, UNFINISHED, length, remove, replace, temporary};
+use super::file_names::{INDEX, SegmentName, UNFINISHED};
 use super::index::Index;
 use super::segment::Segment;
 use super::unfinished::{self, Unfinished};
 use crate::format::envelope::HEADER_BYTES;
 use crate::model::row::Row;
+use crate::support::files::{length, remove, replace, temporary};
 use crate::support::memory::{is_shortage, try_collect};
 use crate::support::time::Span;
 

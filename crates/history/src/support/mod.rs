@@ -1,4 +1,5 @@
-//! Small helpers that import nothing else of this crate.
+//! Small helpers that import nothing else of this crate: file operations, allocation that can fail, and time ranges.
 
+pub mod files;
 pub mod memory;
 pub mod time;

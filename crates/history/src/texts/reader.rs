@@ -8,9 +8,9 @@ use std::path::Path;
 use foldhash::HashMap;
 
 use super::records::{Digest, Fact, Fact1, Record, Run};
+use crate::format::trouble::Trouble;
 use crate::journals;
 use crate::model::text_key::{Author, NOT_RECORDED, TextKey};
-use crate::periods::reader::Trouble;
 use crate::support::memory::try_push;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,11 +14,11 @@ use sha2::{Digest as _, Sha256};
 
 use super::reader::later_ids;
 use super::records::{Digest, Fact, Record, Run};
+use crate::format::encoding::{encoded, put};
 use crate::format::envelope;
 use crate::journals::reader::{Entry, Heading};
 use crate::journals::writer::Journal;
 use crate::model::text_key::{Author, TextKey};
-use crate::periods::encoder::{encoded, put};
 use crate::support::memory::{try_collect, try_push};
 
 /// For the texts of one period, and about what each takes beside its bytes.

@@ -8,9 +8,9 @@ use pgrx::{PgSqlErrorCode, direct_function_call_as_datum};
 use serde_json::Value as Json;
 use waitaccum_history::{Dimension, Filter, Relation, Value};
 
-use super::window::invalid;
 use crate::pg::encoding;
 use crate::pg::message::Message;
+use crate::sql::support::errors::invalid;
 
 const MOST_BYTES: usize = 64 << 10;
 

@@ -5,9 +5,10 @@ use std::ffi::{CStr, c_char};
 use pgrx::pg_sys::{self, Oid};
 use waitaccum_history::{Author, Dimension, Relation, StatementId, Text, TextKey, Texts, Value, try_collect};
 
-use super::window::{or_out_of_memory, pause, warn_of};
+use super::window::warn_of;
 use crate::pg::encoding;
 use crate::pg::settings::history_directory;
+use crate::sql::support::errors::{or_out_of_memory, pause};
 use crate::sql::support::viewer::{Viewer, WITHHELD};
 
 pub struct Labels {

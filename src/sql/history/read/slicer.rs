@@ -5,9 +5,10 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use waitaccum_history::{Dimension, Filter, Reader, Slice, Window, later_ids};
 
-use super::window::{or_out_of_memory, pause, scan};
+use super::window::scan;
 use crate::pg::encoding;
 use crate::pg::settings::history_directory;
+use crate::sql::support::errors::{or_out_of_memory, pause};
 use crate::sql::support::viewer::Viewer;
 
 pub struct Slicer {

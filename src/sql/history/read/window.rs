@@ -3,22 +3,18 @@
 use std::io;
 use std::time::Duration;
 
+use pgrx::direct_function_call_as_datum;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, TimestampTz};
-use pgrx::{PgSqlErrorCode, direct_function_call_as_datum};
 use waitaccum_history::{Event, Segment, Trouble, Window};
 
 use crate::pg::message::Message;
-use crate::pg::reserve;
 use crate::pg::settings::history_directory;
 use crate::pg::time::{format_time, now};
+use crate::sql::support::errors::{invalid, pause};
 use crate::sql::support::rows::argument;
 use crate::worker::mailbox;
 
 const DEFAULT_MICROS: i64 = 15 * 60 * 1_000_000;
-
-pub fn invalid(message: impl Into<String>) -> Message {
-    Message::new(PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE, message)
-}
 
 pub fn time_argument(call: FunctionCallInfo, index: usize) -> Option<TimestampTz> {
     argument(call, index).map(|time| time.value() as i64)
@@ -96,14 +92,4 @@ pub fn scan_events<E: Event>(window: Window, mut visit: impl FnMut(E) -> io::Res
 
 pub fn warn_of(troubles: &[Trouble]) {
     troubles.iter().for_each(|trouble| Message::plain(trouble.to_string()).warn());
-}
-
-/// Lets a cancel or a lack of memory end a long reading.
-pub fn pause() {
-    pgrx::check_for_interrupts!();
-    reserve::check();
-}
-
-pub fn or_out_of_memory<T>(outcome: io::Result<T>) -> T {
-    outcome.unwrap_or_else(|_| reserve::out_of_memory())
 }
