@@ -8,6 +8,7 @@ scripts/web.sh
 npx eslint
 npx tsc
 cargo fmt --all --check
+cargo test --locked --package waitaccum-tests --test imports
 cargo clippy --locked --release --workspace --exclude pg_waitaccum --all-targets -- -D warnings
 with_loom clippy --all-targets -- -D warnings
 servers=$(scripts/servers.sh)
