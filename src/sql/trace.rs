@@ -1,4 +1,4 @@
-//! Traces of single processes.
+//! `pg_waitaccum_trace()` and its companions, which record every wait of a single process.
 
 use std::time::Duration;
 
@@ -15,8 +15,8 @@ use crate::pg::message::Message;
 use crate::pg::reserve::{Reserve, out_of_memory};
 use crate::pg::time::now;
 use crate::sql::history::read::labels::Labels;
-use crate::sql::history::read::window::bring_up_to_date;
-use crate::sql::support::errors::{invalid, or_out_of_memory, pause};
+use crate::sql::history::read::window::flush_history;
+use crate::sql::support::errors::{check_interrupts, invalid, or_out_of_memory};
 use crate::sql::support::rows::{Rows, Vocabulary, argument, bigint};
 
 #[pg_extern(sql = false)]
@@ -66,15 +66,15 @@ fn pg_waitaccum_trace(call: FunctionCallInfo) {
     })
 }
 
-/// It is all ASCII.
+/// The result is ASCII, so it is valid `text` in every encoding.
 #[pg_extern(sql = false)]
 fn pg_waitaccum_trace_json(call: FunctionCallInfo) -> Vec<u8> {
     let (ledger, _reserve) = (require_ledger(), Reserve::or_error());
     let (rows, names) = (read(ledger, call), Names::new(ledger));
-    bring_up_to_date();
+    flush_history();
     let labels = Labels::new(rows.iter().map(|row| row.queryid));
     let name = |event| {
-        pause();
+        check_interrupts();
         names.of(event)
     };
     let author = author_of(pid(call));
@@ -82,7 +82,7 @@ fn pg_waitaccum_trace_json(call: FunctionCallInfo) -> Vec<u8> {
     or_out_of_memory(trace_events(&rows, name, |id| labels.text(key(id))))
 }
 
-/// `None` once the process has ended.
+/// The database and the role of a process, or `None` if it has exited.
 fn author_of(pid: u32) -> Option<Author> {
     // SAFETY: it gives null or a PGPROC, which is in shared memory for good.
     let proc = unsafe { pg_sys::BackendPidGetProc(pid as i32).as_ref() }?;

@@ -1,7 +1,7 @@
-//! All that history's folder holds, within one size.
+//! Writes everything in history's folder, and keeps the folder within one size limit.
 //!
-//! Each journal has a share that nothing else can take from it. Periods have the rest, and whatever of
-//! those shares is not in use.
+//! Each journal is guaranteed a fixed share of the limit. Periods may use all the space that the journals are not
+//! using, and give it back when a journal grows.
 
 use std::cmp::Reverse;
 use std::fs::{self, File, TryLockError};
@@ -26,7 +26,7 @@ use crate::texts::writer::{SentText, Shortfall, TextWriter};
 
 pub struct Archive {
     folder: PathBuf,
-    /// Keeps out another server that was given the same folder.
+    /// A lock on the folder, in case another server is configured to write to it too.
     _lock: File,
     limit: u64,
     periods: Store,
@@ -34,12 +34,13 @@ pub struct Archive {
     slow: Journal<Slow>,
     marks: Journal<Mark>,
     locks: Journal<LockWait>,
-    /// The size of the file of lock waits that are going on.
+    /// The size of the file that lists the lock waits in progress.
     waiting_bytes: u64,
-    /// What has been written of texts since the last period ended.
+    /// The bytes of texts written since the last period ended.
     recent_text_bytes: u64,
 }
 
+/// Selects the journal for events of type `E`.
 pub trait Keeps<E> {
     fn journal(&mut self) -> &mut Journal<E>;
 }
@@ -63,7 +64,7 @@ impl Keeps<LockWait> for Archive {
 }
 
 impl Archive {
-    /// Goes on from what the folder holds.
+    /// Opens or creates the folder. Lock waits that the previous writer left in progress are logged as lost.
     pub fn open(folder: &Path, limit: u64) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         let lock = File::open(folder)?;
@@ -91,7 +92,7 @@ impl Archive {
         Ok(archive)
     }
 
-    /// In bytes. A lower one is reached by the next [`Self::tidy`].
+    /// Sets the size limit in bytes. If the folder is larger, the next [`Self::tidy`] shrinks it.
     pub fn set_limit(&mut self, limit: u64) {
         self.limit = limit;
         self.texts.journal.set_limit(limit);
@@ -101,12 +102,12 @@ impl Archive {
         self.periods.limit = limit.saturating_sub(self.journals_bytes());
     }
 
-    /// Gives the number of each kind that had to go.
+    /// Shrinks the folder to its limit. Returns the number of records that each journal dropped.
     pub fn tidy(&mut self) -> io::Result<[(&'static str, u64); 4]> {
         let dropped = [
-            (Slow::PLURAL, self.slow.thin(0)?),
-            (Mark::PLURAL, self.marks.thin(0)?),
-            (LockWait::PLURAL, self.locks.thin(0)?),
+            (Slow::PLURAL, self.slow.make_room(0)?),
+            (Mark::PLURAL, self.marks.make_room(0)?),
+            (LockWait::PLURAL, self.locks.make_room(0)?),
             ("texts", if self.texts.has_room(0) { 0 } else { self.drop_texts()? }),
         ];
         self.periods().tidy().map(|()| dropped)
@@ -117,7 +118,7 @@ impl Archive {
         &mut self.periods
     }
 
-    /// The last time at which an earlier writer is known to have been at work.
+    /// The latest time in the files of the previous writer. After a crash, this is about when it happened.
     pub fn last_sign_of_life(&mut self) -> io::Result<Option<i64>> {
         self.tidy()?;
         Ok([
@@ -131,7 +132,8 @@ impl Archive {
         .max())
     }
 
-    /// Gives the number of events, these or older ones, that there is no room for.
+    /// Appends an event to its journal. Returns how many events were dropped for lack of space, which may include this
+    /// one.
     pub fn log<E: Event>(&mut self, event: &E) -> io::Result<u64>
     where
         Self: Keeps<E>,
@@ -140,13 +142,14 @@ impl Archive {
         if record.len() as u64 > self.journal().file_limit() {
             return Ok(1);
         }
-        let needed = needed(self.journal(), record.len());
-        self.claim(needed)?;
-        let dropped = self.journal().thin(record.len() as u64)?;
+        let space_needed = space_needed(self.journal(), record.len());
+        self.reserve_for_journals(space_needed)?;
+        let dropped = self.journal().make_room(record.len() as u64)?;
         self.journal().append(&record).map(|()| dropped)
     }
 
-    /// The same for a mark. In a very small history, a crash gives up its statement's text rather than be dropped.
+    /// Like [`Self::log`]. If a crash's mark is too large for a very small history, it is logged without its
+    /// statement's text.
     pub fn log_mark(&mut self, mark: &Mark) -> io::Result<u64> {
         let mut mark = mark.clone();
         if record(&mark)?.len() as u64 > self.marks.file_limit() {
@@ -155,7 +158,7 @@ impl Archive {
         self.log(&mark)
     }
 
-    /// Replaces the lock waits that are going on. If they do not all fit, the first are kept.
+    /// Replaces the list of lock waits in progress. If they do not all fit, the first ones are kept.
     pub fn set_waiting(&mut self, waits: &[LockWait]) -> io::Result<()> {
         let (mut records, path) = (Vec::new(), self.folder.join(WAITING));
         for wait in waits {
@@ -166,30 +169,31 @@ impl Archive {
             records.try_reserve(record.len())?;
             records.extend(record);
         }
-        self.claim(records.len() as u64)?;
+        self.reserve_for_journals(records.len() as u64)?;
         if records.is_empty() { remove(&path) } else { replace(&path, &records) }?;
         self.waiting_bytes = records.len() as u64;
         Ok(())
     }
 
-    /// Holds a text until history refers to it. False if there is no room for it.
+    /// Buffers a text in memory until history refers to it. Returns false if the buffer is full.
     pub fn offer_text(&mut self, text: SentText) -> bool {
         self.texts.offer(text)
     }
 
-    /// Forgets the texts that nothing has referred to since the period before this one.
+    /// Drops the buffered texts that arrived before the period that is ending.
     pub fn end_period(&mut self) {
         self.texts.end_period();
         self.recent_text_bytes = 0;
     }
 
-    /// Whether this period has brought so many texts that the light ones had better wait for its end. Making room for
-    /// texts takes a reading of all history.
+    /// Whether this period has already written an eighth of the journal of texts. The caller should then put off less
+    /// important texts until the period ends, because making room for texts reads all of history.
     pub fn has_flood_of_texts(&self) -> bool {
         self.recent_text_bytes > self.texts.journal.capacity() / 8
     }
 
-    /// Writes the texts that `rows` refer to, and the query id that each of `names` has got.
+    /// Writes the texts that `rows` refer to. Each of `names` is the temporary id of an execution and the query id that
+    /// it later got, and is written too.
     pub fn keep_texts_of(&mut self, at: i64, rows: &[Row], names: &[(u64, u64)]) -> io::Result<Shortfall> {
         let mut ranked = try_collect(rows.iter())?;
         ranked.sort_unstable_by_key(|row| Reverse(row.weight()));
@@ -197,23 +201,24 @@ impl Archive {
         self.keep_texts(at, &try_collect(named.chain(ranked.into_iter().flat_map(Row::text_keys)))?, names)
     }
 
-    /// The same for `keys`, the most important first.
+    /// Like [`Self::keep_texts_of`], for `keys` in order of falling importance.
     pub fn keep_texts(&mut self, at: i64, keys: &[TextKey], names: &[(u64, u64)]) -> io::Result<Shortfall> {
         let (mut records, mut shortfall) = self.texts.records(at, keys, names)?;
         if records.is_empty() {
             return Ok(shortfall);
         }
-        self.claim(needed(&self.texts.journal, records.len()))?;
+        self.reserve_for_journals(space_needed(&self.texts.journal, records.len()))?;
         if !self.texts.has_room(records.len() as u64) {
             let dropped = self.drop_texts()?;
             (records, shortfall) = self.texts.records(at, keys, names)?;
             shortfall.dropped += dropped;
-            self.claim(needed(&self.texts.journal, records.len()))?;
+            self.reserve_for_journals(space_needed(&self.texts.journal, records.len()))?;
         }
         self.recent_text_bytes += records.len() as u64;
         self.texts.append(&records).map(|()| shortfall)
     }
 
+    /// Frees space in the journal of texts. A text's weight is the time of all rows and events that refer to it.
     fn drop_texts(&mut self) -> io::Result<u64> {
         let folder = &self.folder;
         self.texts.make_room(folder, |weigh| {
@@ -233,8 +238,8 @@ impl Archive {
         })
     }
 
-    /// Has the periods leave that much more to the journals.
-    fn claim(&mut self, bytes: u64) -> io::Result<()> {
+    /// Lowers the periods' limit so that the journals can grow by `bytes`, and shrinks the periods if necessary.
+    fn reserve_for_journals(&mut self, bytes: u64) -> io::Result<()> {
         self.periods.limit = self.limit.saturating_sub(self.journals_bytes() + bytes);
         if self.periods.has_headroom() { Ok(()) } else { self.periods.tidy() }
     }
@@ -254,8 +259,8 @@ fn record<E: Event>(event: &E) -> io::Result<Vec<u8>> {
     encoded(&heading, |heading| envelope::around::<E>(&[heading, &body]))
 }
 
-/// A full journal needs room to merge two files.
-fn needed<K: Kind>(journal: &Journal<K>, bytes: usize) -> u64 {
+/// The free space that appending `bytes` takes. A full journal must first merge two files into a temporary one.
+fn space_needed<K: Kind>(journal: &Journal<K>, bytes: usize) -> u64 {
     let is_full = journal.bytes() + bytes as u64 > journal.capacity();
     if is_full { journal.file_limit() } else { bytes as u64 }
 }

@@ -1,8 +1,19 @@
-//! Waits on disk. Knows nothing of PostgreSQL.
+//! Stores waits on disk, and reads them back. This crate knows nothing of PostgreSQL.
 //!
-//! ledger → [`save_totals`] → one file → [`SavedTotals`] → ledger.
-//! The ledger's meter → [`Sums`] → [`Archive`] → segments and journals → [`segments`], [`Slice`], [`events`], [`Texts`].
-//! One process writes. Any number read, without locks.
+//! One process, the history worker, writes through an [`Archive`]. Any number of processes read without locks, through
+//! [`segments`], [`events`] and [`Texts`]. Each part below imports only parts that are listed after it.
+//!
+//! | Part | Has |
+//! | --- | --- |
+//! | `archive.rs` | The writer's entry point. It divides the size limit between periods, journals and texts. |
+//! | `totals.rs` | The file that keeps the cumulative totals over a restart. It is not part of history's folder. |
+//! | `query` | Grouping and comparing windows of time |
+//! | `periods` | How much each statement waited in each interval |
+//! | `texts` | The texts of statements |
+//! | `journals` | Single events: slow executions, lock waits and marks |
+//! | `model` | Rows, dimensions and the keys of texts |
+//! | `format` | The header of every record, and the released formats of periods |
+//! | `support` | File operations, allocation that can fail, and time ranges |
 
 mod archive;
 mod format;

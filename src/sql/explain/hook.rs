@@ -1,7 +1,7 @@
-//! `EXPLAIN (ANALYZE, WAITS)`.
+//! The utility hook that handles the option `WAITS`.
 //!
-//! Before 18 there is no way to add an option, and `EXPLAIN EXECUTE` passes no hook of
-//! EXPLAIN's. So the server runs a copy without the option, and its output is added to.
+//! Before PostgreSQL 18 an extension cannot add an option, and `EXPLAIN EXECUTE` calls none of EXPLAIN's hooks. So the
+//! server runs a copy of the command without the option. This hook collects the output, and adds the waits to it.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
@@ -29,7 +29,7 @@ use crate::pg::sys::{self, Utility};
 #[unsafe(link_section = ".data.hot")]
 static NEXT: Local<Cell<Utility>> = Local(Cell::new(sys::standard_ProcessUtility));
 
-/// Takes the server's own output.
+/// A `DestReceiver` that collects the output of the server's EXPLAIN.
 #[repr(C)]
 struct Collector {
     receiver: DestReceiver,
@@ -46,7 +46,8 @@ pub fn install() {
     }
 }
 
-/// Unguarded, and with no destructor on the stack, so that errors arrive unchanged.
+/// It has no `pg_guard`, so that the server's errors pass through unchanged. So nothing on its stack may have a
+/// destructor.
 #[allow(clippy::too_many_arguments, reason = "the hook's signature")]
 #[unsafe(link_section = ".text.hot")]
 unsafe extern "C-unwind" fn utility(
@@ -84,8 +85,9 @@ unsafe extern "C-unwind" fn utility(
     }
 }
 
-/// The client's own profile goes back to its parsing, where table locks are waited for.
-/// Out of line, because a profile is too large for the frame of every utility statement.
+/// Calls `run` with the waits so far, which are later subtracted. For a top-level EXPLAIN nothing is subtracted, so
+/// that waits for table locks during parsing are included. It is not inlined, because a profile would enlarge the stack
+/// frame of every utility statement.
 #[inline(never)]
 fn with_profile_so_far(is_clients: bool, run: impl FnOnce(&WholeProfile)) {
     run(&ManuallyDrop::new(if is_clients { WholeProfile::default() } else { RECORDER.profile() }))
@@ -107,7 +109,7 @@ unsafe fn options(explain: *mut ExplainStmt) -> impl Iterator<Item = (*mut DefEl
     }
 }
 
-/// The last of that name counts.
+/// The option named `wanted`. If it is given several times, the last one counts.
 ///
 /// # Safety
 ///
@@ -117,7 +119,7 @@ unsafe fn option(explain: *mut ExplainStmt, wanted: &CStr) -> Option<*mut DefEle
     unsafe { options(explain) }.filter(|&(_, name)| name == wanted).map(|(option, _)| option).last()
 }
 
-/// Null for `WAITS false`.
+/// Checks the options, and allocates a collector. Returns null for `WAITS false`.
 #[pg_guard]
 unsafe extern "C-unwind" fn collector_for(explain: *mut ExplainStmt) -> *mut Collector {
     let _reserve = Reserve::or_error();
@@ -158,7 +160,7 @@ unsafe extern "C-unwind" fn collector_for(explain: *mut ExplainStmt) -> *mut Col
     }
 }
 
-/// A plan may be cached, so it is left as it is.
+/// Returns a copy without the option `WAITS`. The original may be cached, so it must not change.
 unsafe fn without_waits(statement: *mut PlannedStmt) -> *mut PlannedStmt {
     // SAFETY: the hook's own valid tree, which is an EXPLAIN.
     unsafe {

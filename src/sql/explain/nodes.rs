@@ -13,8 +13,10 @@ use crate::capture::RECORDER;
 use crate::capture::nodes::Explaining;
 use crate::names::Names;
 use crate::pg::message::Message;
-use crate::sql::support::errors::{or_out_of_memory, pause};
+use crate::sql::support::errors::{check_interrupts, or_out_of_memory};
 
+/// Returns a copy of `output` with the waits inserted. If that is not possible, it warns and returns `output` itself.
+///
 /// # Safety
 ///
 /// `output` must be valid.
@@ -46,7 +48,7 @@ pub unsafe fn with_node_waits(
         waits.sort_unstable_by_key(|(wait, _)| wait.node);
         waits.iter_mut().for_each(|(_, amount)| amount.time = clock.micros(amount.time));
         for (node, place) in plan.printed().zip(places.by_ref()) {
-            pause();
+            check_interrupts();
             let own = waits[waits.partition_point(|(wait, _)| wait.node < node)..]
                 .iter()
                 .take_while(|(wait, _)| wait.node == node);

@@ -7,18 +7,19 @@ use pgrx::{IntoDatum, direct_function_call_as_datum, pg_extern};
 use waitaccum_history::{Event, LockWait, Window, distinct, try_collect, try_push};
 
 use super::read::labels::{Labels, relation_name};
-use super::read::window::{scan_events, window_of};
+use super::read::window::{scan_events, window_argument};
 use crate::attach::require_ledger;
 use crate::lock_wait::going_on;
 use crate::pg::time::now;
-use crate::sql::support::errors::{or_out_of_memory, pause};
+use crate::sql::support::errors::{check_interrupts, or_out_of_memory};
 use crate::sql::support::rows::{Rows, Value, argument, bigint, name, oid, queryid, text};
 use crate::sql::support::viewer::{Viewer, WITHHELD};
 
-/// Finished or not, in the order of their starts. `open` must bring history up to date.
+/// The lock waits in a window, finished or in progress, sorted by their start. `open` must flush history and return the
+/// window.
 pub fn lock_waits(open: impl FnOnce() -> Window) -> io::Result<(Window, Vec<LockWait>)> {
-    // First, since one that ends meanwhile is then in the journal.
-    let mut waits = try_collect(going_on(require_ledger()).inspect(|_| pause()))?;
+    // Read the waits in progress before the journal, so that a wait that ends in between is in at least one of them.
+    let mut waits = try_collect(going_on(require_ledger()).inspect(|_| check_interrupts()))?;
     let window = open();
     waits.retain(|wait| window.holds((wait.started_at, i64::MAX)) && window.since <= now());
     scan_events(window, |wait| try_push(&mut waits, wait))?;
@@ -31,7 +32,7 @@ fn pg_waitaccum_blocking(call: FunctionCallInfo) {
     require_ledger();
     Rows::build(call, |rows| {
         let (mut viewer, (_, mut waits)) =
-            (Viewer::current(), or_out_of_memory(lock_waits(|| window_of(call, argument(call, 2)))));
+            (Viewer::current(), or_out_of_memory(lock_waits(|| window_argument(call, argument(call, 2)))));
         waits.retain(|wait| viewer.sees(wait.userid));
         let labels = Labels::new(waits.iter().flat_map(Event::text_keys).map(|key| key.id));
         for wait in waits {
@@ -42,7 +43,7 @@ fn pg_waitaccum_blocking(call: FunctionCallInfo) {
             };
             let root = wait.root.as_ref().filter(|root| viewer.sees(root.userid));
             let pid = |pid: u32| (pid as i32).into_datum();
-            rows.push_made(|| {
+            rows.push_with(|| {
                 [
                     Some(wait.started_at.into()),
                     bigint(wait.micros),

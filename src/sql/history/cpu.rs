@@ -4,7 +4,7 @@ use pgrx::pg_sys::{Datum, FunctionCallInfo};
 use pgrx::{IntoDatum, pg_extern};
 use waitaccum_history::cpu::Cpu;
 
-use super::read::window::{scan, window_of};
+use super::read::window::{scan, window_argument};
 use crate::attach::require_ledger;
 use crate::sql::support::errors::or_out_of_memory;
 use crate::sql::support::rows::{Rows, Vocabulary, argument, cpu_columns};
@@ -13,7 +13,7 @@ use crate::sql::support::rows::{Rows, Vocabulary, argument, cpu_columns};
 fn pg_waitaccum_cpu(call: FunctionCallInfo) {
     let mut words = Vocabulary::new(require_ledger());
     Rows::build(call, |rows| {
-        or_out_of_memory(scan(window_of(call, argument(call, 2)), |segment| {
+        or_out_of_memory(scan(window_argument(call, argument(call, 2)), |segment| {
             for period in &segment.periods {
                 let (Cpu { by_kind, core_micros }, span) = (Cpu::of(segment, period), period.span);
                 let cores = (core_micros != 0)

@@ -7,7 +7,7 @@ use waitaccum_history::{Window, changes};
 use super::read::filter::{dimension, filter};
 use super::read::labels::Labels;
 use super::read::slicer::Slicer;
-use super::read::window::{bring_up_to_date, shifted, time_argument};
+use super::read::window::{flush_history, shifted, time_argument};
 use crate::attach::require_ledger;
 use crate::sql::support::errors::{invalid, or_out_of_memory};
 use crate::sql::support::rows::{Rows, argument, bigint, text, text_argument};
@@ -19,12 +19,12 @@ fn pg_waitaccum_diff(call: FunctionCallInfo) {
         let (by, filter) =
             (dimension(text_argument(call, 2).as_deref(), "value of \"by\""), filter(argument(call, 3)));
         let (windows, mut slicer) = (windows(call), Slicer::new());
-        bring_up_to_date();
+        flush_history();
         let [before, after] = windows.map(|window| slicer.slice(window, by, filter.clone()));
         let changes = or_out_of_memory(changes(&before, &after));
         let labels = Labels::for_keys(changes.iter().map(|change| change.key));
         for change in changes {
-            rows.push_made(|| {
+            rows.push_with(|| {
                 let key = change.key.as_ref().map(ToString::to_string);
                 let label =
                     labels.of(by, change.key, |id| after.texts.get(id).or_else(|| before.texts.get(id)));

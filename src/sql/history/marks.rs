@@ -6,7 +6,7 @@ use pgrx::{PgSqlErrorCode, pg_extern};
 use waitaccum_history::{Death, Mark, MarkKind, try_push};
 use waitaccum_report::death_in_full;
 
-use super::read::window::{scan_events, window_of};
+use super::read::window::{scan_events, window_argument};
 use crate::attach::require_ledger;
 use crate::pg::message::Message;
 use crate::pg::time::now;
@@ -24,7 +24,7 @@ fn pg_waitaccum_marks(call: FunctionCallInfo) {
     require_ledger();
     Rows::build(call, |rows| {
         let (window, mut viewer, mut all) =
-            (window_of(call, argument(call, 2)), Viewer::current(), Vec::new());
+            (window_argument(call, argument(call, 2)), Viewer::current(), Vec::new());
         or_out_of_memory(scan_events(window, |mark: Mark| {
             if mark.userid.is_none_or(|userid| viewer.sees(userid)) {
                 try_push(&mut all, mark)
@@ -32,7 +32,7 @@ fn pg_waitaccum_marks(call: FunctionCallInfo) {
                 Ok(())
             }
         }));
-        // The end of a run comes before the start that follows at once.
+        // If a shutdown or a crash has the same time as the next start, the start comes last.
         all.sort_unstable_by_key(|mark| (mark.at, mark.kind == MarkKind::Start));
         for Mark { at, ended_at, kind, detail, death, .. } in all {
             let detail = match death.filter(|death| may_see(&mut viewer, death)) {
@@ -41,7 +41,7 @@ fn pg_waitaccum_marks(call: FunctionCallInfo) {
                 })),
                 None => detail,
             };
-            rows.push_made(|| {
+            rows.push_with(|| {
                 [
                     Some(at.into()),
                     ended_at.map(Datum::from),
@@ -53,7 +53,8 @@ fn pg_waitaccum_marks(call: FunctionCallInfo) {
     })
 }
 
-/// As in `pg_stat_activity`, SET ROLE does not share a statement.
+/// As in `pg_stat_activity`, the reader must also have the privileges of the role that logged in, not only of one from
+/// SET ROLE.
 fn may_see(viewer: &mut Viewer, death: &Death) -> bool {
     death
         .process

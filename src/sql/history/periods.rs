@@ -20,11 +20,12 @@ fn pg_waitaccum_history(call: FunctionCallInfo) {
     let window = open_window(|end| time_argument(call, 0).unwrap_or(end), time_argument(call, 1));
     Rows::build(call, |rows| {
         or_out_of_memory(scan(window, |segment| {
-            let (mut keys, firsts) = (try_collect(segment.keys().map(|_| None))?, firsts(segment)?);
+            let (mut keys, representatives) =
+                (try_collect(segment.keys().map(|_| None))?, representatives(segment)?);
             for period in &segment.periods {
                 let span = [period.span.start, period.span.end].map(|time| Some(Datum::from(time)));
                 let mut amounts =
-                    try_collect(period.rows().map(|(number, amount)| (firsts[number], amount)))?;
+                    try_collect(period.rows().map(|(number, amount)| (representatives[number], amount)))?;
                 amounts.sort_unstable_by_key(|&(number, _)| number);
                 for same in amounts.chunk_by(|one, next| one.0 == next.0) {
                     let (number, mut amount) = same[0];
@@ -42,8 +43,9 @@ fn pg_waitaccum_history(call: FunctionCallInfo) {
     })
 }
 
-/// For each key, the first that differs from it only in what this function adds up.
-fn firsts(segment: &Segment) -> io::Result<Vec<usize>> {
+/// For each key number, the lowest number with the same columns in the result. Keys that differ only in something that
+/// this function does not show, such as the tag, are added up under that number.
+fn representatives(segment: &Segment) -> io::Result<Vec<usize>> {
     let mut known = HashMap::default();
     known.try_reserve(segment.keys().len())?;
     try_collect(segment.keys().enumerate().map(|(number, key)| *known.entry(key).or_insert(number)))

@@ -7,51 +7,52 @@ use pgrx::{PgMemoryContexts, pg_extern};
 use waitaccum_history::TextKey;
 
 use super::read::labels::Labels;
-use super::read::window::bring_up_to_date;
+use super::read::window::flush_history;
 use crate::attach::require_ledger;
 use crate::pg::encoding;
 use crate::pg::reserve::Reserve;
 use crate::sql::support::rows::argument;
 
-/// A text that was absent this long ago may be there now.
-const FRESH: Duration = Duration::from_secs(1);
+/// If a text is missing from a cache that is older than this, the cache is loaded again.
+const RELOAD_AFTER: Duration = Duration::from_secs(1);
 
-/// A query mostly calls this for each of many rows, so from its second call on, it holds all texts.
-struct Held {
+/// A query usually calls the function for many rows. So from its second call on, all texts are cached for the call
+/// site.
+struct Cache {
     labels: Labels,
     reader: Oid,
     read: Instant,
 }
 
-/// A text is stored as bytes are, and pgrx's strings are UTF-8 only.
+/// Returns bytes, because `text` has the layout of `bytea`, and pgrx's strings support only UTF-8.
 #[pg_extern(sql = false)]
 fn pg_waitaccum_query(call: FunctionCallInfo) -> Option<Vec<u8>> {
     require_ledger();
     let (id, _reserve) = (argument(call, 0)?.value() as u64, Reserve::or_error());
     // SAFETY: the function manager keeps `fn_extra` for this call site, as long as `fn_mcxt` lasts.
-    let (held, is_first, reader) = unsafe {
+    let (cache, is_first, reader) = unsafe {
         let function = &mut *(*call).flinfo;
         let is_first = function.fn_extra.is_null();
         if is_first {
             function.fn_extra =
-                PgMemoryContexts::For(function.fn_mcxt).leak_and_drop_on_delete(None::<Held>).cast();
+                PgMemoryContexts::For(function.fn_mcxt).leak_and_drop_on_delete(None::<Cache>).cast();
         }
-        (&mut *function.fn_extra.cast::<Option<Held>>(), is_first, pg_sys::GetUserId())
+        (&mut *function.fn_extra.cast::<Option<Cache>>(), is_first, pg_sys::GetUserId())
     };
     // SAFETY: a plain variable, read on the process's only thread.
     let key = TextKey::of_anyone(id, unsafe { pg_sys::MyDatabaseId }.to_u32(), reader.to_u32());
     let text = if is_first {
-        bring_up_to_date();
+        flush_history();
         Labels::new([id].into_iter()).text(key)
     } else {
-        held.take_if(|held| {
-            held.reader != reader || held.read.elapsed() > FRESH && held.labels.text(key).is_none()
+        cache.take_if(|cache| {
+            cache.reader != reader || cache.read.elapsed() > RELOAD_AFTER && cache.labels.text(key).is_none()
         });
         let read = || {
-            bring_up_to_date();
-            Held { labels: Labels::with(|_| true), reader, read: Instant::now() }
+            flush_history();
+            Cache { labels: Labels::with(|_| true), reader, read: Instant::now() }
         };
-        held.get_or_insert_with(read).labels.text(key)
+        cache.get_or_insert_with(read).labels.text(key)
     };
     text.map(|text| encoding::encode(&text))
 }

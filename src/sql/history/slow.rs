@@ -7,7 +7,7 @@ use waitaccum_ledger::Amount;
 use waitaccum_report::waits_as_json;
 
 use super::read::labels::Labels;
-use super::read::window::{scan_events, window_of};
+use super::read::window::{scan_events, window_argument};
 use crate::attach::require_ledger;
 use crate::sql::support::errors::or_out_of_memory;
 use crate::sql::support::rows::{Rows, Value, argument, bigint, jsonb, name, oid, queryid, text};
@@ -18,7 +18,7 @@ fn pg_waitaccum_slow(call: FunctionCallInfo) {
     require_ledger();
     Rows::build(call, |rows| {
         let (window, mut viewer, mut all) =
-            (window_of(call, argument(call, 2)), Viewer::current(), Vec::new());
+            (window_argument(call, argument(call, 2)), Viewer::current(), Vec::new());
         or_out_of_memory(scan_events(window, |slow: Slow| {
             if viewer.sees(slow.userid) { try_push(&mut all, slow) } else { Ok(()) }
         }));
@@ -30,7 +30,7 @@ fn pg_waitaccum_slow(call: FunctionCallInfo) {
             } else {
                 Some(WITHHELD.into())
             };
-            rows.push_made(|| {
+            rows.push_with(|| {
                 [
                     Some(slow.ended_at.into()),
                     (slow.pid as i32).into_datum(),

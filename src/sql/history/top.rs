@@ -7,7 +7,7 @@ use waitaccum_report::waits_as_json;
 use super::read::filter::{dimension, filter};
 use super::read::labels::Labels;
 use super::read::slicer::Slicer;
-use super::read::window::window_of;
+use super::read::window::window_argument;
 use crate::attach::require_ledger;
 use crate::sql::support::errors::or_out_of_memory;
 use crate::sql::support::rows::{Rows, argument, bigint, jsonb, text, text_argument};
@@ -18,12 +18,12 @@ fn pg_waitaccum_top(call: FunctionCallInfo) {
     Rows::build(call, |rows| {
         let (by, filter) =
             (dimension(text_argument(call, 3).as_deref(), "value of \"by\""), filter(argument(call, 4)));
-        let slice = Slicer::new().slice(window_of(call, argument(call, 2)), by, filter);
+        let slice = Slicer::new().slice(window_argument(call, argument(call, 2)), by, filter);
         let ranked = or_out_of_memory(slice.ranked());
         let labels = Labels::for_keys(ranked.iter().map(|&(key, _)| key));
         let total: u64 = ranked.iter().map(|(_, group)| group.micros).sum();
         for (key, group) in ranked {
-            rows.push_made(|| {
+            rows.push_with(|| {
                 [
                     key.as_ref().and_then(|key| text(&key.to_string())),
                     labels.of(by, key, |id| slice.texts.get(id)).and_then(|label| text(&label)),

@@ -1,4 +1,4 @@
-//! `pg_waitaccum_report()`.
+//! The SQL function: its privileges, its arguments, and the events that it passes to the report.
 
 use std::ffi::CStr;
 
@@ -16,13 +16,14 @@ use crate::pg::time::now;
 use crate::pg::{encoding, settings};
 use crate::sql::history::blocking::lock_waits;
 use crate::sql::history::read::filter::filter;
-use crate::sql::history::read::window::{scan_events, window_of};
+use crate::sql::history::read::window::{scan_events, window_argument};
 use crate::sql::support::errors::or_out_of_memory;
 use crate::sql::support::rows::argument;
 use crate::sql::support::viewer::Viewer;
 use crate::worker::mailbox;
 
-/// A text is stored as bytes are, and pgrx's strings are UTF-8 only. Release 0.1.0 declares only the first four arguments.
+/// Returns bytes, because `text` has the layout of `bytea`, and pgrx's strings support only UTF-8. Release 0.1.0
+/// declares only the first four arguments.
 #[pg_extern(sql = false)]
 fn pg_waitaccum_report(call: FunctionCallInfo) -> Vec<u8> {
     let (ledger, _reserve) = (require_ledger(), Reserve::or_error());
@@ -36,7 +37,7 @@ fn pg_waitaccum_report(call: FunctionCallInfo) -> Vec<u8> {
     }
     let (format, filter) = (argument(call, 3).map_or(Format::Text, format), filter(argument(call, 5)));
     let now = now();
-    let (window, lock_waits) = or_out_of_memory(lock_waits(|| window_of(call, argument(call, 4))));
+    let (window, lock_waits) = or_out_of_memory(lock_waits(|| window_argument(call, argument(call, 4))));
     let (mut marks, mut slow, mut server) = (Vec::new(), Vec::new(), Server::default());
     or_out_of_memory(scan_events(window, |mark| try_push(&mut marks, mark)));
     or_out_of_memory(scan_events(window, |one| try_push(&mut slow, one)));
@@ -74,7 +75,8 @@ fn format(format: Datum) -> Format {
     }
 }
 
-/// Due after history has been brought up to date.
+/// Why history is not being written, if it is not. Call it after flushing history, which shows whether the worker
+/// answers.
 fn outage() -> Option<String> {
     let reason = match mailbox::failure() {
         _ if !settings::has_history() => return Some("is off: pg_waitaccum.history_interval is 0".into()),
@@ -86,7 +88,8 @@ fn outage() -> Option<String> {
     Some(format!("is not being written: {reason}"))
 }
 
-/// The extension's. Even `public` may not be on the `search_path` of whoever runs a finding's SQL.
+/// The extension's schema, quoted. The SQL that a finding suggests names it, because even `public` may not be on the
+/// `search_path`.
 fn schema(call: FunctionCallInfo) -> String {
     // SAFETY: the function that is running exists, and so does its schema.
     let quoted = unsafe {

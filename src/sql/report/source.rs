@@ -1,4 +1,4 @@
-//! What a report asks of the server.
+//! Implements the report's [`Source`]: history's files, texts, names and formatted times.
 
 use std::cell::RefCell;
 use std::io;
@@ -15,7 +15,7 @@ use crate::slow_event::slow_event;
 use crate::sql::history::read::labels::{Labels, relation_name};
 use crate::sql::history::read::slicer::Slicer;
 use crate::sql::history::read::window::scan;
-use crate::sql::support::errors::pause;
+use crate::sql::support::errors::check_interrupts;
 
 pub struct Server {
     slicer: RefCell<Slicer>,
@@ -28,7 +28,7 @@ impl Default for Server {
 }
 
 impl Server {
-    /// Adds the executions that only the list in shared memory has, as when history is off.
+    /// Adds the slow executions that are in shared memory but not in `all`, as happens when history is off.
     pub fn add_listed(
         &mut self,
         ledger: Ledger<'static>,
@@ -38,7 +38,7 @@ impl Server {
         let identity = |slow: &Slow| (slow.ended_at, slow.pid);
         all.sort_unstable_by_key(identity);
         let (names, stored) = (Names::new(ledger), all.len());
-        for listed in ledger.slow_statements().inspect(|_| pause()) {
+        for listed in ledger.slow_statements().inspect(|_| check_interrupts()) {
             let slow = slow_event(listed, None, &names);
             if window.holds(slow.times())
                 && all[..stored].binary_search_by_key(&identity(&slow), identity).is_err()
@@ -57,7 +57,7 @@ impl Source for Server {
 
     fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<Rc<str>>>> {
         let labels = Labels::new(keys.iter().map(|key| key.id));
-        try_collect(keys.iter().inspect(|_| pause()).map(|&key| labels.text(key).map(Rc::from)))
+        try_collect(keys.iter().inspect(|_| check_interrupts()).map(|&key| labels.text(key).map(Rc::from)))
     }
 
     fn relation_name(&self, relation: Relation) -> Option<String> {
@@ -65,7 +65,7 @@ impl Source for Server {
     }
 
     fn decode(&self, encoding: u8, bytes: &[u8]) -> Rc<str> {
-        pause();
+        check_interrupts();
         encoding::decode_name(bytes, encoding.into()).into()
     }
 
@@ -74,7 +74,7 @@ impl Source for Server {
     }
 
     fn format_time(&self, time: i64) -> String {
-        pause();
+        check_interrupts();
         format_time(time)
     }
 }

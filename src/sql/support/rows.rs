@@ -1,4 +1,4 @@
-//! Returning rows from a function.
+//! Reading a function's arguments, and building its result rows.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -37,6 +37,7 @@ pub fn name<const N: usize>(name: &Name<N>) -> Value {
     text(&encoding::decode_name(&name.bytes, name.encoding.into()))
 }
 
+/// The column `queryid`, which is 0 for a statement that is known only by the hash of its text.
 pub fn queryid(statement: StatementId) -> Value {
     Some(if let StatementId::Query(id) = statement { id } else { 0 }.into())
 }
@@ -47,12 +48,12 @@ pub fn jsonb(json: &str) -> Value {
     unsafe { direct_function_call_as_datum(pg_sys::jsonb_in, &[Some(Datum::from(json.as_ptr()))]) }
 }
 
-/// The columns of `_summary`.
+/// The columns of `pg_stat_waitaccum_summary`.
 pub fn summary_columns(key: [Word; 4], amount: Amount) -> impl Iterator<Item = Value> {
     key.map(Value::from).into_iter().chain([bigint(amount.calls), bigint(amount.time)])
 }
 
-/// The columns of `_statements` up to `times`.
+/// The columns of `pg_stat_waitaccum_statements`, up to `times`.
 pub fn statement_columns(
     statement: &Statement,
     key: [Word; 4],
@@ -68,24 +69,25 @@ pub fn statement_columns(
     ids.into_iter().chain(summary_columns(key, amount))
 }
 
+/// A process type, its time on a core, and its time on the run queue.
 pub fn cpu_columns(words: &mut Vocabulary, kind: &str, times: CpuTimes) -> [Value; 3] {
     [words.word(kind).into(), bigint(times.on_core), times.on_run_queue.and_then(bigint)]
 }
 
-/// Null for one that the function's SQL does not declare.
+/// The argument at `index`. It is NULL if the installed SQL script is older, and does not declare it.
 pub fn argument(call: FunctionCallInfo, index: usize) -> Value {
     // SAFETY: `call` comes from the function manager, with that many arguments.
     unsafe { (index < (*call).nargs as usize).then(|| pgrx::pg_getarg_datum(call, index)).flatten() }
 }
 
-/// The same for one that is declared as a `text`.
+/// Like [`argument`], for an argument of type `text`.
 pub fn text_argument(call: FunctionCallInfo, index: usize) -> Option<String> {
     // SAFETY: the script declares it so.
     argument(call, index).map(|text| unsafe { encoding::string(text) })
 }
 
-/// The result of a set-returning function. It is built whole, so a slow client never
-/// keeps a reading open.
+/// The result of a set-returning function. It is materialized in a tuplestore, so a slow client cannot hold up the
+/// reading.
 pub struct Rows {
     store: *mut pg_sys::Tuplestorestate,
     description: pg_sys::TupleDesc,
@@ -93,7 +95,8 @@ pub struct Rows {
 }
 
 impl Rows {
-    /// `fill` runs with memory in reserve, so it should do all the reading.
+    /// Calls `fill` to add the rows. An emergency reserve of memory is held meanwhile, so `fill` should do all the
+    /// reading.
     pub fn build(call: FunctionCallInfo, fill: impl FnOnce(&mut Self)) {
         let _reserve = Reserve::or_error();
         // SAFETY: `call` comes from the function manager. The store and its description are
@@ -119,8 +122,9 @@ impl Rows {
         fill(&mut rows);
     }
 
-    /// The same for values that take memory, which is then freed.
-    pub fn push_made<I: IntoIterator<Item = Value>>(&mut self, make: impl FnOnce() -> I) {
+    /// Like [`Self::push`], for values that are allocated. `make` runs in a memory context that is reset after each
+    /// row.
+    pub fn push_with<I: IntoIterator<Item = Value>>(&mut self, make: impl FnOnce() -> I) {
         let mut scratch = self.scratch.take().unwrap_or_else(|| PgMemoryContexts::new("pg_waitaccum row"));
         // SAFETY: the store copies the row into its own memory, and nothing else outlives `make`.
         unsafe {
@@ -153,7 +157,7 @@ impl Rows {
     }
 }
 
-/// Texts as datums, each made once. Equal texts get the same datum, so rows can be merged by it.
+/// Interns strings as `text` datums. Equal strings get the same datum, so rows can be merged by comparing datums.
 pub struct Vocabulary {
     ledger: Ledger<'static>,
     names: Names,
@@ -163,6 +167,7 @@ pub struct Vocabulary {
     keys: HashMap<Key, [Word; 4]>,
 }
 
+/// A `text` datum that a [`Vocabulary`] has interned.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Word(usize);
 
@@ -192,7 +197,7 @@ impl Vocabulary {
         })
     }
 
-    /// Its type and its name.
+    /// The event's type and name.
     pub fn event(&mut self, event: u32) -> [Word; 2] {
         self.events.get(&event).copied().unwrap_or_else(|| {
             let EventName { kind, name } = self.names.of(event);

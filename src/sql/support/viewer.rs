@@ -8,17 +8,16 @@ pub const WITHHELD: &str = "<insufficient privilege>";
 
 pub struct Viewer {
     pub sees_all: bool,
-    verdicts: HashMap<u32, bool>,
+    cache: HashMap<u32, bool>,
 }
 
 impl Viewer {
     pub fn current() -> Self {
-        Self { sees_all: has_privileges_of(pg_sys::ROLE_PG_READ_ALL_STATS), verdicts: HashMap::new() }
+        Self { sees_all: has_privileges_of(pg_sys::ROLE_PG_READ_ALL_STATS), cache: HashMap::new() }
     }
 
     pub fn sees(&mut self, userid: u32) -> bool {
-        self.sees_all
-            || *self.verdicts.entry(userid).or_insert_with(|| userid != 0 && has_privileges_of(userid))
+        self.sees_all || *self.cache.entry(userid).or_insert_with(|| userid != 0 && has_privileges_of(userid))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Totals of each live process.
+//! `pg_stat_waitaccum_backends`: the totals of each live process.
 
 use std::collections::BTreeMap;
 
@@ -43,7 +43,7 @@ fn pg_stat_waitaccum_backends(call: FunctionCallInfo) {
     })
 }
 
-/// What a process's PGPROC says of it.
+/// The fields of a process's PGPROC that the view shows.
 struct Session {
     dbid: u32,
     userid: u32,

@@ -1,4 +1,4 @@
-//! The state of the extension itself.
+//! `pg_stat_waitaccum_info` and `pg_waitaccum_sites()`: the state of the extension itself.
 
 use pgrx::pg_sys::FunctionCallInfo;
 use pgrx::{IntoDatum, pg_extern};

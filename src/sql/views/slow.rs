@@ -1,4 +1,4 @@
-//! The last slow statements.
+//! `pg_stat_waitaccum_slow`: the most recent slow statements.
 
 use pgrx::pg_sys::FunctionCallInfo;
 use pgrx::{IntoDatum, pg_extern};
@@ -19,14 +19,15 @@ fn pg_stat_waitaccum_slow(call: FunctionCallInfo) {
             if !viewer.sees(slow.userid) {
                 continue;
             }
-            // As in `pg_stat_activity`, where neither SET ROLE nor SET SESSION AUTHORIZATION shares a text.
+            // As in `pg_stat_activity`, the text belongs to the role that logged in, even after SET ROLE or SET SESSION
+            // AUTHORIZATION.
             let query = match viewer.sees(slow.login_userid) {
                 true => slow.query.as_deref(),
                 false => Some(WITHHELD.as_bytes()),
             };
             let execution = Execution::new(&slow.profile, |event| names.of(event));
             let [waits, worker_waits] = execution.to_json();
-            rows.push_made(|| {
+            rows.push_with(|| {
                 [
                     Some(slow.ended_at.into()),
                     (slow.pid as i32).into_datum(),

@@ -1,4 +1,4 @@
-//! The server's own sort, which spills as `work_mem` says and can be canceled.
+//! Sorts with the server's tuplesort, which spills to disk beyond `work_mem` and can be canceled.
 
 use std::ptr;
 

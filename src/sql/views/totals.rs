@@ -1,4 +1,4 @@
-//! Totals over the whole server.
+//! `pg_stat_waitaccum`, `_summary` and `_histogram`: totals over the whole server.
 
 use std::collections::BTreeMap;
 

@@ -18,6 +18,7 @@ use thiserror::Error;
 
 pub const HEADER_BYTES: usize = 20;
 
+/// A type of record. `VERSION` is the version that is written, and the newest that can be read.
 pub trait Format {
     const KIND: &'static [u8; 8];
     const VERSION: u32;
@@ -37,13 +38,13 @@ impl From<Unusable> for io::Error {
     }
 }
 
-/// An envelope whose payload is `parts`, one after the other.
+/// Returns an envelope whose payload is the concatenation of `parts`.
 pub fn around<T: Format>(parts: &[&[u8]]) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     append::<T>(&mut bytes, parts).map(|()| bytes)
 }
 
-/// The same, at the end of `bytes`.
+/// Like [`around`], but appends the envelope to `bytes`.
 pub fn append<T: Format>(bytes: &mut Vec<u8>, parts: &[&[u8]]) -> io::Result<()> {
     let length: usize = parts.iter().map(|part| part.len()).sum();
     bytes.try_reserve(HEADER_BYTES + length)?;
@@ -56,16 +57,16 @@ pub fn append<T: Format>(bytes: &mut Vec<u8>, parts: &[&[u8]]) -> io::Result<()>
     Ok(())
 }
 
-/// An intact envelope.
+/// An envelope whose checksum is correct.
 #[derive(Clone, Copy)]
 pub struct Opened<'a> {
     pub version: u32,
     pub payload: &'a [u8],
-    /// With its header.
+    /// The header and the payload.
     pub whole: &'a [u8],
 }
 
-/// The one at the start of `bytes`.
+/// Checks the envelope at the start of `bytes`.
 fn open<T: Format>(bytes: &[u8]) -> Result<Opened<'_>, Unusable> {
     let whole = bytes.get(..HEADER_BYTES + field(bytes, 1)? as usize).ok_or(Unusable::Damaged)?;
     let (header, payload) = whole.split_at(HEADER_BYTES);
@@ -80,7 +81,7 @@ fn open<T: Format>(bytes: &[u8]) -> Result<Opened<'_>, Unusable> {
     }
 }
 
-/// Envelopes that follow one another. After one that is unusable, it looks for the next.
+/// Iterates over consecutive envelopes. After an unusable one, it resumes at the next occurrence of the kind.
 pub fn all<T: Format>(mut bytes: &[u8]) -> impl Iterator<Item = Result<Opened<'_>, Unusable>> {
     std::iter::from_fn(move || {
         let skipped = bytes.get(1..)?;
@@ -93,7 +94,7 @@ pub fn all<T: Format>(mut bytes: &[u8]) -> impl Iterator<Item = Result<Opened<'_
     })
 }
 
-/// Leaves `path` as it was, or with one envelope around all that `write` gives, whatever happens meanwhile.
+/// Replaces `path` atomically with one envelope, whose payload is what `write` writes.
 pub fn write_file<T: Format>(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
@@ -101,7 +102,7 @@ pub fn write_file<T: Format>(
     let temporary = path.with_added_extension("tmp");
     let written = File::create(&temporary).and_then(|mut file| {
         file.seek(SeekFrom::Start(HEADER_BYTES as u64))?;
-        let mut payload = BufWriter::new(Summing::new(&file));
+        let mut payload = BufWriter::new(ChecksumWriter::new(&file));
         write(&mut payload)?;
         file.write_all_at(&payload.into_inner()?.header::<T>()?, 0)?;
         file.sync_all()
@@ -109,9 +110,10 @@ pub fn write_file<T: Format>(
     written.and_then(|()| fs::rename(&temporary, path)).inspect_err(|_| _ = fs::remove_file(&temporary))
 }
 
-/// The payload of a file that is one envelope, once it has proved intact.
+/// Checks a file that is one envelope, and returns a reader of its payload.
 pub fn read_file<T: Format>(path: &Path) -> io::Result<BufReader<File>> {
-    let (mut file, mut stored, mut payload) = (File::open(path)?, Vec::new(), Summing::new(io::sink()));
+    let (mut file, mut stored, mut payload) =
+        (File::open(path)?, Vec::new(), ChecksumWriter::new(io::sink()));
     (&file).take(HEADER_BYTES as u64).read_to_end(&mut stored)?;
     io::copy(&mut file, &mut payload)?;
     let length = u32::try_from(payload.length).map_err(|_| Unusable::Damaged)?;
@@ -120,7 +122,7 @@ pub fn read_file<T: Format>(path: &Path) -> io::Result<BufReader<File>> {
     Ok(BufReader::new(file))
 }
 
-/// The `index`th number after the kind.
+/// One of the header's three numbers: 0 is the version, 1 the length and 2 the checksum.
 fn field(header: &[u8], index: usize) -> Result<u32, Unusable> {
     let bytes = header.get(8 + 4 * index..).and_then(<[u8]>::first_chunk);
     bytes.map(|&bytes| u32::from_le_bytes(bytes)).ok_or(Unusable::Damaged)
@@ -147,14 +149,14 @@ fn hashed(bytes: &[u8]) -> Hasher {
     hasher
 }
 
-/// Takes the length and the checksum of what passes.
-struct Summing<W> {
+/// Computes the length and the checksum of the bytes that are written through it.
+struct ChecksumWriter<W> {
     inner: W,
     length: u64,
     hasher: Hasher,
 }
 
-impl<W> Summing<W> {
+impl<W> ChecksumWriter<W> {
     fn new(inner: W) -> Self {
         Self { inner, length: 0, hasher: Hasher::new() }
     }
@@ -165,7 +167,7 @@ impl<W> Summing<W> {
     }
 }
 
-impl<W: Write> Write for Summing<W> {
+impl<W: Write> Write for ChecksumWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.inner.write(bytes)?;
         self.hasher.update(&bytes[..written]);

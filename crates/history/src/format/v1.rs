@@ -1,5 +1,7 @@
-//! Version 1 of both files, in postcard's encoding. It is released, so no type here ever
-//! changes, nor the order of its fields or variants. Only the conversions follow what is in memory.
+//! Version 1 of the saved totals and of history's periods, in postcard's encoding.
+//!
+//! It is released, so no type here may change, nor the order of its fields or variants. When an in-memory type changes,
+//! only the conversions change with it.
 
 use serde::{Deserialize, Serialize};
 use waitaccum_ledger as ledger;
@@ -60,7 +62,7 @@ phases!(Untracked, Plan, Execute, Commit, IdleInTransaction, Idle, Background);
 /// The saved totals. The payload goes on with `rows` times a [`SavedRow`].
 #[derive(Serialize, Deserialize)]
 pub struct Totals {
-    /// Tells one cluster's totals from another's.
+    /// The cluster's system identifier, so that another cluster's totals are not loaded.
     pub system: u64,
     pub reset_timestamp: i64,
     pub evictions: u64,
@@ -91,7 +93,7 @@ pub struct Record {
     pub span: Span,
 }
 
-/// Heads the part of a file's list that a record adds.
+/// Precedes the items that a record adds to one of its file's lists. `from` is the index of the first.
 #[derive(Serialize, Deserialize)]
 pub struct Additions {
     pub from: usize,
@@ -106,7 +108,7 @@ pub struct KeyNumbers {
 
 #[derive(Serialize, Deserialize)]
 pub struct PeriodRow {
-    /// From the number of the last row's key.
+    /// This row's key number minus the previous row's.
     pub step: usize,
     pub amount: Amount,
 }

@@ -1,7 +1,7 @@
 //! Version 2 of history's periods, in postcard's encoding. Once it is released, no type here ever changes.
 //!
-//! A record is a [`v1::Record`]'s span and five lists, each an `Additions` and its items: of `NamedKey`, of [`Subject`],
-//! of [`NamedOrigin`], of [`NamedCause`] and of [`KeyNumbers`]. Then comes a byte string of `PeriodRow`s.
+//! A record is a [`v1::Record`]'s span and five lists, each an `Additions` and its items: of `NamedKey`, of
+//! [`Subject`], of [`NamedOrigin`], of [`NamedCause`] and of [`KeyNumbers`]. Then comes a byte string of `PeriodRow`s.
 
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,7 @@ impl<const N: usize> Name<N> {
     pub const EMPTY: Self = Self { encoding: 0, bytes: ArrayVec::new_const() };
 }
 
+/// Where a statement came from: its session's application name and tag.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NamedOrigin {
     pub application: Name,
@@ -31,11 +32,11 @@ impl NamedOrigin {
     pub const NONE: Self = Self { application: Name::EMPTY, tag: Name::EMPTY };
 }
 
-/// Either kind of number leads to a text.
+/// Identifies a statement. Either kind of number can be looked up in the journal of texts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum StatementId {
     Query(u64),
-    /// The hash of the text of one that has no query id.
+    /// The hash of the text, for a statement that has no query id.
     Text(u64),
 }
 
@@ -64,6 +65,7 @@ pub struct Blocker {
     pub application: Name,
 }
 
+/// What a lock wait was waiting for.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NamedCause {
     pub blocker: Option<Blocker>,
@@ -78,11 +80,12 @@ pub struct Subject {
     pub is_resumed: bool,
 }
 
+/// A row's key, as indexes into the file's lists.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct KeyNumbers {
     pub subject: usize,
     pub name: usize,
-    /// `None` if it was folded.
+    /// `None` if rows of several origins were added together to save space.
     pub origin: Option<u32>,
     pub cause: Option<u32>,
 }

@@ -1,4 +1,5 @@
-//! Version 3 of history's periods. It is version 2 with this [`Subject`]. Once it is released, no type here ever changes.
+//! Version 3 of history's periods. It is version 2 with this [`Subject`]. Once it is released, no type here ever
+//! changes.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,5 +1,5 @@
-//! The process whose death made the server crash, as version 2 of the marks has it. Once that is released, no type
-//! here ever changes.
+//! The process whose death made the server crash. It is part of version 2 of the marks, and once that is released, no
+//! type here may change.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -16,7 +16,7 @@ pub struct Death {
     pub at: i64,
     pub pid: u32,
     pub exit: Exit,
-    /// `None` if shared memory had nothing of it that could be trusted.
+    /// `None` if shared memory had no trustworthy data about the process.
     pub process: Option<DeadProcess>,
 }
 
@@ -37,7 +37,7 @@ pub struct DeadProcess {
     pub activity: LastActivity,
 }
 
-/// Each length is in microseconds.
+/// Each duration is in microseconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum LastActivity {
     #[default]
@@ -49,18 +49,18 @@ pub enum LastActivity {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LastStatement {
-    /// That of the client's statement, or 0.
+    /// The query id of the top-level statement, or 0.
     pub queryid: u64,
     pub is_ending_transaction: bool,
-    /// Since the start of the client's query string.
+    /// The time since the client's query string started.
     pub micros: Option<u64>,
-    /// Whether that string is known to be this statement and no more.
+    /// Whether the query string is known to hold only this statement.
     pub is_alone: bool,
-    /// The server's number for an encoding, and the start of that string, normalised.
+    /// The server's number for the encoding, and the normalised start of the query string.
     pub text: Option<(u8, Vec<u8>)>,
 }
 
-/// A file of its own takes it from a postmaster that exits to the next.
+/// A postmaster that exits after the crash leaves this in a separate file, for the next postmaster.
 impl Format for Death {
     const KIND: &[u8; 8] = b"WAITDEAD";
     const VERSION: u32 = 1;

@@ -1,4 +1,6 @@
-//! Single events, as their journals have them. A type that has been released changes only with its version.
+//! What all single events have in common, and the records of slow executions and marks.
+//!
+//! These types are file formats. One that has been released may change only together with its `VERSION`.
 
 use std::io;
 use std::path::Path;
@@ -15,25 +17,26 @@ use crate::model::text_key::{Author, TextKey};
 use crate::support::time::Window;
 
 pub trait Event: Kind + Serialize + DeserializeOwned {
-    /// What they are called in a mark that says how many were dropped.
+    /// The name of these events in a mark that says how many were dropped.
     const PLURAL: &str;
 
     /// When it began and when it ended.
     fn times(&self) -> (i64, i64);
-    /// The heaviest are kept.
+    /// When the journal is full, the events with the lowest weight are dropped first.
     fn weight(&self) -> u64;
 
     fn text_keys(&self) -> impl Iterator<Item = TextKey> {
         std::iter::empty()
     }
 
-    /// From a record of this version or an earlier one.
+    /// Decodes a record of the current version or an earlier one.
     fn decode(_version: u32, bytes: &[u8]) -> Option<Self> {
         postcard::from_bytes(bytes).ok()
     }
 }
 
-/// Visits those that overlap `window`, in the order of their writing. It fails only for want of memory.
+/// Visits the events that overlap `window` in the order of writing, and returns the files that could not be read. The
+/// only error of its own is a lack of memory.
 pub fn events<E: Event>(
     folder: &Path,
     window: Window,
@@ -54,7 +57,7 @@ pub struct Wait {
     pub micros: u64,
 }
 
-/// One execution that took or waited long.
+/// One execution that ran or waited for a long time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Slow {
     pub ended_at: i64,
@@ -65,7 +68,7 @@ pub struct Slow {
     pub dbid: u32,
     pub statement: StatementId,
     pub application: Name,
-    /// `None` if it was lost in a flood.
+    /// `None` if the tag's name was lost because there were too many tags.
     pub tag: Option<Name<TAG_BYTES>>,
     pub sqlstate: Option<[u8; 5]>,
     pub elapsed_micros: u64,
@@ -80,8 +83,8 @@ impl Format for Slow {
 }
 
 impl Kind for Slow {
-    const STEM: &str = "slow";
-    const PARTS: u64 = 16;
+    const FILE_PREFIX: &str = "slow";
+    const SHARE_DIVISOR: u64 = 16;
 }
 
 impl Event for Slow {
@@ -107,7 +110,7 @@ impl Slow {
     }
 }
 
-/// In the order in which they give way.
+/// From least to most important. When the journal is full, the earlier kinds are dropped first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MarkKind {
     Checkpoint,
@@ -135,7 +138,7 @@ pub struct Mark {
     pub ended_at: Option<i64>,
     pub kind: MarkKind,
     pub detail: Option<String>,
-    /// Whose note it is.
+    /// The role that wrote the note, if this is one.
     pub userid: Option<u32>,
     /// What caused a crash, if that is known. Version 1 does not have it.
     pub death: Option<Death>,
@@ -153,8 +156,8 @@ impl Format for Mark {
 }
 
 impl Kind for Mark {
-    const STEM: &str = "marks";
-    const PARTS: u64 = 32;
+    const FILE_PREFIX: &str = "marks";
+    const SHARE_DIVISOR: u64 = 32;
 }
 
 impl Event for Mark {

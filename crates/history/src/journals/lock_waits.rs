@@ -1,6 +1,7 @@
-//! Lock waits, as version 1 of their journal has them. Once that is released, no type here ever changes.
+//! The records of lock waits, in version 1. Once that is released, no type here may change.
 //!
-//! Those that are going on are in a file of their own, which is replaced. A new writer finds there what a crash cut short.
+//! Finished waits are in a journal. Waits in progress are in the file `waiting`, which is replaced as a whole. After a
+//! crash, the next writer finds there the waits that never finished.
 
 use std::io;
 use std::path::Path;
@@ -16,7 +17,7 @@ use crate::support::memory::{is_shortage, try_collect};
 
 pub const WAITING: &str = "waiting";
 
-/// Of two records of one wait, the later outcome is the true one.
+/// If one wait has two records, the outcome that comes later in this list is the true one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Outcome {
     Lost,
@@ -33,7 +34,7 @@ impl Outcome {
     }
 }
 
-/// The end of a chain of lock waits, as it was when the wait began.
+/// The root blocker: the process at the head of the chain of lock waits, as it was when this wait began.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Root {
     /// 0 for a prepared transaction.
@@ -44,7 +45,7 @@ pub struct Root {
     pub application: Option<Name>,
     pub state: Option<String>,
     pub xact_start: Option<i64>,
-    /// The ids of their texts.
+    /// The ids of its statements' texts.
     pub statements: Vec<u64>,
 }
 
@@ -62,7 +63,7 @@ pub struct LockWait {
     pub locktype: String,
     pub mode: String,
     pub relation: Option<Relation>,
-    /// A block and an offset.
+    /// The locked row's block number and offset.
     pub row: Option<(u32, u16)>,
     pub blocker_pid: Option<u32>,
     pub root: Option<Root>,
@@ -74,8 +75,8 @@ impl Format for LockWait {
 }
 
 impl Kind for LockWait {
-    const STEM: &str = "locks";
-    const PARTS: u64 = 16;
+    const FILE_PREFIX: &str = "locks";
+    const SHARE_DIVISOR: u64 = 16;
 }
 
 impl Event for LockWait {
@@ -106,13 +107,13 @@ impl LockWait {
 }
 
 impl Root {
-    /// `dbid` is the waiter's.
+    /// `dbid` is the waiter's database.
     pub fn text_keys(&self, dbid: u32) -> impl Iterator<Item = TextKey> {
         self.statements.iter().map(move |&id| TextKey::of_root(id, dbid, self.userid))
     }
 }
 
-/// Sorts them by their start, and leaves one record of each.
+/// Sorts waits by their start, and keeps only the most recent record of each.
 pub fn distinct(waits: &mut Vec<LockWait>) {
     waits.sort_unstable_by_key(|wait| {
         (wait.started_at, wait.pid, std::cmp::Reverse((wait.outcome, wait.micros)))
@@ -120,7 +121,7 @@ pub fn distinct(waits: &mut Vec<LockWait>) {
     waits.dedup_by_key(|wait| (wait.started_at, wait.pid));
 }
 
-/// Those that were going on when the file was last written.
+/// The waits that were in progress when the file `waiting` was last written.
 pub fn last_waiting(folder: &Path) -> io::Result<Vec<LockWait>> {
     let bytes = std::fs::read(folder.join(WAITING))
         .or_else(|error| if is_shortage(&error) { Err(error) } else { Ok(Vec::new()) })?;

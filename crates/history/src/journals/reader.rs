@@ -1,7 +1,8 @@
-//! A journal's files, and reading them while its writer appends and merges.
+//! Names a journal's files, and reads them without locks while the writer appends and merges.
 //!
-//! A file is named by a range of numbers. Merging makes one whose range covers those that it replaces, and
-//! only then removes them. So a reader leaves out each file that another covers, and opens the rest at once.
+//! Each file is named by a range of numbers. A merge writes a file whose range covers those that it replaces, and only
+//! then removes them. So a reader ignores any file whose range another file covers, and opens all the others before
+//! reading any.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -17,9 +18,9 @@ use crate::support::memory::{is_shortage, try_push};
 
 /// A kind of journal.
 pub trait Kind: Format {
-    const STEM: &str;
-    /// It may take one of so many parts of history's size.
-    const PARTS: u64;
+    const FILE_PREFIX: &str;
+    /// The journal may use history's size limit divided by this.
+    const SHARE_DIVISOR: u64;
 }
 
 /// Begins the payload of every record.
@@ -35,34 +36,34 @@ pub struct Entry<'a> {
     pub version: u32,
     pub heading: Heading,
     pub body: &'a [u8],
-    /// With its envelope.
+    /// The whole record, including its envelope's header.
     pub whole: &'a [u8],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Numbers {
+pub struct FileRange {
     pub first: u64,
     pub last: u64,
 }
 
-impl Numbers {
+impl FileRange {
     pub fn path<K: Kind>(self, folder: &Path) -> PathBuf {
-        folder.join(format!("{}-{:08}-{:08}.journal", K::STEM, self.first, self.last))
+        folder.join(format!("{}-{:08}-{:08}.journal", K::FILE_PREFIX, self.first, self.last))
     }
 
-    /// Those that count, oldest first, and those that they cover.
+    /// Returns the current files, oldest first, and the obsolete files that a merge has replaced.
     pub fn all_in<K: Kind>(folder: &Path) -> io::Result<(Vec<Self>, Vec<Self>)> {
         let mut all = list(folder, |name| {
             let (first, last) =
-                name.strip_suffix(".journal")?.strip_prefix(K::STEM)?.get(1..)?.split_once('-')?;
+                name.strip_suffix(".journal")?.strip_prefix(K::FILE_PREFIX)?.get(1..)?.split_once('-')?;
             Some(Self { first: first.parse().ok()?, last: last.parse().ok()? })
                 .filter(|parsed| parsed.path::<K>(folder).ends_with(name))
         })?;
-        all.sort_unstable_by_key(|numbers| (numbers.first, u64::MAX - numbers.last));
+        all.sort_unstable_by_key(|file_range| (file_range.first, u64::MAX - file_range.last));
         let mut reached = 0;
-        Ok(all.into_iter().partition(|numbers| {
-            let counts = numbers.last > reached;
-            reached = reached.max(numbers.last);
+        Ok(all.into_iter().partition(|file_range| {
+            let counts = file_range.last > reached;
+            reached = reached.max(file_range.last);
             counts
         }))
     }
@@ -76,14 +77,15 @@ pub fn entries<K: Kind>(bytes: &[u8]) -> impl Iterator<Item = Result<Entry<'_>, 
     })
 }
 
-/// Visits every record, in the order of their writing. It fails only for want of memory, as `visit` may.
+/// Visits every record in the order of writing, and returns the files that could not be read. The only error of its own
+/// is a lack of memory.
 pub fn read<K: Kind>(
     folder: &Path,
     mut visit: impl FnMut(Entry) -> io::Result<()>,
 ) -> io::Result<Vec<Trouble>> {
     let (mut troubles, mut bytes) = (Vec::new(), Vec::new());
     for (path, file) in open_all::<K>(folder)? {
-        match file.and_then(|file| read_settled::<K>(file, &mut bytes)) {
+        match file.and_then(|file| read_with_retry::<K>(file, &mut bytes)) {
             Ok(None) => {}
             Ok(Some(problem)) => try_push(&mut troubles, Trouble::Unusable(path, problem))?,
             Err(error) if is_shortage(&error) => return Err(error),
@@ -98,7 +100,7 @@ pub fn read<K: Kind>(
 }
 
 fn open_all<K: Kind>(folder: &Path) -> io::Result<Vec<(PathBuf, io::Result<File>)>> {
-    let current = || Numbers::all_in::<K>(folder).map(|(current, _)| current);
+    let current = || FileRange::all_in::<K>(folder).map(|(current, _)| current);
     let mut files = Vec::new();
     for _ in 0..10 {
         let listed = match current() {
@@ -109,10 +111,11 @@ fn open_all<K: Kind>(folder: &Path) -> io::Result<Vec<(PathBuf, io::Result<File>
         };
         files = listed
             .iter()
-            .map(|numbers| numbers.path::<K>(folder))
+            .map(|file_range| file_range.path::<K>(folder))
             .map(|path| (path.clone(), File::open(path)))
             .collect();
-        // A listing can miss both a file that goes and one that comes.
+        // A listing made during a merge can miss both the old files and the new one, so repeat until two listings
+        // agree.
         if current().is_ok_and(|again| again == listed) {
             break;
         }
@@ -120,8 +123,8 @@ fn open_all<K: Kind>(folder: &Path) -> io::Result<Vec<(PathBuf, io::Result<File>
     Ok(files)
 }
 
-/// A record that is being appended looks like a torn one, for a moment.
-fn read_settled<K: Kind>(mut file: File, bytes: &mut Vec<u8>) -> io::Result<Option<Unusable>> {
+/// A record that is being appended looks damaged for a moment, so a damaged file is read once more after a pause.
+fn read_with_retry<K: Kind>(mut file: File, bytes: &mut Vec<u8>) -> io::Result<Option<Unusable>> {
     let mut read = || {
         bytes.clear();
         file.rewind()?;

@@ -1,4 +1,4 @@
-//! What a window can be sliced by, and the keys that select a part of it.
+//! The dimensions by which rows can be grouped, their values, and filters on those values.
 
 use std::fmt;
 use std::rc::Rc;
@@ -54,12 +54,13 @@ impl Dimension {
         matches!(self, Self::Blocker | Self::BlockerApplication | Self::Relation)
     }
 
-    /// Whether it tells waits apart, and so not executions.
+    /// Whether it describes a wait rather than an execution. One execution can have several values of such a dimension.
     pub fn is_for_waits(self) -> bool {
         self.is_for_locks() || matches!(self, Self::Event | Self::EventType)
     }
 
-    /// The value that `key` stands for, or `None` if it is a name that only the server can look up, or nonsense.
+    /// Parses the column `key` of `pg_waitaccum_top()`. Returns `None` if `key` is invalid, or is a name that only the
+    /// server can look up.
     pub fn parse(self, key: &str) -> Option<Value> {
         let trimmed = key.trim();
         Some(match self {
@@ -85,7 +86,7 @@ impl Dimension {
 
 const TEXT_PREFIX: &str = "text:";
 
-/// Where one is optional, `None` is the remainder.
+/// A row's value in one dimension. In an `Option<Value>`, `None` is the remainder: rows whose value was not kept.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Value {
     Statement(StatementId),
@@ -94,7 +95,7 @@ pub enum Value {
     Relation(Relation),
 }
 
-/// The key that [`Dimension::parse`] takes.
+/// Writes the form that [`Dimension::parse`] accepts.
 impl fmt::Display for Value {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -107,21 +108,23 @@ impl fmt::Display for Value {
     }
 }
 
-/// Each dimension must have one of its values.
+/// A row passes if, for each dimension listed, it has one of the listed values.
 #[derive(Clone, Default)]
 pub struct Filter(pub Vec<(Dimension, Vec<Option<Value>>)>);
 
 impl Filter {
+    /// Whether there is a condition on any dimension for which `is_wanted` is true.
     pub fn names(&self, is_wanted: impl Fn(Dimension) -> bool) -> bool {
         self.0.iter().any(|&(dimension, _)| is_wanted(dimension))
     }
 
-    /// Whether its conditions on `dimension` hold. `value` is called only if there are any.
+    /// Whether the conditions on `dimension` hold. `value` is called only if there are any.
     pub fn admits(&self, dimension: Dimension, mut value: impl FnMut() -> Option<Value>) -> bool {
         self.0.iter().filter(|(named, _)| *named == dimension).all(|(_, wanted)| {
             let value = value();
             wanted.iter().any(|wanted| match (wanted, &value, dimension) {
-                // An event is also known by its name alone. Majors differ in the letter case of many.
+                // An event also matches without its type. Letter case is ignored, because it differs between
+                // PostgreSQL's versions.
                 (Some(Value::Name(wanted)), Some(Value::Name(event)), Dimension::Event) => {
                     [&**event, event.split_once(':').map_or("", |(_, name)| name)]
                         .iter()

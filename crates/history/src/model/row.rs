@@ -1,4 +1,4 @@
-//! What a period is made of.
+//! One row of a period.
 
 use waitaccum_ledger::{Amount, NamedKey, Phase, Statement};
 
@@ -7,19 +7,19 @@ use super::text_key::{NOT_RECORDED, TextKey};
 use crate::format::v2::{self, NamedCause, NamedOrigin};
 use crate::format::v3;
 
-/// A statement, with what stands in for an id that it lacks.
+/// The statement that a row belongs to, with substitutes for the query id if it has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Subject {
-    /// Has no origin.
+    /// Its field `origin` is unused. [`Row::origin`] has that.
     pub statement: Statement,
     /// The hash of its text, or 0.
     pub text: u64,
-    /// A number under which its id may have been noted later, or 0.
+    /// A temporary id of an execution that had no query id yet, or 0. `later_ids` maps it to the query id that it got.
     pub pending: u64,
-    /// Its calls are further sleeps of lock waits that have been counted.
+    /// The calls are repeated sleeps of lock waits whose first sleep is counted in another row.
     pub is_resumed: bool,
-    /// The session's role, where the statement ran as another, as in a foreign key's check. Or else 0.
-    /// Its application and its tag are only for those who may see that role.
+    /// The session's role if the statement ran as another role, as a foreign key's check does, and otherwise 0. Only
+    /// those who may see this role may see the row's application and tag.
     pub caller: u32,
 }
 
@@ -42,36 +42,37 @@ impl From<v2::Subject> for Subject {
     }
 }
 
-/// What one key grew by. A period may be given several for the same key.
+/// The calls and time that one key gained in a period. Several rows with the same key are added up when written.
 #[derive(Clone, Copy, Debug)]
 pub struct Row<'a> {
     pub subject: Subject,
     pub key: &'a NamedKey,
-    /// `None` for those that were not told apart.
+    /// `None` if rows of several applications or tags were added together to save space.
     pub origin: Option<&'a NamedOrigin>,
     pub cause: Option<&'a NamedCause>,
     pub amount: Amount,
 }
 
 impl<'a> Row<'a> {
-    /// One with no application and no tag.
+    /// A row with an empty application and tag.
     pub fn plain(statement: Statement, key: &'a NamedKey, amount: Amount) -> Self {
         static NONE: NamedOrigin = NamedOrigin::NONE;
         let subject = Subject { statement, ..Subject::default() };
         Self { subject, key, origin: Some(&NONE), cause: None, amount }
     }
 
-    /// Whether it is the sum of statements that were not told apart. Version 1 marked those only by having none.
+    /// Whether this is the remainder: the sum of statements that were added together to save space. Version 1 marked
+    /// the remainder only by an active phase with no statement.
     pub fn is_remainder(&self) -> bool {
         self.subject.statement == Statement::NONE && (self.origin.is_none() || self.key.phase.is_active())
     }
 
-    /// Whether its calls are executions.
+    /// Whether `amount.calls` counts executions rather than waits.
     pub fn counts_executions(&self) -> bool {
         self.key.phase == Phase::Execute && self.key.event.kind == "None"
     }
 
-    /// Those that it needs.
+    /// The keys of all texts that the row refers to.
     pub fn text_keys(&self) -> impl Iterator<Item = TextKey> + use<> {
         let Subject { statement, text, .. } = self.subject;
         let blocker = self.cause.and_then(|cause| cause.blocker.as_ref());
@@ -81,7 +82,7 @@ impl<'a> Row<'a> {
         own.into_iter().chain(blockers).filter(|key| key.id != 0)
     }
 
-    /// For `id`, which is what it has in that dimension.
+    /// The key of the text of `id`, which is the row's statement id in `dimension`.
     pub fn text_key(&self, dimension: Dimension, id: u64) -> TextKey {
         let Subject {
             statement: Statement { queryid, top_queryid, dbid, userid, nested, .. },
@@ -102,6 +103,7 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// Orders rows from light to heavy: by time, and then by calls. The lightest are the first to lose detail.
     pub fn weight(&self) -> (u64, u64) {
         (self.amount.time, self.amount.calls)
     }

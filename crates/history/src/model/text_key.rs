@@ -1,7 +1,7 @@
-//! Which of a query id's texts is meant.
+//! Chooses between the texts of one query id.
 //!
-//! An id does not settle the text. Aliases are no part of it, and from PostgreSQL 18 on a table's schema is not either.
-//! So a text belongs to the session that ran it.
+//! One id can have several texts, because it ignores aliases and, from PostgreSQL 18 on, the schemas of tables. So each
+//! text is stored with its *author*: the database and the roles of the session that ran it.
 
 use std::io;
 
@@ -17,19 +17,20 @@ pub struct Author {
     pub login_userid: u32,
 }
 
-/// For a database or a role that an old file does not tell. No OID is that great.
+/// Stands for a database or a role that an older file format does not record. No real OID is this large.
 pub const NOT_RECORDED: u32 = u32::MAX;
 
-// Parts of an author, in the order of their weight.
+// Bits for the fields of an author. A match in a higher bit counts for more.
 const USER: u8 = 1;
 const LOGIN: u8 = 2;
 const DATABASE: u8 = 4;
 
+/// A statement's id, and the author whose text of it is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TextKey {
     pub id: u64,
     author: Author,
-    /// The parts that a text's author must have. The others are only preferred.
+    /// The fields in which a text's author must match `author`. A match in the others is preferred, but not required.
     required: u8,
 }
 
@@ -40,7 +41,8 @@ impl TextKey {
         Self { required: DATABASE | USER, ..Self::of_anyone(id, dbid, userid) }
     }
 
-    /// For the client's statement around one that ran as `userid`, perhaps in a function of another role.
+    /// For the top-level statement of a nested one that ran as `userid`. The roles can differ, as in a `SECURITY
+    /// DEFINER` function.
     pub fn of_caller(id: u64, dbid: u32, userid: u32) -> Self {
         Self { required: DATABASE, ..Self::of_anyone(id, dbid, userid) }
     }
@@ -49,17 +51,18 @@ impl TextKey {
         Self { id, author, required: DATABASE | LOGIN }
     }
 
-    /// For the root of a lock wait in that database. Through a shared catalog, it may be in another.
+    /// For the root blocker of a lock wait in `dbid`. The blocker can be in another database, if the lock is on a
+    /// shared catalog.
     pub fn of_root(id: u64, dbid: u32, login_userid: u32) -> Self {
         Self { id, author: Author { dbid, userid: login_userid, login_userid }, required: LOGIN }
     }
 
-    /// For an id by itself. That database and that role are preferred.
+    /// Accepts any author, and prefers this database and role.
     pub const fn of_anyone(id: u64, dbid: u32, userid: u32) -> Self {
         Self { id, author: Author { dbid, userid, login_userid: userid }, required: 0 }
     }
 
-    /// The same, by whatever role.
+    /// The same key, but accepting any current role.
     pub(crate) fn without_role(self) -> Self {
         Self { required: self.required & !USER, ..self }
     }
@@ -69,7 +72,7 @@ impl TextKey {
         (self.required == DATABASE | USER).then_some((self.author.dbid, self.author.userid))
     }
 
-    /// The greater the better. `None` if a text of that author is not this one.
+    /// How well `other` matches; higher is better. `None` if a required field differs.
     pub(crate) fn fit(&self, other: Author) -> Option<u8> {
         let Author { dbid, userid, login_userid } = self.author;
         let if_so = |is_so: bool, part: u8| if is_so { part } else { 0 };
@@ -81,7 +84,8 @@ impl TextKey {
     }
 }
 
-/// A sum by query id can be of several roles and databases. It takes the text of the one that had the most time.
+/// Chooses a text for each query id in a result that adds up several roles and databases: that of the author with the
+/// most time.
 #[derive(Default)]
 pub struct HeaviestTexts {
     micros: HashMap<TextKey, u64>,

@@ -1,4 +1,6 @@
-//! Encodes the records of one file, each within a budget of bytes.
+//! Encodes the periods of one segment, each within a budget of bytes.
+//!
+//! Names, statements, origins, causes and keys are stored once in each segment, and are then referred to by number.
 
 use std::hash::Hash;
 use std::io;
@@ -17,78 +19,79 @@ use crate::model::row::{Row, Subject};
 use crate::support::memory::try_push;
 use crate::support::time::Span;
 
-/// About what a key's definition takes, with its copy in the twin.
+/// The approximate size of a key's definition, including its copy in the `.keys` file.
 const KEY_BYTES: u64 = 14;
 
-/// One of a file's lists of definitions.
-struct Numbers<T> {
-    known: HashMap<T, usize>,
-    /// How many of them earlier records have.
+/// Numbers the distinct items of one type, in the order of their first use.
+struct Dictionary<T> {
+    numbers: HashMap<T, usize>,
+    /// How many items earlier records have defined.
     written: usize,
-    /// The others, encoded.
-    fresh: Vec<u8>,
+    /// The encoded definitions of the other items.
+    unwritten: Vec<u8>,
 }
 
-impl<T> Default for Numbers<T> {
+impl<T> Default for Dictionary<T> {
     fn default() -> Self {
-        Self { known: HashMap::default(), written: 0, fresh: Vec::new() }
+        Self { numbers: HashMap::default(), written: 0, unwritten: Vec::new() }
     }
 }
 
-impl<T: Clone + Eq + Hash> Numbers<T> {
-    fn of<Stored: From<T> + Serialize>(&mut self, item: &T) -> io::Result<usize> {
-        if let Some(&number) = self.known.get(item) {
+impl<T: Clone + Eq + Hash> Dictionary<T> {
+    fn number_of<Stored: From<T> + Serialize>(&mut self, item: &T) -> io::Result<usize> {
+        if let Some(&number) = self.numbers.get(item) {
             return Ok(number);
         }
-        self.known.try_reserve(1)?;
-        put(&mut self.fresh, &Stored::from(item.clone()))?;
-        self.known.insert(item.clone(), self.known.len());
-        Ok(self.known.len() - 1)
+        self.numbers.try_reserve(1)?;
+        put(&mut self.unwritten, &Stored::from(item.clone()))?;
+        self.numbers.insert(item.clone(), self.numbers.len());
+        Ok(self.numbers.len() - 1)
     }
 
-    /// The bytes that the file and its twin would gain.
+    /// The bytes that defining `item` would add to the segment and its `.keys` file.
     fn cost<Stored: From<T> + Serialize>(&self, item: &T) -> u64 {
-        if self.known.contains_key(item) {
+        if self.numbers.contains_key(item) {
             0
         } else {
             2 * encoded(&Stored::from(item.clone()), <[u8]>::len) as u64
         }
     }
 
-    fn move_fresh_to(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
-        let from = std::mem::replace(&mut self.written, self.known.len());
+    fn flush_to(&mut self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let from = std::mem::replace(&mut self.written, self.numbers.len());
         put(bytes, &Additions { from, count: self.written - from })?;
-        bytes.try_reserve(self.fresh.len())?;
-        bytes.extend(std::mem::take(&mut self.fresh));
+        bytes.try_reserve(self.unwritten.len())?;
+        bytes.extend(std::mem::take(&mut self.unwritten));
         Ok(())
     }
 }
 
-/// After an error it is good for nothing.
+/// Must be discarded after an error, because it may have numbered items that were never written.
 #[derive(Default)]
 pub struct Encoder {
-    names: Numbers<NamedKey>,
-    subjects: Numbers<Subject>,
-    origins: Numbers<NamedOrigin>,
-    causes: Numbers<NamedCause>,
-    keys: Numbers<KeyNumbers>,
+    names: Dictionary<NamedKey>,
+    subjects: Dictionary<Subject>,
+    origins: Dictionary<NamedOrigin>,
+    causes: Dictionary<NamedCause>,
+    keys: Dictionary<KeyNumbers>,
 }
 
 impl Encoder {
-    /// The bytes for the segment, and those for its twin. Together they have about `budget` bytes.
+    /// Returns the record for the segment and the record for its `.keys` file. Together they have about `budget` bytes
+    /// at most.
     pub fn encode(&mut self, span: Span, rows: &[Row], budget: u64) -> io::Result<[Vec<u8>; 2]> {
         let mut numbered = Vec::new();
         for row in fold(rows, budget, self)? {
             try_push(&mut numbered, (self.number(&row)?, row.amount))?;
         }
-        let (packed, defines_keys) = (pack(numbered)?, !self.keys.fresh.is_empty());
+        let (packed, defines_keys) = (pack(numbered)?, !self.keys.unwritten.is_empty());
         let mut definitions = Vec::new();
         put(&mut definitions, &v1::Record { span: span.into() })?;
-        self.names.move_fresh_to(&mut definitions)?;
-        self.subjects.move_fresh_to(&mut definitions)?;
-        self.origins.move_fresh_to(&mut definitions)?;
-        self.causes.move_fresh_to(&mut definitions)?;
-        self.keys.move_fresh_to(&mut definitions)?;
+        self.names.flush_to(&mut definitions)?;
+        self.subjects.flush_to(&mut definitions)?;
+        self.origins.flush_to(&mut definitions)?;
+        self.causes.flush_to(&mut definitions)?;
+        self.keys.flush_to(&mut definitions)?;
         let record = |rows: &[u8]| {
             encoded(&rows.len(), |length| envelope::around::<v3::Record>(&[&definitions, length, rows]))
         };
@@ -96,23 +99,23 @@ impl Encoder {
     }
 
     fn number(&mut self, row: &Row) -> io::Result<usize> {
-        let origin = row.origin.map(|origin| self.origins.of::<NamedOrigin>(origin)).transpose()?;
-        let cause = row.cause.map(|cause| self.causes.of::<NamedCause>(cause)).transpose()?;
-        self.keys.of::<KeyNumbers>(&KeyNumbers {
-            subject: self.subjects.of::<v3::Subject>(&row.subject)?,
-            name: self.names.of::<v1::NamedKey>(row.key)?,
+        let origin = row.origin.map(|origin| self.origins.number_of::<NamedOrigin>(origin)).transpose()?;
+        let cause = row.cause.map(|cause| self.causes.number_of::<NamedCause>(cause)).transpose()?;
+        self.keys.number_of::<KeyNumbers>(&KeyNumbers {
+            subject: self.subjects.number_of::<v3::Subject>(&row.subject)?,
+            name: self.names.number_of::<v1::NamedKey>(row.key)?,
             origin: origin.map(|number| number as u32),
             cause: cause.map(|number| number as u32),
         })
     }
 
     fn known_number(&self, row: &Row) -> Option<&usize> {
-        fn optional<T: Eq + Hash>(numbers: &Numbers<T>, item: Option<&T>) -> Option<Option<u32>> {
-            item.map_or(Some(None), |item| numbers.known.get(item).map(|&number| Some(number as u32)))
+        fn optional<T: Eq + Hash>(dictionary: &Dictionary<T>, item: Option<&T>) -> Option<Option<u32>> {
+            item.map_or(Some(None), |item| dictionary.numbers.get(item).map(|&number| Some(number as u32)))
         }
-        self.keys.known.get(&KeyNumbers {
-            subject: *self.subjects.known.get(&row.subject)?,
-            name: *self.names.known.get(row.key)?,
+        self.keys.numbers.get(&KeyNumbers {
+            subject: *self.subjects.numbers.get(&row.subject)?,
+            name: *self.names.numbers.get(row.key)?,
             origin: optional(&self.origins, row.origin)?,
             cause: optional(&self.causes, row.cause)?,
         })
@@ -138,6 +141,7 @@ impl Costs for Encoder {
     }
 }
 
+/// Encodes rows in the order of their key numbers, which are delta-coded. Rows with the same key are added up.
 pub fn pack(mut rows: Vec<(usize, Amount)>) -> io::Result<Vec<u8>> {
     rows.sort_unstable_by_key(|&(key, _)| key);
     let (mut packed, mut previous) = (Vec::new(), 0);

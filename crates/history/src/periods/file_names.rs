@@ -1,4 +1,4 @@
-//! The names of history's files.
+//! The names of the files that hold periods.
 
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,11 @@ use std::{fs, io};
 use super::segment::Segment;
 use crate::support::files::{list, remove};
 
-/// Holds the period that has not ended.
+/// The file of the period that has not ended.
 pub const UNFINISHED: &str = "unfinished";
 pub const INDEX: &str = "periods.index";
 
-/// Sorts in the order of reading.
+/// Sorts oldest first: by level from coarse to fine, and then by period number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SegmentName {
     pub level: Reverse<usize>,
@@ -20,7 +20,7 @@ pub struct SegmentName {
 }
 
 impl SegmentName {
-    /// The segment and its twin.
+    /// The `.periods` file, and the `.keys` file that has a second copy of its definitions.
     pub fn paths(self, folder: &Path) -> [PathBuf; 2] {
         ["periods", "keys"].map(|kind| folder.join(format!("{}-{:012}.{kind}", self.level.0, self.first)))
     }
@@ -41,7 +41,8 @@ impl SegmentName {
         receive(Segment::decode(&fs::read(periods)?, || fs::read(keys))?)
     }
 
-    /// The twin goes first, so that none is left behind.
+    /// Removes the `.keys` file first. Segments are found by their `.periods` file, so a lone `.keys` file would stay
+    /// forever.
     pub fn remove(self, folder: &Path) -> io::Result<()> {
         self.paths(folder).iter().rev().try_for_each(|path| remove(path))
     }

@@ -1,7 +1,7 @@
-//! Which time each segment covers, so that a reader opens only those of its window.
+//! The time range of each segment, so that a reader opens only the segments that overlap its window.
 //!
-//! Neither a segment's name nor its place in the order tells that, since the wall clock can be set
-//! back. The index is only a help: a segment that it lacks, or that has changed since, gets read.
+//! A segment's name does not give its time, because the wall clock can be set back. The index is only a cache: a
+//! segment that is missing from it, or that has changed since it was indexed, is read in full.
 
 use std::cmp::Reverse;
 use std::os::unix::fs::MetadataExt;
@@ -15,10 +15,10 @@ use crate::format::envelope::{self, Format};
 use crate::support::memory::{is_shortage, try_collect, try_push};
 use crate::support::time::{Span, Window};
 
-/// A file's length, and when it was last written.
+/// A file's length and modification time (seconds and nanoseconds), which show whether it has changed.
 type Stamp = (u64, i64, i64);
 
-/// The payload is a row of these, in the order of their names.
+/// The index file is a sequence of these, sorted by segment name.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Entry {
     level: usize,
@@ -69,16 +69,17 @@ impl Index {
         entry.is_some_and(|Entry { start, end, .. }| !window.overlaps(Span { start, end, ..Span::default() }))
     }
 
-    /// The index of `names`, which are in order. It reads those that this one lacks.
+    /// Returns the index of `names`, which must be sorted. Only segments that are new or changed are read.
     pub fn updated(&self, folder: &Path, names: impl Iterator<Item = SegmentName>) -> io::Result<Self> {
         let mut entries = Vec::new();
         for name in names {
-            let entry = stamp(folder, name)
-                .and_then(|stamp| self.entry(name, stamp).map_or_else(|| survey(folder, name, stamp), Ok));
+            let entry = stamp(folder, name).and_then(|stamp| {
+                self.entry(name, stamp).map_or_else(|| read_entry(folder, name, stamp), Ok)
+            });
             match entry {
                 Ok(entry) => try_push(&mut entries, entry)?,
                 Err(error) if is_shortage(&error) => return Err(error),
-                // Readers will come upon the same, and say so.
+                // Leave it out. Readers then open the segment, and report the same error.
                 Err(_) => {}
             }
         }
@@ -97,11 +98,11 @@ fn stamp(folder: &Path, name: SegmentName) -> io::Result<Stamp> {
     periods.metadata().map(|file| (file.len(), file.mtime(), file.mtime_nsec()))
 }
 
-fn survey(folder: &Path, name: SegmentName, stamp: Stamp) -> io::Result<Entry> {
+fn read_entry(folder: &Path, name: SegmentName, stamp: Stamp) -> io::Result<Entry> {
     name.read(folder, |segment| {
         let spans = || segment.periods.iter().map(|period| period.span);
         let (start, end) = match segment.problem {
-            // What is lost may be of any window, whose reader is to be warned.
+            // The damaged part could be from any time, so every reader must open the segment and warn.
             Some(_) => (None, None),
             None => (spans().map(|span| span.start).min(), spans().map(|span| span.end).max()),
         };

@@ -1,8 +1,8 @@
-//! The history's folder, read oldest first while its writer appends, merges and deletes.
+//! Reads the segments oldest first, without locks, while the writer appends, merges and deletes.
 //!
-//! Periods only ever move to a coarser level, in order, and arrive there before they are
-//! deleted. So a reader that goes from coarse to fine, and skips numbers that it has had,
-//! gets each once. When a file has gone, it lists the folder again.
+//! Periods move only from a finer level to a coarser one, oldest first, and are written there before their old segment
+//! is deleted. So a reader sees each period exactly once if it goes from coarse to fine, and skips the period numbers
+//! that it has already seen. If a file disappears meanwhile, the reader lists the folder again.
 
 use std::io;
 use std::path::Path;
@@ -17,8 +17,8 @@ use crate::format::trouble::Trouble;
 use crate::support::memory::{is_shortage, try_collect, try_push};
 use crate::support::time::Window;
 
-/// Calls `visit` with each segment that has periods in `window`, cut down to those that it alone is to show.
-/// It fails only for want of memory, as `visit` may.
+/// Calls `visit` with each segment that has periods in `window`, after removing its other periods and those already
+/// seen. Returns the files that could not be read. The only error of its own is a lack of memory.
 pub fn segments(
     folder: &Path,
     window: Window,
@@ -49,7 +49,7 @@ pub fn segments(
         let index = Index::read(folder);
         for name in names.into_iter().filter(|&name| !index.excludes(folder, name, window)) {
             let [path, _] = name.paths(folder);
-            match read_settled(name, folder, &mut deliver) {
+            match read_with_retry(name, folder, &mut deliver) {
                 Ok(None) => {}
                 Ok(Some(problem)) => try_push(&mut troubles, Trouble::Unusable(path, problem))?,
                 Err(error) if is_shortage(&error) => return Err(error),
@@ -65,7 +65,7 @@ pub fn segments(
     Ok(troubles)
 }
 
-/// A listing can miss both a file that goes and one that comes. The second has the latter.
+/// A listing made during a merge can miss both the old file and the new one. A second listing has the new one.
 fn list_twice(folder: &Path) -> io::Result<Vec<SegmentName>> {
     let mut names =
         try_collect(SegmentName::all_in(folder)?.into_iter().chain(SegmentName::all_in(folder)?))?;
@@ -74,8 +74,8 @@ fn list_twice(folder: &Path) -> io::Result<Vec<SegmentName>> {
     Ok(names)
 }
 
-/// A record that is being appended looks like a torn one, for a moment.
-fn read_settled<T>(
+/// A record that is being appended looks damaged for a moment, so a damaged segment is read once more after a pause.
+fn read_with_retry<T>(
     name: SegmentName,
     folder: &Path,
     mut receive: impl FnMut(Segment) -> io::Result<T>,

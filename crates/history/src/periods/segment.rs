@@ -1,7 +1,7 @@
-//! Decodes one file of history: records in the envelope of `envelope.rs`, one for each period.
+//! Decodes one segment: a `.periods` file with one record for each period.
 //!
-//! A record refers to keys by number, and defines those that are new to its file. The same
-//! definitions go to a twin file, so that a damaged record takes no later period with it.
+//! A record refers to keys by number, and defines those that are new to its file. The definitions are also written to a
+//! `.keys` file, so that the periods after a damaged record can still be decoded.
 
 use std::borrow::Cow;
 use std::io;
@@ -25,7 +25,7 @@ pub struct Period<'file> {
 }
 
 impl Period<'_> {
-    /// The number of each key that grew, and by how much.
+    /// Each row's key number and amount.
     pub fn rows(&self) -> impl Iterator<Item = (usize, Amount)> {
         let (mut rest, mut key) = (&*self.rows, 0_usize);
         std::iter::from_fn(move || {
@@ -40,7 +40,7 @@ impl Period<'_> {
 #[derive(Default)]
 pub struct Segment<'file> {
     pub periods: Vec<Period<'file>>,
-    /// What was wrong with the part of the file that is missing here.
+    /// Why a part of the file could not be decoded, if any.
     pub(crate) problem: Option<Unusable>,
     pub(crate) names: Vec<NamedKey>,
     pub(crate) subjects: Vec<Subject>,
@@ -50,7 +50,7 @@ pub struct Segment<'file> {
 }
 
 impl<'file> Segment<'file> {
-    /// What an item of each of its lists decides: of subjects, names, origins and causes.
+    /// The dimensions that each list determines, in the order subjects, names, origins, causes.
     pub const DIMENSIONS: [&'static [Dimension]; 4] = [
         &[Statement, TopStatement, User, Database],
         &[Event, EventType, Phase, BackendType],
@@ -58,9 +58,12 @@ impl<'file> Segment<'file> {
         &[Blocker, BlockerApplication, Relation],
     ];
 
-    /// All that is intact. `twin` is read only if it is needed. Fails only for want of memory.
-    pub(crate) fn decode(bytes: &'file [u8], twin: impl FnOnce() -> io::Result<Vec<u8>>) -> io::Result<Self> {
-        let (mut segment, mut twin) = (Self::default(), Some(twin));
+    /// Decodes every intact record. `read_keys_file` is called only after damage. The only error is a lack of memory.
+    pub(crate) fn decode(
+        bytes: &'file [u8],
+        read_keys_file: impl FnOnce() -> io::Result<Vec<u8>>,
+    ) -> io::Result<Self> {
+        let (mut segment, mut read_keys_file) = (Self::default(), Some(read_keys_file));
         for payload in envelope::all::<Record>(bytes) {
             let payload = match payload {
                 Ok(payload) => payload,
@@ -69,26 +72,26 @@ impl<'file> Segment<'file> {
                     continue;
                 }
             };
-            let mut period = unless_damaged(segment.define(payload))?;
+            let mut period = unless_damaged(segment.decode_record(payload))?;
             if period.is_none() {
                 segment.problem.get_or_insert(Unusable::Damaged);
-                let definitions = twin.take().map_or(Ok(None), |twin| unless_damaged(twin()))?;
+                let definitions = read_keys_file.take().map_or(Ok(None), |read| unless_damaged(read()))?;
                 for payload in envelope::all::<Record>(&definitions.unwrap_or_default()).flatten() {
-                    unless_damaged(segment.define(payload))?;
+                    unless_damaged(segment.decode_record(payload))?;
                 }
-                period = unless_damaged(segment.define(payload))?;
+                period = unless_damaged(segment.decode_record(payload))?;
             }
             period.into_iter().try_for_each(|period| try_push(&mut segment.periods, period))?;
         }
         Ok(segment)
     }
 
-    /// In the order of their numbers.
+    /// All keys, in the order of their numbers.
     pub fn keys(&self) -> impl ExactSizeIterator<Item = (ledger::Statement, &NamedKey)> {
         (0..self.keys.len()).map(|number| self.key(number))
     }
 
-    /// Several numbers may give the same, since they also tell origins and causes apart.
+    /// Keys that differ only in origin or cause give the same result.
     pub fn key(&self, number: usize) -> (ledger::Statement, &NamedKey) {
         let KeyNumbers { subject, name, .. } = self.keys[number];
         (self.subjects[subject].statement, &self.names[name])
@@ -105,7 +108,8 @@ impl<'file> Segment<'file> {
         }
     }
 
-    /// Room to note something once for each item, rather than for each of the keys that share it.
+    /// An empty cache with one entry for each item of the four lists, and one more for "none". Many keys share an item,
+    /// so a caller can use it to compute something once for each item.
     pub fn for_each_item<T>(&self) -> io::Result<[Vec<Option<T>>; 4]> {
         let room = |length| try_collect((0..=length).map(|_| None));
         Ok([
@@ -116,7 +120,7 @@ impl<'file> Segment<'file> {
         ])
     }
 
-    /// A key's places in that room.
+    /// A key's index into each of the four caches from [`Self::for_each_item`].
     pub fn items(&self, number: usize) -> [usize; 4] {
         let key = self.keys[number];
         let optional = |number: Option<u32>| number.map_or(0, |number| number as usize + 1);
@@ -124,7 +128,7 @@ impl<'file> Segment<'file> {
         [subject, key.name, optional(key.origin), optional(key.cause)]
     }
 
-    /// The number of each key that grew in some of its `periods`, and by how much.
+    /// Adds up `periods` by key number, and leaves out the sums that are zero.
     pub fn sums<'a>(
         &self,
         periods: impl IntoIterator<Item = &'a Period<'a>>,
@@ -134,26 +138,26 @@ impl<'file> Segment<'file> {
         try_collect(sums.into_iter().enumerate().filter(|(_, sum)| !sum.is_zero())).map(Vec::into_iter)
     }
 
-    /// Takes in a record's definitions, and gives its period.
-    fn define<'record>(
+    /// Adds a record's definitions to the lists, and returns its period.
+    fn decode_record<'record>(
         &mut self,
         Opened { version, mut payload, .. }: Opened<'record>,
     ) -> io::Result<Period<'record>> {
         let rest = &mut payload;
         let v1::Record { span } = take(rest)?;
-        add(rest, &mut self.names, |name: v1::NamedKey| Some(name.into()))?;
+        extend_list(rest, &mut self.names, |name: v1::NamedKey| Some(name.into()))?;
         if version == 1 {
-            add(rest, &mut self.subjects, |statement: v1::Statement| {
+            extend_list(rest, &mut self.subjects, |statement: v1::Statement| {
                 Some(Subject { statement: statement.into(), ..Subject::default() })
             })?;
             self.origins.resize(self.origins.len().max(1), NamedOrigin::NONE);
         } else {
             match version {
-                2 => add(rest, &mut self.subjects, |subject: v2::Subject| Some(subject.into()))?,
-                _ => add(rest, &mut self.subjects, |subject: v3::Subject| Some(subject.into()))?,
+                2 => extend_list(rest, &mut self.subjects, |subject: v2::Subject| Some(subject.into()))?,
+                _ => extend_list(rest, &mut self.subjects, |subject: v3::Subject| Some(subject.into()))?,
             };
-            add(rest, &mut self.origins, Some)?;
-            add(rest, &mut self.causes, Some)?;
+            extend_list(rest, &mut self.origins, Some)?;
+            extend_list(rest, &mut self.causes, Some)?;
         }
         let if_defined = |key: KeyNumbers| {
             let is_within =
@@ -163,17 +167,18 @@ impl<'file> Segment<'file> {
                 .then_some(key)
         };
         let keys = match version {
-            1 => add(rest, &mut self.keys, |v1::KeyNumbers { statement, name }| {
+            1 => extend_list(rest, &mut self.keys, |v1::KeyNumbers { statement, name }| {
                 if_defined(KeyNumbers { subject: statement, name, origin: Some(0), cause: None })
             })?,
-            _ => add(rest, &mut self.keys, if_defined)?,
+            _ => extend_list(rest, &mut self.keys, if_defined)?,
         };
         Ok(Period { span: span.into(), rows: Cow::Borrowed(take(rest)?), keys })
     }
 }
 
-/// Adds the items that `list` lacks, and gives the length that it had when they were written.
-fn add<'a, Stored: Deserialize<'a>, T>(
+/// Reads a record's additions to `list`, and skips those that it already has. Returns the list's length as of that
+/// record.
+fn extend_list<'a, Stored: Deserialize<'a>, T>(
     rest: &mut &'a [u8],
     list: &mut Vec<T>,
     accept: impl Fn(Stored) -> Option<T>,

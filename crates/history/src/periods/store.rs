@@ -1,11 +1,11 @@
-//! Writes periods, and keeps the folder within its size at every moment.
+//! Writes periods, and keeps their files within the size limit at every moment.
 //!
-//! Level 0 has periods as they were metered, and each further level longer ones. When the
-//! folder is full, the level that is furthest over its share passes its oldest segment on
-//! to the next, merged. The last level drops it.
+//! There are four levels. Level 0 has the periods as they were recorded, and the others have periods of a minute, ten
+//! minutes and an hour. Each level has a share of the space. When the space is full, the level that is furthest over
+//! its share merges its oldest segment into the next level. The last level deletes its oldest segment instead.
 //!
-//! A level may use its share only so fast, and folds the rows that do not fit. So whatever
-//! the number of statements, it reaches back about as far as it should.
+//! Levels 1 to 3 have a budget of bytes for each hour that they cover, and fold the rows that exceed it. So each of
+//! them covers about its `retention`, however many statements there are.
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
@@ -28,22 +28,22 @@ const HOUR: i64 = 60 * MINUTE;
 
 struct Level {
     period: i64,
-    /// Of the space.
-    fifths: u64,
-    /// The time that its share is to last for. Level 0 keeps detail instead.
-    reach: Option<i64>,
+    /// The level's share of the size limit.
+    share_in_fifths: u64,
+    /// How much time the level should cover. Level 0 has no such target, and keeps as much detail as it can.
+    retention: Option<i64>,
 }
 
 const LEVELS: [Level; 4] = [
-    Level { period: 1, fifths: 2, reach: None },
-    Level { period: MINUTE, fifths: 1, reach: Some(3 * HOUR) },
-    Level { period: 10 * MINUTE, fifths: 1, reach: Some(24 * HOUR) },
-    Level { period: HOUR, fifths: 1, reach: Some(7 * 24 * HOUR) },
+    Level { period: 1, share_in_fifths: 2, retention: None },
+    Level { period: MINUTE, share_in_fifths: 1, retention: Some(3 * HOUR) },
+    Level { period: 10 * MINUTE, share_in_fifths: 1, retention: Some(24 * HOUR) },
+    Level { period: HOUR, share_in_fifths: 1, retention: Some(7 * 24 * HOUR) },
 ];
 
 #[derive(Default)]
 struct OpenSegment {
-    /// From its first record on.
+    /// `None` until the first record is written.
     files: Option<(SegmentName, [File; 2])>,
     encoder: Encoder,
     bytes: u64,
@@ -59,31 +59,31 @@ impl OpenSegment {
 
 pub struct Store {
     folder: PathBuf,
-    /// In bytes. A lower one is reached by the next [`Self::tidy`].
+    /// The size limit in bytes. If the files are larger, the next [`Self::tidy`] shrinks them.
     pub limit: u64,
-    /// No less than the folder holds.
+    /// An upper bound on the size of the files.
     used: u64,
     open: [OpenSegment; LEVELS.len()],
-    /// The number of the last period at each level or a coarser one.
-    reached: [u64; LEVELS.len()],
+    /// For each level, the number of the last period written to it or to a coarser level.
+    last_period: [u64; LEVELS.len()],
     index: Index,
-    /// While its file can be appended to.
+    /// `Some` while the unfinished period's file can be appended to.
     unfinished: Option<Unfinished>,
     recovered_end: Option<i64>,
 }
 
 impl Store {
-    /// Goes on from what the folder holds, in new files.
+    /// Continues after the periods that the folder already holds. New periods go to new segments.
     pub fn open(folder: &Path, limit: u64) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         [UNFINISHED, INDEX].iter().try_for_each(|name| remove(&temporary(&folder.join(name))))?;
         let names = SegmentName::all_in(folder)?;
-        let (mut reached, mut so_far) = ([0; LEVELS.len()], 0);
+        let (mut last_period, mut so_far) = ([0; LEVELS.len()], 0);
         for level in (0..LEVELS.len()).rev() {
             if let Some(&newest) = names.iter().rfind(|name| name.level.0 == level) {
                 so_far = last_number(folder, newest)?.max(so_far);
             }
-            reached[level] = so_far;
+            last_period[level] = so_far;
         }
         let (index, open) = (Index::read(folder), Default::default());
         let mut store = Self {
@@ -91,7 +91,7 @@ impl Store {
             limit,
             used: 0,
             open,
-            reached,
+            last_period,
             index,
             unfinished: None,
             recovered_end: None,
@@ -100,12 +100,13 @@ impl Store {
         Ok(store)
     }
 
-    /// Ends the period that an earlier writer left unfinished. It is due before anything else is written.
+    /// Ends the period that the previous writer left unfinished. Call it before writing any other period.
     pub fn recover(&mut self) -> io::Result<()> {
         let bytes = unfinished::read(&self.folder)?;
         let segment = unfinished::decode(&bytes)?;
         // A crash can come between writing a period and removing this file.
-        if let Some(period) = segment.periods.first().filter(|period| period.span.first > self.reached[0]) {
+        if let Some(period) = segment.periods.first().filter(|period| period.span.first > self.last_period[0])
+        {
             self.recovered_end = Some(period.span.end);
             let rows = try_collect(period.rows().map(|(number, amount)| segment.row(number, amount)))?;
             self.write(0, period.span, &rows)?;
@@ -113,10 +114,11 @@ impl Store {
         remove(&self.folder.join(UNFINISHED))
     }
 
-    /// After an error the period may be lost, and the store is still good.
+    /// Writes a finished period. After an error the period may be lost, but the store can still be used.
     pub fn append(&mut self, start: i64, end: i64, rows: &[Row]) -> io::Result<()> {
         self.unfinished = None;
-        // Someone has emptied the folder, so whatever else is remembered of it is wrong too.
+        // If the open segment is gone, someone has emptied the folder. Fail, because the rest of this state is stale
+        // too.
         if let Some(name) = self.open[0].name() {
             name.paths(&self.folder)[0].metadata()?;
         }
@@ -126,7 +128,7 @@ impl Store {
         if is_tidy { Ok(()) } else { self.tidy() }
     }
 
-    /// Writes all that there is so far of the period that [`Self::append`] will end.
+    /// Replaces the unfinished period's file. `rows` must be everything since the period began.
     pub fn publish_unfinished(&mut self, start: i64, end: i64, rows: &[Row]) -> io::Result<()> {
         self.unfinished = None;
         let encode = |budget| {
@@ -139,15 +141,15 @@ impl Store {
         Ok(())
     }
 
-    /// Adds a part to that period, or replaces its last part if that has the same `start`. False if it has not,
-    /// for whatever reason: [`Self::publish_unfinished`] must then come next.
+    /// Appends a part to the unfinished period, or replaces its last part if that has the same `start`. Returns false
+    /// if that fails for any reason, and the caller must then use [`Self::publish_unfinished`].
     pub fn extend_unfinished(&mut self, start: i64, end: i64, rows: &[Row]) -> bool {
         self.unfinished =
             self.unfinished.take().filter(|file| file.can_go_on_from(start)).and_then(|mut file| {
-                // Rows are folded only by their weight in the whole period.
+                // No budget: a row's weight in one part does not show whether it is light in the whole period.
                 let record = file.encode(self.next_span(start, end), rows, u64::MAX).ok()?;
                 (file.bytes() <= 2 * self.segment_limit()).then_some(())?;
-                self.claim(record.len() as u64, None).ok()?;
+                self.reserve(record.len() as u64, None).ok()?;
                 unfinished::append(&self.folder, &record).ok().map(|()| file)
             });
         self.unfinished.is_some()
@@ -158,7 +160,7 @@ impl Store {
         let names = loop {
             let (names, by_level) = self.measure()?;
             match most_in_excess(names.iter().copied(), by_level) {
-                Some(oldest) if !self.has_headroom() => self.pass_on(oldest)?,
+                Some(oldest) if !self.has_headroom() => self.merge_or_drop(oldest)?,
                 _ => break names,
             }
         };
@@ -172,17 +174,17 @@ impl Store {
         Ok(())
     }
 
-    /// When the last period before this store's own ended, as of the last [`Self::tidy`].
+    /// When the previous writer's last period ended, as of the last [`Self::tidy`].
     pub(crate) fn end_of_earlier(&self) -> Option<i64> {
         self.recovered_end.or_else(|| self.index.end())
     }
 
-    /// For the unfinished period and what replaces it, or else for a merged segment.
+    /// Whether there is free space for the unfinished period and its replacement, or for a merged segment.
     pub(crate) fn has_headroom(&self) -> bool {
         self.used + (4 * self.segment_limit()).max(16 << 10) <= self.limit
     }
 
-    /// Sets `used`, and gives the segments and each level's bytes.
+    /// Updates `used` from the files' sizes. Returns the segments, and the bytes of each level.
     fn measure(&mut self) -> io::Result<(Vec<SegmentName>, [u64; LEVELS.len()])> {
         let (names, mut by_level) = (SegmentName::all_in(&self.folder)?, [0; LEVELS.len()]);
         for &name in &names {
@@ -193,11 +195,12 @@ impl Store {
         Ok((names, by_level))
     }
 
-    /// Comes before every write. Where `tidy` left too little room, segments are dropped unmerged.
-    fn claim(&mut self, bytes: u64, spared: Option<SegmentName>) -> io::Result<()> {
+    /// Makes room for `bytes` before a write. If `tidy` left too little, old segments other than `spared` are deleted
+    /// without merging.
+    fn reserve(&mut self, bytes: u64, spared: Option<SegmentName>) -> io::Result<()> {
         while self.used + bytes > self.limit {
             let (names, by_level) = self.measure()?;
-            // Only merging can bring the folder down to a limit that was lowered, and lose nothing.
+            // If the limit was lowered below the current size, leave it to `tidy`, which merges and so loses nothing.
             if self.used + bytes <= self.limit || self.used > self.limit {
                 break;
             }
@@ -217,17 +220,18 @@ impl Store {
     }
 
     fn replace(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        self.claim(bytes.len() as u64, None)?;
+        self.reserve(bytes.len() as u64, None)?;
         replace(&self.folder.join(name), bytes)
     }
 
-    fn pass_on(&mut self, name: SegmentName) -> io::Result<()> {
+    fn merge_or_drop(&mut self, name: SegmentName) -> io::Result<()> {
         let (level, folder) = (level_of(name) + 1, self.folder.clone());
         let merged = match level < LEVELS.len() {
             true => name.read(&folder, |segment| self.merge(&segment, level)),
             false => Ok(()),
         };
-        // Memory may be there next time. Where merging fails for want of space, only deleting helps.
+        // After a lack of memory, keep the segment and try again later. After any other error, such as a full disk,
+        // delete it.
         if !merged.as_ref().is_err_and(is_shortage) {
             self.drop_segment(name)?;
         }
@@ -236,9 +240,9 @@ impl Store {
 
     fn merge(&mut self, segment: &Segment, level: usize) -> io::Result<()> {
         // A crash can come between merging a segment and deleting it.
-        let done = segment.periods.partition_point(|period| period.span.first <= self.reached[level]);
+        let done = segment.periods.partition_point(|period| period.span.first <= self.last_period[level]);
         let window = |span: Span| span.start.midpoint(span.end).div_euclid(LEVELS[level].period);
-        // A gap stays a gap.
+        // Only adjacent periods are merged, so that a gap in history stays visible.
         for group in segment.periods[done..]
             .chunk_by(|one, next| one.span.end == next.span.start && window(one.span) == window(next.span))
         {
@@ -253,14 +257,14 @@ impl Store {
         let mut open = std::mem::take(&mut self.open[level]);
         open.micros = open.micros.saturating_add(span.end.abs_diff(span.start));
         let budget = self.budget(level, &open);
-        // Without memory for its statements, a period still gets its totals.
+        // If there is no memory to encode the statements, write only the totals by wait event.
         let records = open.encoder.encode(span, rows, budget).or_else(|_| {
             open = OpenSegment::default();
             open.encoder.encode(span, rows, 0)
         })?;
         let bytes = records.iter().map(|record| record.len() as u64).sum();
-        self.claim(bytes, open.name())?;
-        self.reached[level] = span.last;
+        self.reserve(bytes, open.name())?;
+        self.last_period[level] = span.last;
         let name = SegmentName { level: Reverse(level), first: span.first };
         let (name, mut files) = open.files.take().map_or_else(|| self.create(name), Ok)?;
         for (file, record) in files.iter_mut().zip(records) {
@@ -275,19 +279,22 @@ impl Store {
         Ok(())
     }
 
-    /// For the next record of `open`, which has its time already.
+    /// The byte budget of the next record of `open`. `open.micros` must already include that record's time.
     fn budget(&self, level: usize, open: &OpenSegment) -> u64 {
-        let Level { fifths, reach: Some(reach), .. } = LEVELS[level] else { return self.segment_limit() };
-        // A quarter of each segment is free, for the definitions that it starts with. Less than three
-        // quarters of the share are earned, because of headroom and remainders.
-        let share = (self.limit * fifths / 5) as f64;
-        let earned = (0.6 * share * open.micros as f64 / reach as f64) as u64;
+        let Level { share_in_fifths, retention: Some(retention), .. } = LEVELS[level] else {
+            return self.segment_limit();
+        };
+        // A segment starts with a quarter of its limit, for its first definitions, and gains budget with the time that
+        // it covers. Only 60% of the share is given out that way, which leaves room for that quarter, headroom and
+        // remainders.
+        let share = (self.limit * share_in_fifths / 5) as f64;
+        let earned = (0.6 * share * open.micros as f64 / retention as f64) as u64;
         let allowed = (self.segment_limit() / 4).saturating_add(earned);
         allowed.saturating_sub(open.bytes).clamp(1, self.segment_limit().max(1))
     }
 
     fn create(&self, name: SegmentName) -> io::Result<(SegmentName, [File; 2])> {
-        // What a full disk left empty would otherwise pile up.
+        // Remove the empty segments that failed writes to a full disk left behind.
         for empty in SegmentName::all_in(&self.folder)? {
             if empty.paths(&self.folder)[0].metadata().is_ok_and(|file| file.len() == 0) {
                 empty.remove(&self.folder)?;
@@ -299,10 +306,11 @@ impl Store {
     }
 
     fn next_span(&self, start: i64, end: i64) -> Span {
-        Span { first: self.reached[0] + 1, last: self.reached[0] + 1, start, end }
+        Span { first: self.last_period[0] + 1, last: self.last_period[0] + 1, start, end }
     }
 
-    /// A reader holds one segment at a time.
+    /// The size at which a segment is closed. It bounds a reader's memory, because a reader holds one segment at a
+    /// time.
     fn segment_limit(&self) -> u64 {
         (self.limit / 32).min(4 << 20)
     }
@@ -313,7 +321,7 @@ fn most_in_excess(
     names: impl Iterator<Item = SegmentName>,
     by_level: [u64; LEVELS.len()],
 ) -> Option<SegmentName> {
-    names.min_by_key(|&name| Reverse(by_level[level_of(name)] * 2 / LEVELS[level_of(name)].fifths))
+    names.min_by_key(|&name| Reverse(by_level[level_of(name)] * 2 / LEVELS[level_of(name)].share_in_fifths))
 }
 
 fn level_of(name: SegmentName) -> usize {
@@ -323,7 +331,7 @@ fn level_of(name: SegmentName) -> usize {
 fn last_number(folder: &Path, name: SegmentName) -> io::Result<u64> {
     match name.read(folder, |segment| Ok(segment.periods.last().map(|period| period.span.last))) {
         Ok(last) => Ok(last.unwrap_or(name.first)),
-        // It may be readable again one day, so new periods stay clear of any number that it can hold.
+        // The segment may become readable again, so skip every period number that a file of its size could hold.
         Err(_) if name.level.0 == 0 => Ok(name.first + length(&name.paths(folder)[0]) / HEADER_BYTES as u64),
         Err(error) if is_shortage(&error) => Err(error),
         Err(_) => Ok(name.first),

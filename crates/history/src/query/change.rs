@@ -7,7 +7,8 @@ use super::slice::{Group, Slice};
 use crate::model::dimension::Value;
 use crate::support::memory::try_collect;
 
-/// Each pair is before and after. It is `None` on a side of which history has nothing.
+/// How one group differs between two windows. Each pair is before and after, with `None` if history has no period in
+/// that window.
 pub struct Change<'a> {
     pub key: &'a Option<Value>,
     pub sessions: [Option<f64>; 2],

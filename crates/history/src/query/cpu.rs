@@ -1,4 +1,5 @@
-//! The processors' time in a period. Its rows have the phase `Untracked`, which no wait in history has.
+//! The CPU time of a period. It is stored in ordinary rows, as pseudo-events in the phase `Untracked`, which no real
+//! wait in history has.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +7,8 @@ use waitaccum_ledger::{Amount, CpuTimes, EventName, NamedKey, Phase};
 
 use crate::periods::segment::{Period, Segment};
 
-/// The names of the pseudo-events, whose type is `None`. That of the cores has their number times the period's length.
+/// The names of the pseudo-events, whose type is `None`. The time of `Cores` is the number of cores times the period's
+/// length.
 pub const ON_CORE: &str = "OnCore";
 pub const ON_RUN_QUEUE: &str = "OnRunQueue";
 const CORES: &str = "Cores";
@@ -32,7 +34,7 @@ impl<'a> Cpu<'a> {
         cpu
     }
 
-    /// Any other key is left out.
+    /// Ignores a key that is not one of the pseudo-events.
     pub fn add(&mut self, key: &'a NamedKey, amount: Amount) {
         if key.phase != Phase::Untracked {
             return;

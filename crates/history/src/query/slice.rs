@@ -1,4 +1,5 @@
-//! Adds up a window by one dimension, in memory that follows the result.
+//! Groups the rows of a window by one dimension. Memory use depends on the number of groups, not on the window's
+//! length.
 
 use std::cmp::Reverse;
 use std::io;
@@ -15,12 +16,13 @@ use crate::model::text_key::HeaviestTexts;
 use crate::periods::segment::Segment;
 use crate::support::memory::{try_collect, try_push};
 
-/// What only the server knows.
+/// What grouping needs from the server: privileges, encodings and late query ids.
 pub trait Reader {
-    /// Whether it may see that role's rows. It is asked about each, and may raise the server's errors.
+    /// Whether the reading role may see that role's rows. It is called for every row, and may raise the server's
+    /// errors.
     fn sees(&mut self, userid: u32) -> bool;
     fn decode(&mut self, encoding: u8, bytes: &[u8]) -> Rc<str>;
-    /// The query id that a [`Subject::pending`] has got.
+    /// The query id that the execution with this [`Subject::pending`] got later.
     fn later_id(&mut self, pending: u64) -> Option<u64>;
 
     fn name<const N: usize>(&mut self, name: &Name<N>) -> Value {
@@ -31,7 +33,7 @@ pub trait Reader {
 #[derive(Default)]
 pub struct Group {
     pub micros: u64,
-    /// Of executions, or of waits if the dimension is for those.
+    /// The number of executions, or of waits if [`Dimension::is_for_waits`].
     pub count: u64,
     /// By `type:name`.
     pub waits: Vec<(Rc<str>, Amount)>,
@@ -40,19 +42,20 @@ pub struct Group {
 pub struct Slice {
     by: Dimension,
     filter: Filter,
-    /// The microseconds that its periods last.
+    /// The total length of the periods that were added, in microseconds.
     pub covered: u64,
     pub(crate) groups: HashMap<Option<Value>, Group>,
     pub texts: HeaviestTexts,
     events: HashMap<String, Rc<str>>,
 }
 
-/// What one item of a segment's lists means for all the rows that have it.
+/// The result of filtering and grouping one item of a segment's lists. It is computed once for all rows that share the
+/// item.
 #[derive(Clone)]
-struct Verdict {
-    /// By the conditions on statements, and on waits.
+struct ItemResult {
+    /// Whether the item passes the conditions on statements (index 0), and those on waits (index 1).
     is_admitted: [bool; 2],
-    /// If that list has the dimension.
+    /// The item's group, or `None` if its list does not determine the dimension `by`.
     group: Option<Option<Value>>,
 }
 
@@ -74,9 +77,9 @@ impl Slice {
         let is_named = |is_wanted: fn(Dimension) -> bool| is_wanted(self.by) || self.filter.names(is_wanted);
         let has_idle = is_named(|dimension| matches!(dimension, Phase | BackendType));
         let is_for_locks = is_named(Dimension::is_for_locks);
-        // A statement's callers are counted by its executions, and otherwise by their own.
+        // By top-level statement, only top-level executions are counted, unless the filter selects a statement.
         let counts_nested = self.by != TopStatement || self.filter.names(|dimension| dimension == Statement);
-        let mut verdicts = segment.for_each_item::<Verdict>()?;
+        let mut results = segment.for_each_item::<ItemResult>()?;
         let mut events = try_collect(segment.names.iter().map(|_| None))?;
 
         for (number, amount) in segment.sums(&segment.periods)? {
@@ -89,14 +92,14 @@ impl Slice {
             let (mut group, mut is_admitted) = (None, [true, !is_for_locks || row.key.event.kind == "Lock"]);
             let mut items = segment.items(number);
             if row.subject.caller != 0 && !reader.sees(row.subject.caller) {
-                // As if its origin had been folded.
+                // Hide the application and the tag, as if they had been folded.
                 (row.origin, items[2]) = (None, 0);
             }
             for (list, index) in items.into_iter().enumerate() {
-                let verdict = verdicts[list][index]
-                    .get_or_insert_with(|| self.judge(Segment::DIMENSIONS[list], &row, reader));
-                is_admitted = [0, 1].map(|kind| is_admitted[kind] && verdict.is_admitted[kind]);
-                group = group.or_else(|| verdict.group.clone());
+                let result = results[list][index]
+                    .get_or_insert_with(|| self.evaluate(Segment::DIMENSIONS[list], &row, reader));
+                is_admitted = [0, 1].map(|kind| is_admitted[kind] && result.is_admitted[kind]);
+                group = group.or_else(|| result.group.clone());
             }
             let counts = match self.by.is_for_waits() {
                 true => is_admitted[1] && !row.subject.is_resumed,
@@ -130,14 +133,14 @@ impl Slice {
         Ok(ranked)
     }
 
-    /// The average number of sessions that `micros` make. `None` if history has nothing of the window.
+    /// `micros` as an average number of sessions over the window. `None` if history has no period in the window.
     pub fn sessions(&self, micros: u64) -> Option<f64> {
         (self.covered != 0).then(|| micros as f64 / self.covered as f64)
     }
 
-    fn judge(&self, dimensions: &[Dimension], row: &Row, reader: &mut impl Reader) -> Verdict {
+    fn evaluate(&self, dimensions: &[Dimension], row: &Row, reader: &mut impl Reader) -> ItemResult {
         let is_admitted = self.filter.admits_row(dimensions, row, reader);
-        Verdict { is_admitted, group: dimensions.contains(&self.by).then(|| self.by.of(row, reader)) }
+        ItemResult { is_admitted, group: dimensions.contains(&self.by).then(|| self.by.of(row, reader)) }
     }
 }
 
@@ -166,7 +169,7 @@ impl Filter {
 }
 
 impl Dimension {
-    /// `None` is the remainder.
+    /// The row's value in this dimension. `None` is the remainder.
     pub fn of(self, row: &Row, reader: &mut impl Reader) -> Option<Value> {
         let Subject { statement, text, pending, .. } = row.subject;
         let word = |word: &str| Value::Name(word.into());

@@ -8,9 +8,10 @@ use rustix::fs::RawDir;
 
 use super::memory::try_push;
 
-/// What `parse` makes of the names of the folder's files.
+/// Calls `parse` with the name of each file in `folder`, and collects the results that are `Some`.
 pub fn list<T>(folder: &Path, parse: impl Fn(&str) -> Option<T>) -> io::Result<Vec<T>> {
-    // `read_dir` would take its buffer from libc, for which there is no reserve.
+    // `read_dir` would allocate its buffer with libc's `malloc`, which the extension's emergency reserve does not
+    // cover.
     let (mut found, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 4096]);
     let mut entries = RawDir::new(fs::File::open(folder)?, &mut buffer);
     while let Some(entry) = entries.next() {
@@ -26,7 +27,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
-/// 0 for a file that is not there.
+/// The file's size in bytes, or 0 if it does not exist.
 pub fn length(path: &Path) -> u64 {
     path.metadata().map_or(0, |file| file.len())
 }
@@ -35,7 +36,8 @@ pub fn temporary(path: &Path) -> PathBuf {
     path.with_added_extension("tmp")
 }
 
-/// Readers see the old contents or the new. After a power failure they may see neither.
+/// Replaces a file atomically, so readers see the old contents or the new. It does not sync, so a power failure may
+/// lose both.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let temporary = temporary(path);
     fs::write(&temporary, bytes)

@@ -1,4 +1,5 @@
-//! Whatever can grow large here makes a shortage of memory an error, of the kind `OutOfMemory`.
+//! Allocation that fails with an error of the kind `OutOfMemory`, instead of aborting the process.
+//! Use it for every collection that can grow large.
 
 use std::io;
 

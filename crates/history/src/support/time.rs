@@ -1,9 +1,9 @@
-//! Stretches of time.
+//! Ranges of time: the span of a period, and the window that a reader asks for.
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
-    /// Periods are numbered from 1 as they are metered, whatever the wall clock does.
-    /// One that was merged has a range.
+    /// The range of period numbers. Periods are numbered from 1 in the order of recording, even if the wall clock is
+    /// set back. `first` and `last` differ only if several periods were merged.
     pub first: u64,
     pub last: u64,
     /// Microseconds on the wall clock.
@@ -21,12 +21,12 @@ pub struct Window {
 impl Window {
     pub const ALL: Self = Self { since: i64::MIN, until: i64::MAX };
 
-    /// A period that only touches an edge does not.
+    /// A period that only touches an edge of the window does not overlap it.
     pub fn overlaps(self, span: Span) -> bool {
         span.end > self.since && span.start < self.until
     }
 
-    /// The same for an event. An instant belongs to the window that begins with it.
+    /// Whether an event overlaps the window. An event of zero length belongs to the window that begins at that instant.
     pub fn holds(self, (start, end): (i64, i64)) -> bool {
         (end > self.since || start == self.since) && start < self.until
     }

@@ -1,4 +1,4 @@
-//! Reads the journal of texts for one reader.
+//! Loads texts from their journal, and finds the best one for an id among those that the reading role may see.
 
 use std::cmp::Reverse;
 use std::io;
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use foldhash::HashMap;
 
-use super::records::{Digest, Fact, Fact1, Record, Run};
+use super::records::{AnyVersion, Digest, TextRecord, TextRecordV1, Usage};
 use crate::format::trouble::Trouble;
 use crate::journals;
 use crate::model::text_key::{Author, NOT_RECORDED, TextKey};
@@ -19,14 +19,15 @@ pub enum Text<'a> {
         encoding: u8,
         bytes: &'a [u8],
     },
-    /// There is one, but not for this reader.
+    /// A text exists, but the reading role may not see it.
     Withheld,
 }
 
 struct Stored {
     encoding: u8,
     range: Range<usize>,
-    /// For version 1: when it was written, and whether the reader may not see one of those who may have run it.
+    /// These two are only for version 1, which does not say who ran a text. It is withheld unless the reader may see
+    /// every owner that was known when it was written.
     written_at: i64,
     is_withheld: bool,
 }
@@ -42,8 +43,8 @@ struct Candidate {
 pub struct Texts {
     bytes: Vec<u8>,
     stored: Vec<Stored>,
-    /// Places in `stored`. Version 1 has no digest.
-    places: HashMap<(u64, Option<Digest>), usize>,
+    /// Indexes into `stored`, by id and digest. Version 1 has no digest.
+    indexes: HashMap<(u64, Option<Digest>), usize>,
     candidates: HashMap<u64, Vec<Candidate>>,
 }
 
@@ -54,24 +55,24 @@ impl Texts {
         mut may_see: impl FnMut(Author) -> bool,
     ) -> io::Result<(Self, Vec<Trouble>)> {
         let mut texts = Self::default();
-        let troubles = journals::reader::read::<Fact>(folder, |entry| {
+        let troubles = journals::reader::read::<TextRecord>(folder, |entry| {
             let (id, at) = (entry.heading.number, entry.heading.at);
-            match is_wanted(id).then(|| Record::of(entry)).flatten() {
-                Some(Record::Current(Fact::Text { digest, encoding, bytes })) => {
+            match is_wanted(id).then(|| AnyVersion::of(entry)).flatten() {
+                Some(AnyVersion::Current(TextRecord::Text { digest, encoding, bytes })) => {
                     texts.add_text((id, Some(digest)), at, encoding, bytes)
                 }
-                Some(Record::Version1(Fact1::Text { encoding, bytes })) => {
+                Some(AnyVersion::Version1(TextRecordV1::Text { encoding, bytes })) => {
                     texts.add_text((id, None), at, encoding, bytes)
                 }
-                Some(Record::Current(Fact::Run(Run { author, is_borrowed, digest }))) => {
-                    let Some(&text) = texts.places.get(&(id, Some(digest))) else { return Ok(()) };
+                Some(AnyVersion::Current(TextRecord::Usage(Usage { author, is_borrowed, digest }))) => {
+                    let Some(&text) = texts.indexes.get(&(id, Some(digest))) else { return Ok(()) };
                     texts.add_candidate(
                         id,
                         Candidate { author, is_borrowed, is_visible: may_see(author), text },
                     )
                 }
-                Some(Record::Version1(Fact1::Owner { userid, login_userid })) => {
-                    let Some(&text) = texts.places.get(&(id, None)) else { return Ok(()) };
+                Some(AnyVersion::Version1(TextRecordV1::Owner { userid, login_userid })) => {
+                    let Some(&text) = texts.indexes.get(&(id, None)) else { return Ok(()) };
                     let author = Author { dbid: NOT_RECORDED, userid, login_userid };
                     let (is_visible, stored) = (may_see(author), &mut texts.stored[text]);
                     stored.is_withheld |= at == stored.written_at && !is_visible;
@@ -83,7 +84,8 @@ impl Texts {
         Ok((texts, troubles))
     }
 
-    /// A role can run what another has prepared or opened, and then sends no text. It gets the others', if they agree.
+    /// The best text for `key`. A role that runs a statement or a cursor that another role prepared sends no text of
+    /// its own. It then gets the other roles' text, provided that they all have the same one.
     pub fn get(&self, key: TextKey) -> Option<Text<'_>> {
         self.best(key).or_else(|| {
             let (key, candidates) = (key.without_role(), self.candidates.get(&key.id)?);
@@ -115,10 +117,10 @@ impl Texts {
         bytes: &[u8],
     ) -> io::Result<()> {
         self.bytes.try_reserve(bytes.len())?;
-        self.places.try_reserve(1)?;
+        self.indexes.try_reserve(1)?;
         let range = self.bytes.len()..self.bytes.len() + bytes.len();
         try_push(&mut self.stored, Stored { encoding, range, written_at: at, is_withheld: false })?;
-        self.places.insert(name, self.stored.len() - 1);
+        self.indexes.insert(name, self.stored.len() - 1);
         self.bytes.extend_from_slice(bytes);
         Ok(())
     }
@@ -129,12 +131,14 @@ impl Texts {
     }
 }
 
-/// The query id that each execution got which had none yet when a period ended.
+/// Maps the temporary id of each execution that had no query id when a period ended to the query id that it got later.
 pub fn later_ids(folder: &Path) -> io::Result<HashMap<u64, u64>> {
     let mut ids = HashMap::default();
-    journals::reader::read::<Fact>(folder, |entry| {
-        if let Some(Record::Current(Fact::Named { queryid }) | Record::Version1(Fact1::Named { queryid })) =
-            Record::of(entry)
+    journals::reader::read::<TextRecord>(folder, |entry| {
+        if let Some(
+            AnyVersion::Current(TextRecord::LaterId { queryid })
+            | AnyVersion::Version1(TextRecordV1::LaterId { queryid }),
+        ) = AnyVersion::of(entry)
         {
             ids.try_reserve(1)?;
             ids.insert(entry.heading.number, queryid);

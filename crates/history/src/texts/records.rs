@@ -1,4 +1,6 @@
-//! The records of the journal of texts. Each is about the id in its heading. A released version's types never change.
+//! The records of the journal of texts. Each describes the statement id in its heading.
+//!
+//! A released version's types may not change. Variants are stored by position, so their order is part of the format.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,56 +8,58 @@ use crate::format::envelope::Format;
 use crate::journals::reader::{Entry, Kind};
 use crate::model::text_key::Author;
 
-/// Part of a text's SHA-256, so that nobody can make up a text that passes for another.
+/// The first bytes of a text's SHA-256. The hash is cryptographic so that nobody can forge a text that passes for
+/// another.
 pub type Digest = [u8; 8];
 
 /// Version 2.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Fact<'a> {
+pub enum TextRecord<'a> {
     Text {
         digest: Digest,
         encoding: u8,
         bytes: &'a [u8],
     },
-    /// It comes after its text, which many may share.
-    Run(Run),
-    /// The id is an execution's that had none yet, and this is what it got.
-    Named {
+    /// Says that an author ran a text. It follows that text's record, which many authors may share.
+    Usage(Usage),
+    /// The heading has the temporary id of an execution that had no query id yet, and this is the query id that it got.
+    LaterId {
         queryid: u64,
     },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Run {
+pub struct Usage {
     pub author: Author,
-    /// The text is no query by itself, but the command or the PL/pgSQL expression from which the server made one.
+    /// The text is not the query itself, but the command or the PL/pgSQL expression from which the server made the
+    /// query.
     pub is_borrowed: bool,
     pub digest: Digest,
 }
 
-/// Version 1 has one text for an id, and does not say which of its owners ran that one.
+/// Version 1 stores one text for each id, and does not say which of the id's owners ran that text.
 #[derive(Deserialize)]
-pub enum Fact1<'a> {
+pub enum TextRecordV1<'a> {
     Text {
         encoding: u8,
         bytes: &'a [u8],
     },
-    /// It comes after the text. Those that were known by then have the same time as that.
+    /// A role that ran the id. It follows the text's record, and has the same time if the role was known by then.
     Owner {
         userid: u32,
         login_userid: u32,
     },
-    Named {
+    LaterId {
         queryid: u64,
     },
 }
 
-pub enum Record<'a> {
-    Current(Fact<'a>),
-    Version1(Fact1<'a>),
+pub enum AnyVersion<'a> {
+    Current(TextRecord<'a>),
+    Version1(TextRecordV1<'a>),
 }
 
-impl<'a> Record<'a> {
+impl<'a> AnyVersion<'a> {
     pub fn of(entry: Entry<'a>) -> Option<Self> {
         match entry.version {
             1 => postcard::from_bytes(entry.body).map(Self::Version1).ok(),
@@ -64,12 +68,12 @@ impl<'a> Record<'a> {
     }
 }
 
-impl Format for Fact<'_> {
+impl Format for TextRecord<'_> {
     const KIND: &'static [u8; 8] = b"WAITTEXT";
     const VERSION: u32 = 2;
 }
 
-impl Kind for Fact<'_> {
-    const STEM: &'static str = "texts";
-    const PARTS: u64 = 8;
+impl Kind for TextRecord<'_> {
+    const FILE_PREFIX: &'static str = "texts";
+    const SHARE_DIVISOR: u64 = 8;
 }

@@ -1,7 +1,8 @@
-//! Decides which texts are kept.
+//! Decides which texts are written, and which are dropped.
 //!
-//! A text waits in memory until history refers to it, so a flood of light statements does not crowd out a heavy
-//! one. When the journal is full, it keeps the texts of the heaviest statements that history still refers to.
+//! A text is buffered in memory until history refers to it, so that a flood of light statements does not displace the
+//! text of a heavy one. When the journal is full, it keeps the texts of the heaviest statements that history still
+//! refers to.
 
 use std::cmp::Reverse;
 use std::io;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use super::reader::later_ids;
-use super::records::{Digest, Fact, Record, Run};
+use super::records::{AnyVersion, Digest, TextRecord, Usage};
 use crate::format::encoding::{encoded, put};
 use crate::format::envelope;
 use crate::journals::reader::{Entry, Heading};
@@ -21,17 +22,17 @@ use crate::journals::writer::Journal;
 use crate::model::text_key::{Author, TextKey};
 use crate::support::memory::{try_collect, try_push};
 
-/// For the texts of one period, and about what each takes beside its bytes.
-const WAITING_BYTES: usize = 16 << 20;
+/// The size limit of one period's buffer, and the approximate overhead of each entry in it.
+const BUFFER_BYTES: usize = 16 << 20;
 const ENTRY_BYTES: usize = 100;
-const MOST_ASKED_FOR: usize = 20_000;
+const MAX_ASKED_FOR: usize = 20_000;
 
-/// As a session sends it.
+/// A text as a session sends it to the worker.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct SentText<'a> {
     pub id: u64,
     pub author: Author,
-    /// As in [`Run`].
+    /// As in [`Usage`].
     pub is_borrowed: bool,
     pub encoding: u8,
     pub bytes: &'a [u8],
@@ -39,48 +40,50 @@ pub struct SentText<'a> {
 
 #[derive(Clone, Copy, Default)]
 pub struct Shortfall {
-    /// Some that were asked for are not kept. Sessions should send them again.
+    /// Some texts that history refers to are not stored. Sessions should send their texts again.
     pub has_missing: bool,
-    /// Texts that history refers to, and for which there is no room.
+    /// The number of texts that history refers to, but that did not fit.
     pub dropped: u64,
 }
 
 #[derive(Default)]
-struct Waiting {
+struct Buffer {
     bytes: Vec<u8>,
     texts: HashMap<Digest, (u8, Range<usize>)>,
     /// By id.
-    runs: HashMap<u64, Vec<Run>>,
-    run_count: usize,
+    usages: HashMap<u64, Vec<Usage>>,
+    usage_count: usize,
 }
 
+/// What the journal already holds.
 #[derive(Default)]
 struct Stored {
     /// The bytes of each id's records.
     sizes: HashMap<u64, u64>,
     texts: HashSet<(u64, Digest)>,
-    /// An author keeps its first text for an id, so that varying an alias fills nothing.
-    runs: HashSet<(u64, Author, bool)>,
-    /// The same by database and role.
+    /// Only an author's first text of an id is stored, so that varying an alias cannot fill the journal.
+    usages: HashSet<(u64, Author, bool)>,
+    /// The ids that have a text, by database and role.
     roles: HashSet<(u64, (u32, u32))>,
 }
 
 impl Stored {
-    fn note_entry(&mut self, entry: Entry) -> io::Result<()> {
-        let fact = if let Some(Record::Current(fact)) = Record::of(entry) { Some(fact) } else { None };
-        self.note(entry.heading.number, fact, entry.whole.len())
+    fn add_entry(&mut self, entry: Entry) -> io::Result<()> {
+        let record =
+            if let Some(AnyVersion::Current(record)) = AnyVersion::of(entry) { Some(record) } else { None };
+        self.add(entry.heading.number, record, entry.whole.len())
     }
 
-    fn note(&mut self, id: u64, fact: Option<Fact>, bytes: usize) -> io::Result<()> {
+    fn add(&mut self, id: u64, record: Option<TextRecord>, bytes: usize) -> io::Result<()> {
         self.sizes.try_reserve(1)?;
         self.texts.try_reserve(1)?;
-        self.runs.try_reserve(1)?;
+        self.usages.try_reserve(1)?;
         self.roles.try_reserve(1)?;
         *self.sizes.entry(id).or_default() += bytes as u64;
-        match fact {
-            Some(Fact::Text { digest, .. }) => _ = self.texts.insert((id, digest)),
-            Some(Fact::Run(Run { author, is_borrowed, .. })) => {
-                self.runs.insert((id, author, is_borrowed));
+        match record {
+            Some(TextRecord::Text { digest, .. }) => _ = self.texts.insert((id, digest)),
+            Some(TextRecord::Usage(Usage { author, is_borrowed, .. })) => {
+                self.usages.insert((id, author, is_borrowed));
                 self.roles.insert((id, (author.dbid, author.userid)));
             }
             _ => {}
@@ -94,11 +97,12 @@ impl Stored {
 }
 
 pub struct TextWriter {
-    pub journal: Journal<Fact<'static>>,
+    pub journal: Journal<TextRecord<'static>>,
     stored: Stored,
-    /// Those of this period, and of the one before.
-    waiting: [Waiting; 2],
-    /// Texts that were missing for a role, though another has one. They are asked for once, since they may never come.
+    /// The texts that arrived in this period, and in the one before.
+    buffers: [Buffer; 2],
+    /// Keys whose role has no text, although another role has one. Each is asked for only once, because it may never
+    /// come.
     asked_for: HashSet<TextKey>,
 }
 
@@ -106,31 +110,31 @@ impl TextWriter {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let mut stored = Stored::default();
         Ok(Self {
-            journal: Journal::open(folder, |entry| stored.note_entry(entry))?,
+            journal: Journal::open(folder, |entry| stored.add_entry(entry))?,
             stored,
-            waiting: Default::default(),
+            buffers: Default::default(),
             asked_for: HashSet::default(),
         })
     }
 
-    /// False if there is no room for it.
+    /// Buffers a text, unless it is known already. Returns false if the buffer is full.
     pub fn offer(&mut self, SentText { id, author, is_borrowed, encoding, bytes }: SentText) -> bool {
-        let Waiting { bytes: all, texts, runs, run_count } = &mut self.waiting[0];
-        let is_same = |run: &Run| (run.author, run.is_borrowed) == (author, is_borrowed);
-        if self.stored.runs.contains(&(id, author, is_borrowed))
-            || runs.get(&id).is_some_and(|runs| runs.iter().any(is_same))
+        let Buffer { bytes: all, texts, usages, usage_count } = &mut self.buffers[0];
+        let is_same = |usage: &Usage| (usage.author, usage.is_borrowed) == (author, is_borrowed);
+        if self.stored.usages.contains(&(id, author, is_borrowed))
+            || usages.get(&id).is_some_and(|usages| usages.iter().any(is_same))
         {
             return true;
         }
         let hash = Sha256::new().chain_update([encoding]).chain_update(bytes).finalize();
         let digest: Digest = std::array::from_fn(|index| hash[index]);
-        let has_room = all.len() + bytes.len() + *run_count * ENTRY_BYTES <= WAITING_BYTES
+        let has_room = all.len() + bytes.len() + *usage_count * ENTRY_BYTES <= BUFFER_BYTES
             && all.try_reserve(bytes.len()).is_ok()
             && texts.try_reserve(1).is_ok()
-            && runs.try_reserve(1).is_ok()
-            && try_push(runs.entry(id).or_default(), Run { author, is_borrowed, digest }).is_ok();
+            && usages.try_reserve(1).is_ok()
+            && try_push(usages.entry(id).or_default(), Usage { author, is_borrowed, digest }).is_ok();
         if has_room {
-            *run_count += 1;
+            *usage_count += 1;
             texts.entry(digest).or_insert_with(|| {
                 all.extend_from_slice(bytes);
                 (encoding, all.len() - bytes.len()..all.len())
@@ -139,12 +143,13 @@ impl TextWriter {
         has_room
     }
 
-    /// Forgets those that have waited for a whole period.
+    /// Drops the texts that have been buffered for a whole period.
     pub fn end_period(&mut self) {
-        self.waiting = [Waiting::default(), std::mem::take(&mut self.waiting[0])];
+        self.buffers = [Buffer::default(), std::mem::take(&mut self.buffers[0])];
     }
 
-    /// The records that `keys`, heaviest first, and `names` need, as far as there is room.
+    /// Encodes the records that are missing for `names` and for `keys`, as far as they fit. `keys` must be heaviest
+    /// first.
     pub fn records(
         &mut self,
         at: i64,
@@ -154,12 +159,12 @@ impl TextWriter {
         let (capacity, mut shortfall) = (self.journal.capacity(), Shortfall::default());
         let budget = capacity.saturating_sub(self.journal.bytes()).max(capacity / 4) as usize;
         let (mut records, mut body) = (Vec::new(), Vec::new());
-        let mut add = |number: u64, fact: Fact, budget: usize| {
+        let mut add = |number: u64, record: TextRecord, budget: usize| {
             let before = records.len();
             body.clear();
-            put(&mut body, &fact)?;
+            put(&mut body, &record)?;
             encoded(&Heading { at, number }, |heading| {
-                envelope::append::<Fact>(&mut records, &[heading, &body])
+                envelope::append::<TextRecord>(&mut records, &[heading, &body])
             })?;
             let fits =
                 records.len() <= budget && (records.len() - before) as u64 <= self.journal.file_limit();
@@ -167,35 +172,35 @@ impl TextWriter {
             io::Result::Ok(fits)
         };
         for &(pending, queryid) in names {
-            add(pending, Fact::Named { queryid }, budget / 2)?;
+            add(pending, TextRecord::LaterId { queryid }, budget / 2)?;
         }
         let (mut taken, mut added) = (HashSet::default(), Stored::default());
         for key @ &TextKey { id, .. } in keys {
             taken.try_reserve(1)?;
             let is_first = taken.insert(id);
-            for waiting in self.waiting.iter().rev().filter(|_| is_first) {
-                for &run in waiting.runs.get(&id).into_iter().flatten() {
-                    let name = (id, run.author, run.is_borrowed);
-                    if self.stored.runs.contains(&name) || added.runs.contains(&name) {
+            for buffer in self.buffers.iter().rev().filter(|_| is_first) {
+                for &usage in buffer.usages.get(&id).into_iter().flatten() {
+                    let name = (id, usage.author, usage.is_borrowed);
+                    if self.stored.usages.contains(&name) || added.usages.contains(&name) {
                         continue;
                     }
-                    let (digest, (encoding, range)) = (run.digest, waiting.texts[&run.digest].clone());
-                    let text = Fact::Text { digest, encoding, bytes: &waiting.bytes[range] };
+                    let (digest, (encoding, range)) = (usage.digest, buffer.texts[&usage.digest].clone());
+                    let text = TextRecord::Text { digest, encoding, bytes: &buffer.bytes[range] };
                     let has_text =
                         self.stored.texts.contains(&(id, digest)) || added.texts.contains(&(id, digest));
-                    for fact in (!has_text).then_some(text).into_iter().chain([Fact::Run(run)]) {
-                        if !add(id, fact, budget)? {
+                    for record in (!has_text).then_some(text).into_iter().chain([TextRecord::Usage(usage)]) {
+                        if !add(id, record, budget)? {
                             shortfall.dropped += 1;
                             shortfall.has_missing = true;
                             break;
                         }
-                        added.note(id, Some(fact), 0)?;
+                        added.add(id, Some(record), 0)?;
                     }
                 }
             }
             let has = |key: &TextKey| self.stored.has(key) || added.has(key);
             if !has(key) {
-                if self.asked_for.len() >= MOST_ASKED_FOR {
+                if self.asked_for.len() >= MAX_ASKED_FOR {
                     self.asked_for.clear();
                 }
                 self.asked_for.try_reserve(1)?;
@@ -211,13 +216,13 @@ impl TextWriter {
 
     pub fn append(&mut self, records: &[u8]) -> io::Result<()> {
         self.journal.append(records)?;
-        crate::journals::reader::entries::<Fact>(records)
+        crate::journals::reader::entries::<TextRecord>(records)
             .flatten()
-            .try_for_each(|entry| self.stored.note_entry(entry))
+            .try_for_each(|entry| self.stored.add_entry(entry))
     }
 
-    /// Leaves a third of the journal free. `weigh` must pass each id that history refers to, with its time.
-    /// Gives the number of those that had to go.
+    /// Drops the lightest texts until a third of the journal is free. `weigh` must report each id that history refers
+    /// to, with its time. Returns how many of those ids were dropped.
     pub fn make_room(
         &mut self,
         folder: &Path,
@@ -246,7 +251,7 @@ impl TextWriter {
         }
         self.stored.sizes.retain(|id, _| weights.contains_key(id));
         self.stored.texts.retain(|(id, _)| weights.contains_key(id));
-        self.stored.runs.retain(|(id, ..)| weights.contains_key(id));
+        self.stored.usages.retain(|(id, ..)| weights.contains_key(id));
         self.stored.roles.retain(|(id, _)| weights.contains_key(id));
         self.journal.retain(|entry| weights.contains_key(&entry.heading.number))?;
         Ok((ranked.len() - weights.len()) as u64)

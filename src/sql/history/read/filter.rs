@@ -12,9 +12,9 @@ use crate::pg::encoding;
 use crate::pg::message::Message;
 use crate::sql::support::errors::invalid;
 
-const MOST_BYTES: usize = 64 << 10;
+const MAX_FILTER_BYTES: usize = 64 << 10;
 
-/// `by` is a statement unless it is given.
+/// Parses the name of a dimension. The default is `statement`. `argument` says in an error where the name was given.
 pub fn dimension(name: Option<&str>, argument: &str) -> Dimension {
     let Some(name) = name else { return Dimension::Statement };
     Dimension::named(name).unwrap_or_else(|| {
@@ -24,7 +24,7 @@ pub fn dimension(name: Option<&str>, argument: &str) -> Dimension {
     })
 }
 
-/// From a `jsonb`.
+/// Parses the argument `filter`, which is a `jsonb`.
 pub fn filter(jsonb: Option<Datum>) -> Filter {
     let Some(jsonb) = jsonb else { return Filter::default() };
     // SAFETY: the script declares the type, whose output function gives a C string.
@@ -35,7 +35,7 @@ pub fn filter(jsonb: Option<Datum>) -> Filter {
                 .cast_mut_ptr(),
         )
     };
-    if json.count_bytes() > MOST_BYTES {
+    if json.count_bytes() > MAX_FILTER_BYTES {
         Message::new(PgSqlErrorCode::ERRCODE_PROGRAM_LIMIT_EXCEEDED, "\"filter\" is longer than 64 kB")
             .raise();
     }
@@ -69,13 +69,15 @@ fn value(dimension: Dimension, wanted: Json) -> Option<Value> {
     Some(dimension.parse(&key).or_else(|| look_up(dimension, &key)).unwrap_or_else(|| refuse(&key)))
 }
 
-/// `{"url_encoded": "%C5%81"}` has UTF-8, and so can name what this database's encoding cannot.
+/// Decodes `{"url_encoded": "%C5%81"}`. That form is UTF-8, so it can express names that this database's encoding
+/// cannot.
 fn url_decoded(wanted: &Json) -> Option<String> {
     let encoded = wanted.as_object().filter(|members| members.len() == 1)?.get("url_encoded")?.as_str()?;
     percent_decode_str(encoded).decode_utf8().ok().map(String::from)
 }
 
-/// A role or a database goes by its exact name, or else as SQL would fold it. One that is absent raises the server's error.
+/// Looks up a role, a database or a relation. For the first two it tries the exact name, and then the name in lower
+/// case. If there is no such object, it raises the server's error.
 fn look_up(dimension: Dimension, name: &str) -> Option<Value> {
     let [exact, folded] =
         [name, &name.trim().to_ascii_lowercase()].map(|name| CString::new(encoding::encode(name)).ok());
@@ -104,7 +106,7 @@ fn look_up(dimension: Dimension, name: &str) -> Option<Value> {
     }
 }
 
-/// Messages are UTF-8 to pgrx, whatever the database's encoding.
+/// The start of `text`, escaped to ASCII, because pgrx treats messages as UTF-8 whatever the database's encoding.
 fn excerpt(text: &str) -> String {
     text.chars().take(64).flat_map(char::escape_default).collect()
 }

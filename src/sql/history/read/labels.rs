@@ -1,14 +1,14 @@
-//! Texts of statements, and names of roles, databases and tables, for people.
+//! Turns ids into the texts of statements, and into the names of roles, databases and tables.
 
 use std::ffi::{CStr, c_char};
 
 use pgrx::pg_sys::{self, Oid};
 use waitaccum_history::{Author, Dimension, Relation, StatementId, Text, TextKey, Texts, Value, try_collect};
 
-use super::window::warn_of;
+use super::window::warn_about;
 use crate::pg::encoding;
 use crate::pg::settings::history_directory;
-use crate::sql::support::errors::{or_out_of_memory, pause};
+use crate::sql::support::errors::{check_interrupts, or_out_of_memory};
 use crate::sql::support::viewer::{Viewer, WITHHELD};
 
 pub struct Labels {
@@ -16,7 +16,7 @@ pub struct Labels {
 }
 
 impl Labels {
-    /// With the texts of `ids`.
+    /// Loads the texts of `ids`.
     pub fn new(ids: impl Iterator<Item = u64>) -> Self {
         let mut ids = or_out_of_memory(try_collect(ids));
         ids.sort_unstable();
@@ -29,13 +29,14 @@ impl Labels {
     pub fn with(is_wanted: impl Fn(u64) -> bool) -> Self {
         let mut viewer = Viewer::current();
         let is_wanted = |id| {
-            pause();
+            check_interrupts();
             is_wanted(id)
         };
-        // As in `pg_stat_activity`, SET ROLE does not share a text.
+        // As in `pg_stat_activity`, the reader must also have the privileges of the role that logged in, not only of
+        // one from SET ROLE.
         let may_see = |author: Author| viewer.sees(author.userid) && viewer.sees(author.login_userid);
         let (texts, troubles) = or_out_of_memory(Texts::read(&history_directory(), is_wanted, may_see));
-        warn_of(&troubles);
+        warn_about(&troubles);
         Self { texts }
     }
 
@@ -47,7 +48,7 @@ impl Labels {
         )
     }
 
-    /// If there is one that the reader may see.
+    /// The text, if it exists and the current role may see it.
     pub fn text(&self, key: TextKey) -> Option<String> {
         match self.texts.get(key)? {
             Text::Shown { encoding, bytes } => Some(encoding::decode(bytes, encoding.into())),
@@ -59,7 +60,7 @@ impl Labels {
         self.text(key).or_else(|| self.texts.get(key).map(|_| WITHHELD.into()))
     }
 
-    /// `text_key` is asked about a statement's id.
+    /// The label of a group. If the group is a statement, `text_key` chooses the text for its id.
     pub fn of(
         &self,
         by: Dimension,
@@ -85,7 +86,7 @@ impl Labels {
     }
 }
 
-/// With its schema, if this database knows it.
+/// The relation's qualified name. `None` if it is in another database, or has been dropped.
 pub fn relation_name(Relation { database, id }: Relation) -> Option<String> {
     // SAFETY: these take any OID, and give null or a C string.
     unsafe {

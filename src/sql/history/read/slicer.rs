@@ -1,4 +1,4 @@
-//! What `pg_waitaccum_top()` and `pg_waitaccum_diff()` share.
+//! Groups a window's rows by one dimension, with the current role's privileges.
 
 use std::rc::Rc;
 
@@ -8,7 +8,7 @@ use waitaccum_history::{Dimension, Filter, Reader, Slice, Window, later_ids};
 use super::window::scan;
 use crate::pg::encoding;
 use crate::pg::settings::history_directory;
-use crate::sql::support::errors::{or_out_of_memory, pause};
+use crate::sql::support::errors::{check_interrupts, or_out_of_memory};
 use crate::sql::support::viewer::Viewer;
 
 pub struct Slicer {
@@ -30,7 +30,7 @@ impl Slicer {
 
 impl Reader for Slicer {
     fn sees(&mut self, userid: u32) -> bool {
-        pause();
+        check_interrupts();
         self.viewer.sees(userid)
     }
 

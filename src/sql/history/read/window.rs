@@ -1,4 +1,4 @@
-//! Reading a window of history.
+//! Parses a function's time window, and scans history's files for it.
 
 use std::io;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use waitaccum_history::{Event, Segment, Trouble, Window};
 use crate::pg::message::Message;
 use crate::pg::settings::history_directory;
 use crate::pg::time::{format_time, now};
-use crate::sql::support::errors::{invalid, pause};
+use crate::sql::support::errors::{check_interrupts, invalid};
 use crate::sql::support::rows::argument;
 use crate::worker::mailbox;
 
@@ -20,8 +20,9 @@ pub fn time_argument(call: FunctionCallInfo, index: usize) -> Option<TimestampTz
     argument(call, index).map(|time| time.value() as i64)
 }
 
-/// That of a function whose first two arguments are `since` and `until`. `last` is an `interval`.
-pub fn window_of(call: FunctionCallInfo, last: Option<Datum>) -> Window {
+/// The window of a function whose first two arguments are `since` and `until`. `last` is an `interval`. It also flushes
+/// history.
+pub fn window_argument(call: FunctionCallInfo, last: Option<Datum>) -> Window {
     let [since, until] = [0, 1].map(|index| time_argument(call, index));
     match (since, last) {
         (Some(_), Some(_)) => invalid("\"since\" and \"last\" cannot be used together")
@@ -39,7 +40,7 @@ pub fn window_of(call: FunctionCallInfo, last: Option<Datum>) -> Window {
     }
 }
 
-/// `time` with an `interval` added or taken away, by one of the server's two functions for that.
+/// Adds or subtracts an `interval`. `shift` must be `timestamptz_pl_interval` or `timestamptz_mi_interval`.
 pub fn shifted(
     time: TimestampTz,
     interval: Datum,
@@ -50,7 +51,8 @@ pub fn shifted(
         .map_or(time, |time| time.value() as i64)
 }
 
-/// Also has the worker write the unfinished period, which then reaches past `until`'s default.
+/// Checks the window, and flushes history so that it covers the present. `until` defaults to now, and `since` is called
+/// with the earlier of the two.
 pub fn open_window(since: impl FnOnce(TimestampTz) -> TimestampTz, until: Option<TimestampTz>) -> Window {
     let now = now();
     let until = until.unwrap_or(now);
@@ -60,11 +62,12 @@ pub fn open_window(since: impl FnOnce(TimestampTz) -> TimestampTz, until: Option
             .detail(format!("They are {} and {}.", format_time(window.since), format_time(window.until)))
             .raise();
     }
-    bring_up_to_date();
+    flush_history();
     window
 }
 
-pub fn bring_up_to_date() {
+/// Has the worker write the unfinished period, and waits for that. It warns if the worker does not answer in time.
+pub fn flush_history() {
     if mailbox::ask(Duration::from_secs(2)) == mailbox::Answer::Late {
         Message::plain("the pg_waitaccum history worker does not answer")
             .detail("The latest periods may be missing.")
@@ -72,24 +75,24 @@ pub fn bring_up_to_date() {
     }
 }
 
-/// Fails only for want of memory.
+/// Calls `visit` with each segment in `window`, and warns about unreadable files. The only error is a lack of memory.
 pub fn scan(window: Window, mut visit: impl FnMut(&Segment) -> io::Result<()>) -> io::Result<()> {
     let troubles = waitaccum_history::segments(&history_directory(), window, |segment| {
-        pause();
+        check_interrupts();
         visit(segment)
     });
-    troubles.map(|troubles| warn_of(&troubles))
+    troubles.map(|troubles| warn_about(&troubles))
 }
 
-/// The same for single events.
+/// Like [`scan`], for the events of one journal.
 pub fn scan_events<E: Event>(window: Window, mut visit: impl FnMut(E) -> io::Result<()>) -> io::Result<()> {
     let troubles = waitaccum_history::events(&history_directory(), window, |event| {
-        pause();
+        check_interrupts();
         visit(event)
     });
-    troubles.map(|troubles| warn_of(&troubles))
+    troubles.map(|troubles| warn_about(&troubles))
 }
 
-pub fn warn_of(troubles: &[Trouble]) {
+pub fn warn_about(troubles: &[Trouble]) {
     troubles.iter().for_each(|trouble| Message::plain(trouble.to_string()).warn());
 }
