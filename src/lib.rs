@@ -11,7 +11,7 @@ mod marks;
 mod names;
 mod node_waits;
 mod pg;
-mod post;
+mod queues;
 mod save;
 mod shmem;
 mod slow_event;
@@ -21,7 +21,7 @@ mod worker;
 use pgrx::{pg_guard, pg_sys};
 
 use crate::pg::{compat, reserve, settings};
-use crate::post::Post;
+use crate::queues::Queues;
 use crate::worker::mailbox::Mailbox;
 
 pgrx::pg_module_magic!(name, version);
@@ -42,7 +42,7 @@ pub extern "C-unwind" fn _PG_init() {
         sql::bare_name::install();
         sql::explain::install();
         worker::register();
-        shmem::request::<{ size_of::<Mailbox>() + size_of::<Post>() }>(start);
+        shmem::request::<{ size_of::<Mailbox>() + size_of::<Queues>() }>(start);
     }
 }
 
@@ -53,7 +53,7 @@ fn start() {
     let Ok(attached) = attach::status() else { return };
     save::restore_and_arrange(shmem::create_ledger(attached.clock));
     Mailbox::create();
-    Post::create();
+    Queues::create();
     marks::note_start(is_first_start);
     death::arrange();
     if is_first_start {

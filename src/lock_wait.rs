@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use bytemuck::{Pod, Zeroable};
 use pgrx::pg_sys::{self, BackendState};
 use waitaccum_history::{LockWait, Name, Outcome, Relation, Root, StatementId};
-use waitaccum_ledger::{LISTED, Label, Ledger, NOTE_WORDS};
+use waitaccum_ledger::{LISTED, LOCK_WAIT_WORDS, Label, Ledger};
 
 use crate::pg::sys;
 
@@ -17,7 +17,7 @@ pub type ApplicationName = [u8; 64];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct RootNote {
+pub struct RootRecord {
     pub statements: [u64; LISTED],
     pub application: ApplicationName,
     /// 0 if it has none.
@@ -30,7 +30,7 @@ pub struct RootNote {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct WaitNote {
+pub struct LockWaitRecord {
     pub started_at: i64,
     pub start_ticks: u64,
     /// The microseconds from which it is kept.
@@ -49,11 +49,11 @@ pub struct WaitNote {
     pub blocker_pid: u32,
     pub locktype: u16,
     pub mode: u16,
-    pub root: RootNote,
+    pub root: RootRecord,
 }
 
-const WORDS: usize = size_of::<WaitNote>() / 8;
-const _: () = assert!(WORDS <= NOTE_WORDS);
+const WORDS: usize = size_of::<LockWaitRecord>() / 8;
+const _: () = assert!(WORDS <= LOCK_WAIT_WORDS);
 
 pub fn application(name: &ApplicationName) -> Name {
     // The server keeps it to ASCII.
@@ -62,14 +62,15 @@ pub fn application(name: &ApplicationName) -> Name {
 
 /// Those that have lasted long enough by now.
 pub fn going_on(ledger: Ledger<'static>) -> impl Iterator<Item = LockWait> {
-    ledger.cards().filter_map(move |card| {
-        let note: WaitNote = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&card.note()?[..WORDS]));
+    ledger.sessions().filter_map(move |session| {
+        let note: LockWaitRecord =
+            bytemuck::pod_read_unaligned(bytemuck::cast_slice(&session.lock_wait()?[..WORDS]));
         let micros = ledger.clock.micros(ledger.clock.now().saturating_sub(note.start_ticks));
         (micros >= note.threshold).then(|| note.in_words(ledger, Outcome::Waiting, micros))
     })
 }
 
-impl WaitNote {
+impl LockWaitRecord {
     pub fn relation(&self) -> Option<Relation> {
         let [database, id] = self.relation;
         (id != 0).then_some(Relation { database, id })

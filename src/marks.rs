@@ -6,7 +6,7 @@ use waitaccum_report::death_in_brief;
 use crate::death;
 use crate::pg::control::{clean_shutdown, is_standby};
 use crate::pg::time::now;
-use crate::post::SentMark;
+use crate::queues::SentMark;
 
 /// For the postmaster. Unless a death dates it, the worker moves the end of the last run up to its last sign of life.
 pub fn note_start(is_first_start: bool) {

@@ -5,7 +5,7 @@ use waitaccum_ledger::SlowStatement;
 use waitaccum_report::Execution;
 
 use crate::names::Names;
-use crate::post::SentOrigin;
+use crate::queues::SentOrigin;
 
 /// `origin` is the one that it began with.
 pub fn slow_event(sent: SlowStatement, origin: Option<&SentOrigin>, names: &Names) -> Slow {

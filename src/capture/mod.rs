@@ -1,63 +1,52 @@
-//! Turns what happens in a server process into events for the machine, and stores for the recorder.
+//! Turns what happens in a server process into events for the state machine, and waits for the recorder.
 //!
-//! store or hook → `machine` → `books` → `recorder`.
+//! Each part imports only those below it:
+//!
+//! | Part | Does |
+//! | --- | --- |
+//! | `hooks` | What the server calls: its hooks, its replies, and the rewritten stores |
+//! | `process` | Attaches the recorder to a process, and follows the settings |
+//! | `machine` | Runs the state machine of `crates/attribution`, and carries out its decisions |
+//! | `locks`, `slow`, `explain` | Lock waits with their roots; slow executions; waits by plan node |
+//! | `texts` | Statements' texts and ids, and the session's application and tag |
+//! | `recorder`, `server` | This process's recorder; the server's variables that every statement reads |
 //!
 //! All of this runs for every statement, some of it inside commits and signal handlers. It
 //! calls the server unguarded, keeps no destructor on the stack, and never raises.
 //!
-//! After a switch of process, each page that is touched costs a miss in the TLB, and those outweigh the
-//! instructions. So what a wait or a routine read runs lies in one page, `.text.routine`, the other
-//! hooks lie in `.text.hot`, and the variables of both in `.data.hot`.
+//! After a context switch, each page that is touched costs a miss in the TLB, and those outweigh the instructions. So the code
+//! that an ordinary statement runs lies together in the section `.text.hot`, what a lock wait adds lies in `.text.warm`, and
+//! the variables of both lie in `.data.hot`.
 
-mod blocking;
-mod books;
-mod checkpoints;
-mod command_ids;
-mod executor;
-mod facts;
+pub mod explain;
 mod hooks;
-mod labels;
-mod last_text;
-mod late_hook;
-mod location;
-mod lock_outcome;
+mod locks;
 mod machine;
-pub mod nodes;
-mod normalised;
-mod origin;
-mod prepared_ids;
 mod process;
 mod recorder;
-mod replies;
-mod root;
-mod settings;
+mod server;
 mod slow;
-mod slow_log;
-mod stores;
-mod text;
 mod texts;
 
+pub use hooks::handlers;
 pub use machine::runs_clients_statement;
+pub use process::lock_wait_threshold;
 pub use recorder::RECORDER;
-pub use settings::lock_wait_threshold;
-pub use stores::handlers;
 
 std::arch::global_asm!(
-    ".pushsection .text.routine, \"ax\", %progbits; .balign 4096; .popsection",
+    ".pushsection .text.hot, \"ax\", %progbits; .balign 4096; .popsection",
     ".pushsection .data.hot, \"aw\", %progbits; .balign 4096; .popsection"
 );
 
 pub fn define_settings() {
-    settings::define();
-    labels::define_settings();
+    process::define_settings();
+    hooks::define_settings();
 }
 
 pub fn install() {
     // SAFETY: it only sets a flag.
     unsafe { pgrx::pg_sys::EnableQueryId() };
     hooks::install();
-    replies::install();
-    labels::install();
-    last_text::install();
-    normalised::install();
+    process::install();
+    texts::install();
 }

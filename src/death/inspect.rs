@@ -52,7 +52,7 @@ fn read(ledger: Ledger, pid: u32, died_at: TimestampTz) -> Option<DeadProcess> {
     let by_slot_alone =
         || if in_slot.queryid == 0 { LastActivity::Unknown } else { LastActivity::Running(in_slot.clone()) };
     let backend_type = ledger.text(slot.process_type);
-    let Some(status) = status(slot.card.status(), pid) else {
+    let Some(status) = status(slot.session.status(), pid) else {
         let (userid, dbid, activity) = (statement.userid, statement.dbid, by_slot_alone());
         return Some(DeadProcess { backend_type, userid, dbid, activity, ..DeadProcess::default() });
     };
@@ -73,7 +73,7 @@ fn read(ledger: Ledger, pid: u32, died_at: TimestampTz) -> Option<DeadProcess> {
                 micros: since(status.st_activity_start_timestamp),
                 is_alone,
                 text: slot
-                    .card
+                    .session
                     .text_encoding()
                     .filter(|&encoding| is_server_encoding(encoding))
                     .zip(Some(text)),

@@ -4,7 +4,7 @@
 //! point at ours. That keeps its name, its privileges and its errors.
 
 use std::cell::Cell;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pgrx::datetime::TimestampWithTimeZone;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, Oid, TimestampTz};
@@ -16,11 +16,9 @@ use crate::attach;
 use crate::pg::local::Local;
 use crate::pg::sys;
 use crate::pg::time::now;
-use crate::post::SentMark;
-use crate::worker::{GAP_MICROS, mailbox};
+use crate::queues::SentMark;
 
 const PG_STAT_RESET_SHARED: Oid = Oid::from_u32(pg_sys::F_PG_STAT_RESET_SHARED);
-const RESET_PATIENCE: Duration = Duration::from_secs(1);
 
 static CORE_FUNCTION: Local<Cell<pg_sys::PGFunction>> = Local(Cell::new(None));
 static PREVIOUS_NEEDS_HOOK: Local<Cell<pg_sys::needs_fmgr_hook_type>> = Local(Cell::new(None));
@@ -97,7 +95,7 @@ fn pg_waitaccum_reset() -> TimestampWithTimeZone {
 fn reset() -> TimestampTz {
     let ledger = attach::require_ledger();
     ledger.read_cpu();
-    let mut time = before_reset();
+    let mut time = now();
     while !ledger.try_reset(time) {
         pgrx::check_for_interrupts!();
         std::thread::sleep(Duration::from_micros(100));
@@ -105,21 +103,4 @@ fn reset() -> TimestampTz {
     }
     SentMark::new(MarkKind::Reset, time).send();
     time
-}
-
-/// Has the worker take in the totals that a reset is about to erase, and gives the time for that reset.
-/// If this process is held up meanwhile, it asks again rather than leave a gap.
-fn before_reset() -> TimestampTz {
-    let start = Instant::now();
-    loop {
-        let asked = now();
-        let answer = mailbox::ask_urgently(RESET_PATIENCE.saturating_sub(start.elapsed()));
-        let answered = now();
-        if answer != mailbox::Answer::Done
-            || answered - asked < GAP_MICROS
-            || start.elapsed() > RESET_PATIENCE
-        {
-            return answered;
-        }
-    }
 }

@@ -4,9 +4,9 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 use waitaccum_history::{NOT_RECORDED, NamedCause, NamedOrigin, Row, Subject};
-use waitaccum_ledger::{Amount, Cause, Item, NamedKey, Origin, Statement};
+use waitaccum_ledger::{Amount, Cause, HistoryKey, NamedKey, Origin, Statement};
 
-use crate::post::{SentName, SentOrigin};
+use crate::queues::{SentName, SentOrigin};
 
 /// From so many of a kind on, those that are not in use are forgotten.
 const CROWDED: usize = 50_000;
@@ -71,14 +71,14 @@ impl Dictionary {
         if origin == Origin::NONE { Some(&NONE) } else { self.origins.get(&(origin, dbid)) }
     }
 
-    pub fn lacks(&self, Item { statement, cause, .. }: Item) -> bool {
+    pub fn lacks(&self, HistoryKey { statement, cause, .. }: HistoryKey) -> bool {
         statement.origin != Origin::FOLDED && self.origin(statement.origin, statement.dbid).is_none()
             || cause.first() != Cause::NONE && self.causes.get(&cause.first()).is_none()
     }
 
     pub fn row<'a>(
         &'a self,
-        Item { statement, cause, pending }: Item,
+        HistoryKey { statement, cause, pending, .. }: HistoryKey,
         key: &'a NamedKey,
         amount: Amount,
     ) -> Row<'a> {
@@ -107,9 +107,9 @@ impl Dictionary {
         self.origins.is_crowded() || self.causes.is_crowded()
     }
 
-    /// Due after a look, before anything more is added. Sessions must then be made to send their names again.
-    pub fn sweep(&mut self, in_use: impl Iterator<Item = Item>) {
-        for Item { statement, cause, .. } in in_use {
+    /// Forgets the names that are not in use. Call this after collecting, before any more are added. Sessions must then be made to send their names again.
+    pub fn sweep(&mut self, in_use: impl Iterator<Item = HistoryKey>) {
+        for HistoryKey { statement, cause, .. } in in_use {
             self.origins.spare(&(statement.origin, statement.dbid));
             self.causes.spare(&cause.first());
         }

@@ -21,8 +21,6 @@ pub struct Mailbox {
     /// The worker's, while there is one. It is part of a PGPROC, and so always safe to set.
     latch: AtomicPtr<Latch>,
     asked: AtomicU64,
-    /// The last number of a request that does not wait for the end of a rest.
-    urgent: AtomicU64,
     answered: AtomicU64,
     is_resting: AtomicBool,
     /// A [`Failure`], or 0.
@@ -53,7 +51,6 @@ impl fmt::Display for Failure {
 pub(super) struct Requests {
     last: u64,
     pub has_any: bool,
-    pub has_urgent: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -90,7 +87,7 @@ impl Mailbox {
 
     pub(super) fn requests(&self) -> Requests {
         let (last, answered) = (self.asked.load(SeqCst), self.answered.load(SeqCst));
-        Requests { last, has_any: last != answered, has_urgent: self.urgent.load(SeqCst) > answered }
+        Requests { last, has_any: last != answered }
     }
 
     pub(super) fn answer(&self, requests: Requests) {
@@ -129,23 +126,15 @@ pub fn wake() {
 
 /// If readers have used up their allowance, the answer comes with the worker's next regular write at the latest.
 pub fn ask(patience: Duration) -> Answer {
-    let answer = request(patience, false);
+    let answer = request(patience);
     WAS_LATE.set(answer == Answer::Late);
     answer
 }
 
-/// The same whatever the allowance. It is not for what any role may call.
-pub fn ask_urgently(patience: Duration) -> Answer {
-    request(patience, true)
-}
-
-fn request(patience: Duration, is_urgent: bool) -> Answer {
+fn request(patience: Duration) -> Answer {
     let Some(mailbox) = MAILBOX.get() else { return Answer::NoWorker };
     let (ticket, start) = (mailbox.asked.fetch_add(1, SeqCst) + 1, Instant::now());
-    if is_urgent {
-        mailbox.urgent.fetch_max(ticket, SeqCst);
-    }
-    if is_urgent || !mailbox.is_resting.load(SeqCst) {
+    if !mailbox.is_resting.load(SeqCst) {
         wake();
     }
     while mailbox.answered.load(SeqCst) < ticket {

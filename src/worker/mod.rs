@@ -6,8 +6,7 @@ mod disk;
 pub mod mailbox;
 mod period;
 mod run;
-mod scribe;
 mod watch;
+mod writer;
 
-pub use period::GAP_MICROS;
 pub use run::register;

@@ -8,16 +8,24 @@ use std::time::{Duration, Instant};
 
 use pgrx::pg_sys::{self, TimestampTz};
 use waitaccum_history::Sums;
-use waitaccum_ledger::{Amount, Item, Key, Ledger, Meter, Phase};
+use waitaccum_ledger::{Collector, Ledger};
 
-use super::scribe::{Extent, Scribe};
+use super::writer::{Extent, Writer};
 
 /// The wall clock has stepped if it differs from the monotonic one by more than this.
 const STEP_MICROS: u64 = 500_000;
-/// What a reset erased unseen is a gap if it is longer than this.
-pub const GAP_MICROS: i64 = 100_000;
-/// A period is at least this many times as long as the time by which its metering differs from its length.
+/// A period is at least this many times as long as the time by which what it has collected differs from its length.
 const PRECISION: i64 = 50;
+
+/// Why the worker writes the unfinished period.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// It is time to, and nobody waits for it.
+    Regular,
+    /// It is time to, and that must do for readers who have used up their allowance.
+    Shared,
+    Asked,
+}
 
 #[derive(Clone, Copy)]
 pub struct Moment {
@@ -27,18 +35,15 @@ pub struct Moment {
 
 pub struct Period {
     ledger: Ledger<'static>,
-    meter: Meter,
-    reset: TimestampTz,
+    collector: Collector<'static>,
     start: Moment,
-    /// How long after `start` its metering began.
+    /// How long after `start` the last collection for the period before it was.
     lag: i64,
-    looked: Moment,
-    added: Sums<Key>,
-    /// Up to when the disk has what the looks have found, and what they have found since.
+    collected: Moment,
+    added: Sums,
+    /// The time up to which the disk has the period, and what has been collected since.
     saved: TimestampTz,
-    unsaved: Sums<Key>,
-    /// The totals that belong to statements, from before some look.
-    work: Vec<(Key, Amount)>,
+    unsaved: Sums,
 }
 
 impl Moment {
@@ -59,106 +64,79 @@ impl Moment {
 }
 
 impl Period {
-    /// What the totals hold already, restored ones included, belongs to no period.
+    /// What has been recorded so far belongs to no period.
     pub fn first(ledger: Ledger<'static>) -> Self {
         ledger.read_cpu();
-        let (mut meter, reset, now) = (Meter::default(), ledger.reset_timestamp(), Moment::now());
-        meter.advance(&ledger, |_, _, _| {});
-        let (added, unsaved, work) = Default::default();
-        Self { ledger, meter, reset, start: now, lag: 0, looked: now, added, saved: now.wall, unsaved, work }
+        let (now, collector, (added, unsaved)) =
+            (Moment::now(), Collector::start(ledger), Default::default());
+        Self { ledger, collector, start: now, lag: 0, collected: now, added, saved: now.wall, unsaved }
     }
 
-    /// Whether a look at `now` would let it end.
+    /// For when history is turned off.
+    pub fn stop(self) {
+        self.collector.stop();
+    }
+
+    /// Whether it could end, if it collected at `now`.
     pub fn is_due(&self, now: Moment, interval: Duration) -> bool {
         self.has_stepped(now) || self.lateness(now, interval).is_some()
     }
 
-    /// Takes in what was added since the last look. If a reset came unannounced, the period ends at that
-    /// look, and the next begins at the reset. False if memory was short.
-    pub fn look(&mut self, now: Moment, scribe: &mut Scribe) -> bool {
-        let reset = self.ledger.reset_timestamp();
-        if std::mem::replace(&mut self.reset, reset) != reset
-            && (self.looked.wall + GAP_MICROS..now.wall).contains(&reset)
-        {
-            let lost = Duration::from_micros(reset.abs_diff(self.looked.wall));
-            self.end(None, scribe);
-            self.start = Moment { wall: reset, monotonic: now.monotonic.min(self.looked.monotonic + lost) };
-            self.saved = reset;
-        }
-        self.looked = now;
-        let is_whole = self.meter.advance(&self.ledger, add_to([&mut self.added, &mut self.unsaved]));
-        scribe.after_look(&mut self.meter, &mut self.added);
-        is_whole
+    /// Whether it must collect soon, or amounts will lose their tags.
+    pub fn must_collect(&self) -> bool {
+        self.collector.is_due()
     }
 
-    /// For a reader, or the last period, which cannot wait for what the last look held back.
-    pub fn catch_up(&mut self, scribe: &mut Scribe) {
-        if self.meter.is_holding_back() {
-            self.look(Moment::now(), scribe);
-        }
+    pub fn has_been_short_of_memory(&self) -> bool {
+        self.added.has_been_short_of_memory
     }
 
-    /// Due before it is saved or ends. It takes long with many processes, so it comes after the look at their waits.
-    pub fn look_at_cpu(&mut self) {
+    /// Takes in what has been recorded since the last time. The present is `now`.
+    pub fn collect(&mut self, now: Moment, writer: &mut Writer) {
+        self.collected = now;
+        let mut sums = [&mut self.added, &mut self.unsaved];
+        sums.iter_mut().for_each(|sums| sums.begin_round());
+        self.collector.collect(|delta| sums.iter_mut().for_each(|sums| sums.add(delta)));
+        writer.after_collecting(&mut self.collector, &mut self.added);
+    }
+
+    /// Call this before it is saved or ends. With many processes it takes long, so it comes after their waits.
+    pub fn collect_cpu(&mut self) {
         self.ledger.read_cpu();
-        self.meter.advance_cpu(&self.ledger, add_to([&mut self.added, &mut self.unsaved]));
+        self.collector.collect_cpu(|delta| {
+            [&mut self.added, &mut self.unsaved].into_iter().for_each(|sums| sums.add(delta))
+        });
     }
 
-    /// Writes it as of the last look, for readers and for after a crash. If it `is_thorough`, it also makes up for
-    /// the names and texts that earlier parts lack.
-    pub fn save(&mut self, is_thorough: bool, scribe: &mut Scribe) {
-        let end = self.time_of(self.looked);
+    /// Writes it as of the last collection, for readers and for after a crash. For a reader, it makes up for
+    /// what earlier parts lack.
+    pub fn save(&mut self, occasion: Occasion, writer: &mut Writer) {
+        let end = self.time_of(self.collected);
         if end <= self.start.wall {
             return;
         }
         // The wall clock may have been set back by less than a step.
         let end = end.max(self.saved + 1);
-        let must_rewrite = is_thorough && scribe.has_incomplete_parts();
-        if must_rewrite || !scribe.write_period(self.saved..end, &mut self.unsaved, Extent::Part, is_thorough)
+        let is_thorough = occasion == Occasion::Asked;
+        let must_rewrite = is_thorough && writer.has_incomplete_parts()
+            || occasion != Occasion::Regular && writer.has_folded_parts();
+        if must_rewrite || !writer.write_period(self.saved..end, &mut self.unsaved, Extent::Part, is_thorough)
         {
-            scribe.write_period(self.start.wall..end, &mut self.added, Extent::SoFar, is_thorough);
+            writer.write_period(self.start.wall..end, &mut self.added, Extent::SoFar, is_thorough);
         }
         (self.saved, self.unsaved) = (end, Sums::default());
     }
 
-    /// Saves it without a look, which goes through all rows, if no statement has had any time since the last one.
-    /// Idle and background time is then written under no role, in a part that the next one replaces.
-    /// If that is not so, it gives false, and a look must follow. Either way it has read the processors' times.
-    pub fn save_if_quiet(&mut self, now: Moment, scribe: &mut Scribe) -> bool {
-        self.ledger.read_cpu();
-        let is_work = |key: Key| key.phase.is_active() || key.phase == Phase::IdleInTransaction;
-        let (work, others): (Vec<_>, Vec<_>) =
-            self.ledger.totals().into_iter().partition(|&(key, _)| is_work(key));
-        let is_quiet = std::mem::replace(&mut self.work, work) == self.work
-            && self.reset == self.ledger.reset_timestamp()
-            && !self.meter.is_holding_back()
-            && self.unsaved.iter().next().is_none();
-        let (time, mut rough) = (self.saved..self.time_of(now), Sums::default());
-        if !is_quiet || time.is_empty() {
-            return false;
-        }
-        for (key, total) in
-            others.into_iter().filter(|(key, _)| key.phase != Phase::Untracked || key.is_cpu())
-        {
-            let growth = self.meter.unreported(key, total);
-            if !growth.is_zero() {
-                rough.add(Item::REMAINDER, key, growth);
-            }
-        }
-        let mut write = |extent| scribe.write_period(time.clone(), &mut rough, extent, false);
-        write(Extent::Part) || self.saved == self.start.wall && write(Extent::SoFar)
-    }
-
-    /// Writes it, and the next period begins: at the round time if this one is due, or else at the last look.
-    pub fn end(&mut self, interval: Option<Duration>, scribe: &mut Scribe) {
-        let interval = interval.filter(|_| !self.has_stepped(self.looked));
-        let late = interval.and_then(|interval| self.lateness(self.looked, interval)).unwrap_or(0);
-        let time = self.start.wall..self.time_of(self.looked) - late;
+    /// Writes it, and the next period begins: at the round time if this one is due, or else at the last collection.
+    pub fn end(&mut self, interval: Option<Duration>, writer: &mut Writer) {
+        let interval = interval.filter(|_| !self.has_stepped(self.collected));
+        let late = interval.and_then(|interval| self.lateness(self.collected, interval)).unwrap_or(0);
+        let time = self.start.wall..self.time_of(self.collected) - late;
         if !time.is_empty() {
-            scribe.write_period(time, &mut self.added, Extent::Whole, true);
+            writer.write_period(time, &mut self.added, Extent::Whole, true);
         }
-        let monotonic = self.looked.monotonic - Duration::from_micros(late as u64);
-        self.start = Moment { wall: self.looked.wall - late, monotonic };
+        let monotonic = self.collected.monotonic - Duration::from_micros(late as u64);
+        self.start = Moment { wall: self.collected.wall - late, monotonic };
         (self.lag, self.saved) = (late, self.start.wall);
         (self.added, self.unsaved) = Default::default();
     }
@@ -183,8 +161,4 @@ impl Period {
     fn time_of(&self, moment: Moment) -> TimestampTz {
         if self.has_stepped(moment) { self.steady(moment) } else { moment.wall }
     }
-}
-
-fn add_to(mut all: [&mut Sums<Key>; 2]) -> impl FnMut(Item, Key, Amount) {
-    move |item, key, amount| all.iter_mut().for_each(|sums| sums.add(item, key, amount))
 }

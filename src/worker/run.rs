@@ -11,14 +11,14 @@ use waitaccum_patch::process::loaded_objects;
 use super::allowance::{Allowance, cpu_time};
 use super::disk::Complaint;
 use super::mailbox::Mailbox;
-use super::period::{Moment, Period};
-use super::scribe::Scribe;
+use super::period::{Moment, Occasion, Period};
 use super::watch;
+use super::writer::Writer;
 use crate::pg::control::is_standby;
 use crate::pg::message::Message;
 use crate::pg::reserve::Reserve;
 use crate::pg::settings;
-use crate::post::Post;
+use crate::queues::Queues;
 use crate::shmem;
 
 /// How often it collects what sessions have sent, and how often under a flood.
@@ -50,14 +50,15 @@ fn own_path() -> Option<String> {
 pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
     BackgroundWorker::attach_signal_handlers(SignalWakeFlags::SIGHUP | SignalWakeFlags::SIGTERM);
     // Returning tells the postmaster not to start it again.
-    let (Some(ledger), Some(post), Some(mailbox)) = (shmem::ledger(), Post::get(), Mailbox::open()) else {
+    let (Some(ledger), Some(queues), Some(mailbox)) = (shmem::ledger(), Queues::get(), Mailbox::open())
+    else {
         return;
     };
     let mut worker = Worker {
         ledger,
         reserve: None,
         period: None,
-        scribe: Scribe::new(ledger, post),
+        writer: Writer::new(ledger, queues),
         memory: Complaint::default(),
         is_standby: is_standby(),
         poll: POLL,
@@ -70,17 +71,17 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
             let mark = watch::reload(worker.has_reserve());
             if settings::has_history() && worker.has_reserve() {
                 // How the last run ended is judged by the last sign of life, which this would be.
-                worker.scribe.collect(false);
-                worker.scribe.mark(&mark);
+                worker.writer.collect(false);
+                worker.writer.mark(&mark);
                 // Texts may be wanted that were not before.
-                worker.scribe.ask_to_resend();
+                worker.writer.ask_to_resend();
             }
             // If history was off, it is not known when a promotion was.
             worker.is_standby &= worker.period.is_some() || watch::promotion().is_none();
             must_tidy = true;
         }
         if must_tidy && worker.has_reserve() {
-            worker.scribe.tidy();
+            worker.writer.tidy();
             must_tidy = false;
         }
         let is_stopping = BackgroundWorker::sigterm_received();
@@ -101,22 +102,12 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
     }
 }
 
-/// Why the worker writes the unfinished period.
-#[derive(Clone, Copy, PartialEq)]
-enum Occasion {
-    /// It is time to, and nobody waits for it.
-    Regular,
-    /// It is time to, and that must do for readers who have used up their allowance.
-    Shared,
-    Asked,
-}
-
 struct Worker {
     ledger: Ledger<'static>,
     /// Kept for good, because it could not be had again once memory is short.
     reserve: Option<Reserve>,
     period: Option<Period>,
-    scribe: Scribe,
+    writer: Writer,
     memory: Complaint,
     is_standby: bool,
     poll: Duration,
@@ -139,7 +130,7 @@ impl Worker {
     fn serve(&mut self, mailbox: &Mailbox, interval: Option<Duration>) -> Moment {
         let (requests, can_afford) = (mailbox.requests(), self.allowance.rest().is_none());
         let occasion = match (requests.has_any, self.until_save().is_zero()) {
-            (true, _) if can_afford || requests.has_urgent => Some(Occasion::Asked),
+            (true, _) if can_afford => Some(Occasion::Asked),
             (true, true) => Some(Occasion::Shared),
             (false, true) => Some(Occasion::Regular),
             (_, false) => None,
@@ -150,17 +141,19 @@ impl Worker {
             self.saved = Instant::now();
         }
         if self.has_reserve() && (interval.is_some() || self.period.is_some()) {
-            self.poll = if self.scribe.is_pressed() { PRESSED_POLL } else { (self.poll * 2).min(POLL) };
+            let is_pressed =
+                self.writer.is_pressed() || self.period.as_ref().is_some_and(Period::must_collect);
+            self.poll = if is_pressed { PRESSED_POLL } else { (self.poll * 2).min(POLL) };
             self.advance(now, interval, occasion);
             self.collect(is_answering);
         }
         if occasion.is_some() {
-            mailbox.set_failure(self.scribe.take_failure());
+            mailbox.set_failure(self.writer.take_failure());
         }
         if is_answering {
             mailbox.answer(requests);
         }
-        if occasion == Some(Occasion::Asked) && can_afford {
+        if occasion == Some(Occasion::Asked) {
             self.allowance.spend(cpu_time().saturating_sub(used) + WAKE_UP);
         }
         now
@@ -174,43 +167,38 @@ impl Worker {
     }
 
     fn collect(&mut self, is_asked: bool) {
-        self.scribe.collect(is_asked);
+        self.writer.collect(is_asked);
         if let Some(mark) = self.is_standby.then(watch::promotion).flatten() {
-            self.scribe.mark(&mark);
+            self.writer.mark(&mark);
             self.is_standby = false;
         }
     }
 
     /// Without an `interval`, the period ends and no other begins.
     fn advance(&mut self, now: Moment, interval: Option<Duration>, occasion: Option<Occasion>) {
-        let Self { ledger, period, scribe, memory, .. } = self;
+        let Self { ledger, period, writer, memory, .. } = self;
         let Some(open) = period else { return *period = interval.map(|_| Period::first(*ledger)) };
-        let is_due = |open: &Period| interval.is_none_or(|interval| open.is_due(now, interval));
-        let is_asked = occasion.is_some_and(|occasion| occasion != Occasion::Regular);
-        let must_look = is_asked || is_due(open) || scribe.needs_look();
-        if !must_look && (occasion.is_none() || open.save_if_quiet(now, scribe)) {
+        let is_due = interval.is_none_or(|interval| open.is_due(now, interval));
+        let must_write = is_due || occasion.is_some();
+        if must_write || open.must_collect() || writer.has_too_many_names() {
+            open.collect(now, writer);
+        }
+        if !must_write {
             return;
         }
-        let is_whole = open.look(if must_look { now } else { Moment::now() }, scribe);
-        memory.note(&is_whole.then_some(()).ok_or(()), |()| {
-            short_of_memory("History will have whole totals, but no statements, until there is more.")
+        open.collect_cpu();
+        let outcome = if open.has_been_short_of_memory() { Err(()) } else { Ok(()) };
+        if is_due {
+            open.end(interval, writer);
+        }
+        match (interval, occasion) {
+            (None, _) => period.take().into_iter().for_each(Period::stop),
+            (_, Some(occasion)) => open.save(occasion, writer),
+            _ => {}
+        }
+        memory.note(&outcome, |()| {
+            short_of_memory("History will have whole totals, but not every statement, until there is more.")
         });
-        if interval.is_none() {
-            open.catch_up(scribe);
-        }
-        if is_due(open) || must_look && occasion.is_some() {
-            open.look_at_cpu();
-        }
-        if is_due(open) {
-            open.end(interval, scribe);
-        }
-        if is_asked {
-            open.catch_up(scribe);
-        }
-        if occasion.is_some() && interval.is_some() {
-            open.save(occasion == Some(Occasion::Asked), scribe);
-        }
-        period.take_if(|_| interval.is_none());
     }
 }
 

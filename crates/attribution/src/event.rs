@@ -62,7 +62,7 @@ pub enum Event {
     },
     /// A wait that is being watched for is about to start.
     Wait(Wait),
-    /// The books have started afresh, and keep accounts by statement or not.
+    /// The recorder has started afresh, and keeps accounts by statement or does not.
     Tracking(bool),
     /// The session's application, tag or role is another.
     Relabelled,
@@ -137,8 +137,6 @@ pub trait Facts {
     fn database(&self) -> u32;
     /// That of the statement at hand. It may take a look at its text.
     fn origin(&self) -> Origin;
-    /// The same without that, or else one that no statement has.
-    fn known_origin(&self) -> Origin;
     /// That of the time between statements.
     fn sessions_origin(&self) -> Origin;
     fn in_trigger(&self) -> bool;

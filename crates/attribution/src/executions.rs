@@ -6,7 +6,7 @@
 
 use arrayvec::ArrayVec;
 
-use crate::books::{Books, Execution, Keep, RECORDS};
+use crate::actions::{Actions, Execution, Keep, RECORDS};
 use crate::event::{Facts, Token};
 
 const CONNECTION_FAILURE: [u8; 5] = *b"08006";
@@ -70,16 +70,6 @@ impl Executions {
         self.current.status == Status::Running
     }
 
-    #[inline(always)]
-    pub fn are_ended(&self) -> bool {
-        self.current.status == Status::Ended && self.aside.is_empty() && !self.is_located
-    }
-
-    /// Takes over an execution that began while all had ended.
-    pub fn resume_routine(&mut self, status: Status, id: u64, user: u32, query: Token) {
-        self.current = Open { status, execution: Execution { record: 0, id, user, sqlstate: None }, query };
-    }
-
     /// Whether no Sync can commit. From 18 on, the server calls a pipeline a block too.
     #[inline(always)]
     pub fn is_in_block(&self, facts: &impl Facts) -> bool {
@@ -97,7 +87,7 @@ impl Executions {
 
     /// The client's message does `work` for the statement `id`, which is 0 while that is not known.
     #[inline(always)]
-    pub fn reach(&mut self, work: Work, id: u64, facts: &impl Facts, books: &mut impl Books) {
+    pub fn reach(&mut self, work: Work, id: u64, facts: &impl Facts, actions: &mut impl Actions) {
         let Open { status, execution, query } = self.current;
         let is_same = execution.id == id || execution.id == 0 || work == Work::Bind && id == 0;
         let goes_on = match (status, work) {
@@ -110,46 +100,46 @@ impl Executions {
             _ => false,
         };
         if !goes_on && (status != Status::Ended || !self.aside.is_empty()) {
-            self.make_way(work, id, facts, books);
+            self.make_way(work, id, facts, actions);
         } else if !goes_on {
-            self.begin(0, id, facts, books);
+            self.begin(0, id, facts, actions);
         } else if id != 0 {
             self.current.execution.id = id;
         }
         self.current.status = Status::Running;
         if work != Work::Parse && !self.aside.is_empty() {
-            self.end_aside(books, |open| open.status == Status::Complete);
+            self.end_aside(actions, |open| open.status == Status::Complete);
         }
     }
 
     #[inline(always)]
-    pub fn locate(&mut self, location: i32, length: i32, books: &mut impl Books) {
+    pub fn locate(&mut self, location: i32, length: i32, actions: &mut impl Actions) {
         self.is_located = true;
-        books.locate(location, length);
+        actions.locate(location, length);
     }
 
     #[inline(always)]
-    pub fn parsed(&mut self, books: &mut impl Books) {
-        self.pause(Status::Parsed, Token::NONE, books);
+    pub fn parsed(&mut self, actions: &mut impl Actions) {
+        self.pause(Status::Parsed, Token::NONE, actions);
     }
 
     /// `query` is the portal's executor, if that has started.
     #[inline(always)]
-    pub fn bound(&mut self, query: Token, books: &mut impl Books) {
-        self.pause(Status::Bound, query, books);
+    pub fn bound(&mut self, query: Token, actions: &mut impl Actions) {
+        self.pause(Status::Bound, query, actions);
     }
 
     /// `query` is the portal's executor, if that has not ended.
     #[inline(always)]
-    pub fn complete(&mut self, query: Token, facts: &impl Facts, books: &mut impl Books) {
+    pub fn complete(&mut self, query: Token, facts: &impl Facts, actions: &mut impl Actions) {
         if self.current.status != Status::Running {
             return;
         }
         let record = self.current.execution.record;
         // The simple protocol has committed by now. The extended one does at Sync, when the text is gone.
         if self.is_located {
-            books.keep(record, Keep::MessageIfSlow);
-            return self.end(books);
+            actions.keep(record, Keep::MessageIfSlow);
+            return self.end(actions);
         }
         let is_plain_read = query != Token::NONE && !facts.has_written();
         let keep = match is_plain_read {
@@ -157,61 +147,61 @@ impl Executions {
             false if self.is_in_block(facts) => Keep::MessageIfSlow,
             false => Keep::Message,
         };
-        books.keep(record, keep);
+        actions.keep(record, keep);
         (self.current.status, self.current.query) = (Status::Complete, query);
     }
 
     /// Sending its last reply can make an execution slow.
-    pub fn write_reply(&mut self, facts: &impl Facts, books: &mut impl Books) {
+    pub fn write_reply(&mut self, facts: &impl Facts, actions: &mut impl Actions) {
         let Open { status, execution, .. } = self.current;
         if status == Status::Complete
             && facts.message() != Token::NONE
             && facts.advertised_id() == execution.id
         {
-            books.keep(execution.record, Keep::Message);
+            actions.keep(execution.record, Keep::Message);
         }
     }
 
     /// Work that no reply has ended, as that of a Describe, is no part of the next message's.
-    pub fn read_next_message(&mut self, books: &mut impl Books) {
+    pub fn read_next_message(&mut self, actions: &mut impl Actions) {
         if self.is_running() {
-            self.end(books);
+            self.end(actions);
         }
     }
 
-    pub fn suspend(&mut self, query: Token, books: &mut impl Books) {
+    pub fn suspend(&mut self, query: Token, actions: &mut impl Actions) {
         if self.current.status == Status::Running {
-            books.keep(self.current.execution.record, Keep::Message);
+            actions.keep(self.current.execution.record, Keep::Message);
             (self.current.status, self.current.query) = (Status::Suspended, query);
         }
     }
 
     /// The executor `query` of a portal, whose statement is `text`, is about to end.
     #[inline(always)]
-    pub fn close(&mut self, query: Token, text: Token, books: &mut impl Books) {
+    pub fn close(&mut self, query: Token, text: Token, actions: &mut impl Actions) {
         if self.current.status == Status::Suspended || !self.aside.is_empty() {
-            self.close_rarely(query, text, books);
+            self.close_rarely(query, text, actions);
         }
     }
 
     /// What follows is the commit of the last statement that was executed.
     #[inline(always)]
-    pub fn commit(&mut self, books: &mut impl Books) {
+    pub fn commit(&mut self, actions: &mut impl Actions) {
         if !self.aside.is_empty() {
-            self.take_up(books, |open| open.status == Status::Complete);
+            self.take_up(actions, |open| open.status == Status::Complete);
         }
     }
 
     /// The message at hand has failed. A message with a text must have been reached.
-    pub fn fail(&mut self, sqlstate: [u8; 5], facts: &impl Facts, books: &mut impl Books) {
+    pub fn fail(&mut self, sqlstate: [u8; 5], facts: &impl Facts, actions: &mut impl Actions) {
         if self.current.execution.sqlstate.is_some() && self.current.status == Status::Complete {
             return;
         }
-        self.end_aside(books, |open| open.status == Status::Complete);
+        self.end_aside(actions, |open| open.status == Status::Complete);
         if facts.message() != Token::NONE {
-            books.keep(self.current.execution.record, Keep::FailedMessage);
+            actions.keep(self.current.execution.record, Keep::FailedMessage);
         } else if self.current.status != Status::Running && NOT_FROM_A_COMMIT.contains(&sqlstate) {
-            self.end(books);
+            self.end(actions);
         }
         if self.current.status != Status::Ended {
             (self.current.status, self.current.execution.sqlstate) = (Status::Complete, Some(sqlstate));
@@ -220,117 +210,117 @@ impl Executions {
 
     /// Only a portal outlasts ReadyForQuery, and only in a transaction.
     #[inline(always)]
-    pub fn ready(&mut self, in_transaction: bool, books: &mut impl Books) {
+    pub fn ready(&mut self, in_transaction: bool, actions: &mut impl Actions) {
         let ends = |open: &Open| !(in_transaction && open.status == Status::Suspended);
-        self.forget_location(books);
+        self.forget_location(actions);
         if ends(&self.current) {
-            self.end(books);
+            self.end(actions);
         }
         if !self.aside.is_empty() {
-            self.end_aside(books, ends);
+            self.end_aside(actions, ends);
         }
     }
 
     /// A process that exits in mid-statement without having sent an error has lost its client.
-    pub fn exit(&mut self, books: &mut impl Books) {
+    pub fn exit(&mut self, actions: &mut impl Actions) {
         if self.current.status == Status::Running {
             self.current.execution.sqlstate = Some(CONNECTION_FAILURE);
         }
-        self.ready(false, books);
+        self.ready(false, actions);
     }
 
     #[inline(always)]
-    fn pause(&mut self, status: Status, query: Token, books: &mut impl Books) {
-        self.forget_location(books);
+    fn pause(&mut self, status: Status, query: Token, actions: &mut impl Actions) {
+        self.forget_location(actions);
         if self.current.status == Status::Running {
-            books.keep(self.current.execution.record, Keep::MessageIfSlow);
+            actions.keep(self.current.execution.record, Keep::MessageIfSlow);
             (self.current.status, self.current.query) = (status, query);
         }
     }
 
     #[inline(always)]
-    fn forget_location(&mut self, books: &mut impl Books) {
+    fn forget_location(&mut self, actions: &mut impl Actions) {
         if self.is_located {
             self.is_located = false;
-            books.forget_location();
+            actions.forget_location();
         }
     }
 
     #[inline(always)]
-    fn begin(&mut self, record: u8, id: u64, facts: &impl Facts, books: &mut impl Books) {
+    fn begin(&mut self, record: u8, id: u64, facts: &impl Facts, actions: &mut impl Actions) {
         self.current.execution = Execution { record, id, user: facts.user(), sqlstate: None };
-        books.begin(record);
+        actions.begin(record);
     }
 
     #[inline(always)]
-    fn end(&mut self, books: &mut impl Books) {
+    fn end(&mut self, actions: &mut impl Actions) {
         if self.current.status != Status::Ended {
             self.current.status = Status::Ended;
-            books.end(&self.current.execution, true);
+            actions.end(&self.current.execution, true);
         }
     }
 
     /// Ends the current execution or sets it aside, for one that goes on or a new one.
     #[inline(never)]
-    fn make_way(&mut self, work: Work, id: u64, facts: &impl Facts, books: &mut impl Books) {
+    fn make_way(&mut self, work: Work, id: u64, facts: &impl Facts, actions: &mut impl Actions) {
         let Open { status, execution, .. } = self.current;
         let awaits_commit = status == Status::Complete
             && work == Work::Parse
             && execution.sqlstate.is_none()
             && !self.is_in_block(facts);
         if work != Work::Parse {
-            self.end_aside(books, |open| open.status == Status::Complete);
+            self.end_aside(actions, |open| open.status == Status::Complete);
         }
         if status != Status::Suspended && !awaits_commit {
-            self.end(books);
+            self.end(actions);
         }
         let is_fetched = |open: &Open| {
             work == Work::Fetch(open.query) && open.status == Status::Suspended && open.execution.id == id
         };
-        if !self.take_up(books, is_fetched) {
-            self.set_aside(books);
+        if !self.take_up(actions, is_fetched) {
+            self.set_aside(actions);
             let is_free = |&record: &u8| self.aside.iter().all(|open| open.execution.record != record);
-            self.begin((0..RECORDS as u8).find(is_free).unwrap_or(0), id, facts, books);
+            self.begin((0..RECORDS as u8).find(is_free).unwrap_or(0), id, facts, actions);
         }
     }
 
     /// Makes the latest such execution the current one. False if there is none.
     #[cold]
-    fn take_up(&mut self, books: &mut impl Books, is_wanted: impl Fn(&Open) -> bool) -> bool {
+    fn take_up(&mut self, actions: &mut impl Actions, is_wanted: impl Fn(&Open) -> bool) -> bool {
         let Some(wanted) = self.aside.iter().rposition(is_wanted).and_then(|at| self.aside.pop_at(at)) else {
             return false;
         };
-        self.set_aside(books);
+        self.set_aside(actions);
         self.current = wanted;
-        books.resume();
+        actions.resume();
         true
     }
 
-    fn set_aside(&mut self, books: &mut impl Books) {
+    fn set_aside(&mut self, actions: &mut impl Actions) {
         if self.current.status != Status::Ended {
             if let Some(oldest) = self.aside.is_full().then(|| self.aside.pop_at(0)).flatten() {
-                books.end(&oldest.execution, false);
+                actions.end(&oldest.execution, false);
             }
-            books.set_aside(self.current.execution.record);
+            actions.set_aside(self.current.execution.record);
             _ = self.aside.try_push(self.current);
         }
     }
 
     #[cold]
-    fn end_aside(&mut self, books: &mut impl Books, ends: impl Fn(&Open) -> bool) {
-        self.aside.iter().filter(|open| ends(open)).for_each(|open| books.end(&open.execution, false));
+    fn end_aside(&mut self, actions: &mut impl Actions, ends: impl Fn(&Open) -> bool) {
+        self.aside.iter().filter(|open| ends(open)).for_each(|open| actions.end(&open.execution, false));
         self.aside.retain(|open| !ends(open));
     }
 
     #[cold]
-    fn close_rarely(&mut self, query: Token, text: Token, books: &mut impl Books) {
+    fn close_rarely(&mut self, query: Token, text: Token, actions: &mut impl Actions) {
         if self.current.status == Status::Suspended && self.current.query == query {
             self.current.status = Status::Complete;
         }
         // A Parse has replaced the server's copy of its text.
         for open in self.aside.iter().filter(|open| open.query == query && open.status == Status::Complete) {
-            books.keep(open.execution.record, Keep::Text(text));
+            actions.keep(open.execution.record, Keep::Text(text));
         }
-        self.end_aside(books, |open| open.query == query && open.status == Status::Suspended);
+        self.end_aside(actions, |open| open.query == query && open.status == Status::Suspended);
     }
 }

@@ -41,13 +41,6 @@ impl Frames {
         self.0.iter()
     }
 
-    /// The accounts of the frame at `depth`, if that is the innermost, and of the one around it.
-    #[inline(always)]
-    pub fn last_two(&self, depth: u32) -> Option<(Account, Option<Account>)> {
-        let (innermost, outer) = self.0.split_last().filter(|(_, outer)| outer.len() == depth as usize)?;
-        Some((innermost.account, outer.last().map(|frame| frame.account)))
-    }
-
     #[inline(always)]
     pub fn has_room(&self) -> bool {
         self.0.len() < self.0.capacity()

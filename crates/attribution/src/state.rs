@@ -44,7 +44,7 @@ pub struct State {
     pub(crate) has_counted: bool,
     /// Whether the statement that was listed last has only been prepared so far.
     pub(crate) is_listed_early: bool,
-    /// What the books were last told.
+    /// The account that the recorder has open.
     pub(crate) open: Account,
     /// What is open outside all frames.
     pub(crate) base: Account,
@@ -52,8 +52,8 @@ pub struct State {
     pub(crate) statement: Handle,
     /// Whom a commit is charged to: the transaction's last statement, unless that only ends it.
     pub(crate) last: Option<Handle>,
-    /// No statement of this user's.
-    pub(crate) nobody: Option<(u32, Handle)>,
+    /// For the time between statements: a user, and the handle that has that user and no query id.
+    pub(crate) no_statement: Option<(u32, Handle)>,
     /// The id of `statement`, or else of the outermost frame.
     pub(crate) top_id: u64,
     /// The client's executor, from its start to its end.
@@ -95,7 +95,7 @@ impl State {
             base: Account::BACKGROUND,
             statement: Handle::NONE,
             last: None,
-            nobody: None,
+            no_statement: None,
             top_id: 0,
             query: Token::NONE,
             portal: Token::NONE,
@@ -134,8 +134,12 @@ impl State {
 
     pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {
         let accounts = self.frames.iter().map(|frame| frame.account).chain([self.open, self.base]);
-        let others =
-            [Some(self.statement), self.last, self.last_nested, self.nobody.map(|(_, nobody)| nobody)];
+        let others = [
+            Some(self.statement),
+            self.last,
+            self.last_nested,
+            self.no_statement.map(|(_, no_statement)| no_statement),
+        ];
         accounts.map(Account::handle).chain(others.into_iter().flatten())
     }
 }

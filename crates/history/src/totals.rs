@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use waitaccum_ledger::{Amount, Cut, EventName, Key, Ledger, StatementRow};
+use waitaccum_ledger::{Amount, EventName, Interrupted, Key, Ledger, StatementRow};
 
 use crate::format::envelope::{self, Unusable};
 use crate::format::v1::{SavedRow, Totals};
@@ -106,7 +106,6 @@ impl SavedTotals {
                 statement: row.statement.map(Into::into),
                 key: *keys.get(row.key).ok_or(Unusable::Damaged)?,
                 amount: row.amount.into(),
-                running: Amount::default(),
                 max_micros: row.max_micros,
                 created: row.created,
             });
@@ -131,9 +130,9 @@ fn each_row(ledger: &Ledger, mut visit: impl FnMut(&StatementRow) -> io::Result<
         if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });
     match read {
-        Ok(()) | Err(Cut::Stopped) => outcome,
-        Err(Cut::Reset) => Err(io::Error::other("the totals were reset meanwhile")),
-        Err(Cut::OutOfMemory) => Err(io::ErrorKind::OutOfMemory.into()),
+        Ok(()) | Err(Interrupted::Stopped) => outcome,
+        Err(Interrupted::Reset) => Err(io::Error::other("the totals were reset meanwhile")),
+        Err(Interrupted::OutOfMemory) => Err(io::ErrorKind::OutOfMemory.into()),
     }
 }
 

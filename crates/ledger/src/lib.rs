@@ -1,60 +1,45 @@
-//! Wait totals in shared memory. Knows nothing of PostgreSQL or of machine code.
+//! Wait totals in shared memory. This crate knows nothing of PostgreSQL or of machine code.
 //!
-//! store → [`Recorder`] → its process's slot → [`Ledger`]'s readers.
-//! An event is any non-zero `u32`. `slot/protocol.rs` states the protocol between writer and readers.
+//! An *event* is any `u32` but 0 that a process can wait for. This is the way of one wait:
+//!
+//! 1. The process's [`Recorder`] counts the wait, and then adds its time, in one *cell* of the process's own *slot*. A cell is
+//!    for one statement, application, tag, phase, event and cause.
+//! 2. Now and then the recorder *flushes* the cell: it adds what is new to the slot's *counter* for that phase and event, and to
+//!    the statement's shared *row*. A cumulative view shows a counter or a row, plus what cells have not flushed to it yet.
+//! 3. History does not use counters or rows. Its [`Collector`] *claims* from every cell what is new since the last claim. Before
+//!    the recorder gives a cell to another key, it claims the rest itself and leaves that in the *delta table* for the collector.
+//!
+//! Each module imports only those above it:
+//!
+//! | Module | Holds |
+//! | --- | --- |
+//! | `sync` | Atomics, and the bound on how long a reader waits |
+//! | `model` | Keys and amounts, as plain values |
+//! | `os` | The clock, and what the kernel tells of a process |
+//! | `shared` | The tables that all processes write |
+//! | `slot` | One process's part of the shared memory. `slot/cell.rs` and `slot/protocol.rs` state the protocols. |
+//! | `ledger` | The shared memory as a whole |
+//! | `recorder`, `read` | The one writer of a slot, and the readers |
 
 #![cfg_attr(loom, allow(clippy::modulo_one, clippy::useless_vec, reason = "the model's tables are tiny"))]
 
-mod account;
-mod amount;
-mod breakdown;
-pub mod clock;
-mod cores;
-mod cpu;
-mod directory;
-mod epoch;
-mod helper;
-mod histogram;
-mod key;
-mod known;
-mod labels;
 mod ledger;
-mod meter;
-mod named;
-mod profile;
-mod queue;
+mod model;
+mod os;
 mod read;
-mod read_dead;
-mod read_statements;
-mod read_unnamed;
 mod recorder;
-mod restore;
-mod rows;
-mod shares;
+mod shared;
 mod slot;
-mod slow;
 mod sync;
-mod trace;
-mod tracer;
 
-pub use account::{Account, Handle, Switch};
-pub use amount::Amount;
-pub use cores::cores;
-pub use cpu::CpuTimes;
-pub use helper::in_helper_process;
-pub use histogram::{Histogram, bucket_bounds};
-pub use key::{Cause, Key, NOT_WAITING, ON_CORE, ON_RUN_QUEUE, Origin, Phase, Statement};
-pub use known::Known;
-pub use labels::Label;
 pub use ledger::{Capacity, Ledger};
-pub use meter::{Item, Meter};
-pub use named::{EventName, NamedKey};
-pub use profile::{EventAmounts, Profile};
-pub use queue::Queue;
-pub use read::ProcessWaits;
-pub use read_dead::DeadSlot;
-pub use read_statements::{Cut, StatementRow};
-pub use recorder::{Mode, Recorder, WholeProfile};
-pub use slot::{Card, LISTED, NOTE_WORDS, Owner};
-pub use slow::{QUERY_BYTES, SlowStatement};
-pub use tracer::{NotTraced, TraceRow};
+pub use model::{
+    Account, Amount, Cause, EventAmounts, EventName, Handle, Histogram, HistoryKey, Key, Label, NOT_WAITING,
+    NamedKey, ON_CORE, ON_RUN_QUEUE, Origin, Phase, Profile, Statement, StatementRow, Switch, Ticks,
+    bucket_bounds,
+};
+pub use os::{CpuTimes, clock, cores, in_helper_process};
+pub use read::{Collector, DeadSlot, Delta, Interrupted, NotTraced, ProcessWaits, TraceRow};
+pub use recorder::{Mode, Recorder, SlowPathReason, WholeProfile};
+pub use shared::{QUERY_BYTES, Queue, SentSet, SlowStatement};
+pub use slot::{LISTED, LOCK_WAIT_WORDS, Owner, SessionInfo};

@@ -3,11 +3,12 @@
 use std::ops::Deref;
 pub(crate) use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 #[cfg(not(loom))]
-pub(crate) use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
+pub(crate) use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
 #[cfg(loom)]
-pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, fence};
+pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
+/// A size, and the size in the model that loom checks.
 pub(crate) const fn sized(real: usize, model: usize) -> usize {
     if cfg!(loom) { model } else { real }
 }
@@ -42,7 +43,7 @@ macro_rules! own {
     )*};
 }
 
-own!(AtomicU8: u8, AtomicU32: u32, AtomicU64: u64);
+own!(AtomicU8: u8, AtomicU16: u16, AtomicU32: u32, AtomicU64: u64);
 
 /// Marks the branch that calls it as rarely taken.
 #[cold]
@@ -68,8 +69,8 @@ impl<T, const N: usize> Deref for Array<T, N> {
     }
 }
 
-/// How long one reading may wait, in all, for writers that are in mid-update. One that
-/// was merely descheduled gets time to finish; one that was stopped is read around.
+/// How long one reading may wait, in all, for writers that are in the middle of an update: about 50 ms.
+/// A writer that was merely descheduled gets time to finish. One that was stopped is left out.
 pub(crate) struct Patience {
     naps_left: u32,
 }
@@ -77,6 +78,10 @@ pub(crate) struct Patience {
 impl Patience {
     pub fn new() -> Self {
         Self { naps_left: sized(250, 0) as u32 }
+    }
+
+    pub fn has_run_out(&self) -> bool {
+        self.naps_left == 0
     }
 
     pub fn retry<T>(&mut self, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {

@@ -1,14 +1,14 @@
 //! A ledger that has been in use for long costs and shows what a new one does.
 #![cfg(not(loom))]
 
-mod stub;
+mod common;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use stub::{handle, statement, store, switch};
+use common::{connect, handle, statement, store, switch};
 use waitaccum_ledger::clock::{Clock, Ticker};
-use waitaccum_ledger::{Capacity, Label, Ledger, Meter, Mode, Owner, Phase, Recorder};
+use waitaccum_ledger::{Capacity, Collector, Delta, Label, Ledger, Phase, Recorder};
 
 thread_local! {
     static MICROS: Cell<u64> = const { Cell::new(1) };
@@ -29,19 +29,7 @@ fn new_ledger() -> Ledger<'static> {
     Ledger::leaked(Capacity { slots: 2, statement_rows: 5000 }, Clock::new::<Manual>(4.0))
 }
 
-fn connect(ledger: Ledger<'static>, slot: usize, process_type: Label) -> Box<Recorder<'static>> {
-    let recorder = Box::new(Recorder::new());
-    recorder.set_mode(Mode { waits: true, statements: true, timed: true });
-    recorder.attach(
-        ledger,
-        slot,
-        Owner { pid: stub::FIRST_PID + slot as u32, started: 0, process_type },
-        |_, _| false,
-    );
-    recorder
-}
-
-/// Whether both stores took the quick way.
+/// Whether both stores took the fast path.
 fn wait(recorder: &Recorder, event: u32) -> bool {
     let started = store::<Manual>(recorder, event);
     MICROS.set(MICROS.get() + 2);
@@ -49,12 +37,12 @@ fn wait(recorder: &Recorder, event: u32) -> bool {
 }
 
 #[test]
-fn after_any_number_of_events_a_further_one_comes_to_take_the_quick_way() {
+fn after_any_number_of_events_a_further_one_comes_to_take_the_fast_path() {
     let ledger = new_ledger();
     let recorder = connect(ledger, 0, Label::NONE);
     for event in 1..=300 {
-        let quick = (0..200).filter(|_| wait(&recorder, event)).count();
-        assert!(quick >= 130, "{quick} of event {event}");
+        let fast = (0..200).filter(|_| wait(&recorder, event)).count();
+        assert!(fast >= 130, "{fast} of event {event}");
     }
     let in_third_bucket = ledger.histograms().into_iter().map(|(event, buckets)| (event, buckets[2]));
     assert!(in_third_bucket.eq((1..=300).map(|event| (event, 200))));
@@ -76,8 +64,9 @@ fn a_process_has_room_for_its_own_waits_whatever_its_slot_has_seen() {
 #[test]
 fn ever_new_kinds_of_process_have_their_names_and_old_ones_lose_nothing_else() {
     const KINDS: u64 = 4000;
-    let (ledger, mut meter, mut metered) = (new_ledger(), Meter::default(), 0);
-    let steady = connect(ledger, 1, ledger.fleeting_label(1, b"steady"));
+    let ledger = new_ledger();
+    let (mut collector, mut collected) = (Collector::start(ledger), 0);
+    let steady = connect(ledger, 1, ledger.evictable_label(1, b"steady"));
     wait(&steady, 1);
     let calls_by_kind = || {
         let mut calls: BTreeMap<String, u64> = BTreeMap::new();
@@ -87,19 +76,19 @@ fn ever_new_kinds_of_process_have_their_names_and_old_ones_lose_nothing_else() {
         calls
     };
     for number in 0..KINDS {
-        let recorder = connect(ledger, 0, ledger.fleeting_label(0, format!("job {number}").as_bytes()));
+        let recorder = connect(ledger, 0, ledger.evictable_label(0, format!("job {number}").as_bytes()));
         (0..8).for_each(|event| _ = wait(&recorder, 1 + (number as u32 + event) % 40));
         recorder.retire();
         if number % 333 == 3 {
             assert_eq!(calls_by_kind()[&format!("job {number}")], 8);
-            meter.advance(&ledger, |_, _, amount| metered += amount.calls);
-            assert_eq!(metered, 1 + 8 * (number + 1));
+            collector.collect(|Delta { amount, .. }| collected += amount.calls);
+            assert_eq!(collected, 1 + 8 * (number + 1));
         }
     }
     let calls = calls_by_kind();
     assert_eq!((calls["steady"], calls["job 3000"], calls.len()), (1, 8, 1025));
     assert_eq!(calls["background worker"], 8 * (KINDS - 1023));
-    let rows = ledger.all_statements().unwrap();
+    let rows = common::rows(&ledger);
     assert_eq!(rows.iter().map(|row| row.amount.calls).sum::<u64>(), 1 + 8 * KINDS);
 }
 
@@ -109,7 +98,7 @@ fn a_worker_learns_its_statement_from_a_leader_that_is_in_mid_update() {
     let recorder = connect(ledger, 0, Label::NONE);
     let led_in_mid_update = |expected| {
         ON_READING.set(Some(Box::new(move || {
-            assert_eq!(ledger.statement_led_by(stub::FIRST_PID), Some(statement(expected)))
+            assert_eq!(ledger.statement_led_by(common::FIRST_PID), Some(statement(expected)))
         })));
         wait(&recorder, 1);
         assert!(ON_READING.take().is_none());

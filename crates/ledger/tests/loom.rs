@@ -2,13 +2,17 @@
 //! find, up to a bound on preemptions. Run with `RUSTFLAGS='--cfg loom'`.
 #![cfg(loom)]
 
-mod stub;
+mod common;
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 
 use loom::thread::{Builder, JoinHandle};
 use waitaccum_ledger::clock::{Clock, Ticker};
-use waitaccum_ledger::{Amount, Capacity, Label, Ledger, Mode, Owner, Phase, Recorder};
+use waitaccum_ledger::{
+    Account, Amount, Capacity, Collector, Delta, Handle, HistoryKey, Label, Ledger, Mode, Owner, Phase,
+    Recorder, Switch,
+};
 
 // Loom runs all of a model's threads on one real thread.
 std::thread_local!(static MICROS: Cell<u64> = const { Cell::new(0) });
@@ -62,14 +66,14 @@ fn attach(ledger: Ledger<'static>, statements: bool, pid: u32) -> Box<Recorder<'
     recorder.attach(
         ledger,
         0,
-        Owner { pid: stub::FIRST_PID + pid, started: 0, process_type: Label::NONE },
+        Owner { pid: common::FIRST_PID + pid, started: 0, process_type: Label::NONE },
         |_, _| false,
     );
     recorder
 }
 
 fn store(recorder: &Recorder, value: u32) {
-    stub::store::<Stepping>(recorder, value);
+    common::store::<Stepping>(recorder, value);
 }
 
 fn sum(amounts: impl Iterator<Item = Amount>) -> Amount {
@@ -84,7 +88,7 @@ fn total(ledger: &Ledger) -> Amount {
 }
 
 fn by_statement(ledger: &Ledger) -> Amount {
-    sum(ledger.all_statements().unwrap().into_iter().map(|row| row.amount))
+    sum(common::rows(ledger).into_iter().map(|row| row.amount))
 }
 
 #[track_caller]
@@ -161,9 +165,9 @@ fn a_new_owner_takes_nothing_from_the_totals() {
 }
 
 #[test]
-fn a_cell_that_moves_to_its_row_is_never_counted_twice() {
+fn a_cell_that_is_flushed_to_its_row_is_never_counted_twice() {
     model_in_part(true, |ledger, recorder| {
-        stub::switch(&recorder, Phase::IdleInTransaction, 1, false);
+        common::switch(&recorder, Phase::IdleInTransaction, 1, false);
         // Two waits in a cell, and a long one that moves the cell when it ends.
         for value in [EVENT, 0, EVENT, 0, EVENT] {
             store(&recorder, value);
@@ -175,5 +179,75 @@ fn a_cell_that_moves_to_its_row_is_never_counted_twice() {
         let (second, last) = (reader.join().unwrap(), by_statement(&ledger));
         assert_ascending(&[first, second, last]);
         assert!(first.calls == 3 && last.calls == 3 && last.time < 12_000, "{first:?} {last:?}");
+    });
+}
+
+/// The calls that history gets, by key, if it collects once during `hand_over` and once after it.
+fn collected_around(
+    ledger: Ledger<'static>,
+    mut collector: Collector<'static>,
+    hand_over: impl FnOnce(),
+) -> BTreeMap<(u64, u64), u64> {
+    let mut collected = Vec::new();
+    let first = spawn(move || {
+        collector.collect(|Delta { key, amount, .. }| collected.push((key, amount)));
+        (collector, collected)
+    });
+    hand_over();
+    let (mut collector, mut collected) = first.join().unwrap();
+    collector.collect(|Delta { key, amount, .. }| collected.push((key, amount)));
+    let mut ids = BTreeMap::new();
+    collector.take_later_ids(|(pending, id)| _ = ids.insert(pending, id));
+    let (mut calls, mut ticks) = (BTreeMap::new(), 0);
+    for (HistoryKey { statement, pending, .. }, amount) in collected {
+        let id = ids.get(&pending).copied().unwrap_or(statement.queryid);
+        *calls.entry((id, statement.origin.0)).or_default() += amount.calls;
+        ticks += amount.time;
+    }
+    assert_eq!(ledger.clock.rounded(Amount { calls: 0, time: ticks }).time, total(&ledger).time);
+    calls.retain(|_, calls| *calls != 0);
+    calls
+}
+
+fn wait_as(recorder: &Recorder, id: u64, waits: usize) {
+    common::switch(recorder, Phase::IdleInTransaction, id, false);
+    [EVENT, 0].repeat(waits).into_iter().for_each(|value| store(recorder, value));
+}
+
+#[test]
+fn a_cell_that_is_given_to_another_statement_gives_history_each_call_once_under_its_own_key() {
+    model_in_part(true, |ledger, recorder| {
+        let collector = Collector::start(ledger);
+        // The model has two handles and three cells, so the last statement takes a handle, and the second event a cell.
+        wait_as(&recorder, 1, 2);
+        wait_as(&recorder, 2, 1);
+        [EVENT + 1, 0].into_iter().for_each(|value| store(&recorder, value));
+        let calls = collected_around(ledger, collector, || wait_as(&recorder, 3, 1));
+        assert_eq!(calls, BTreeMap::from([((1, 0), 2), ((2, 0), 2), ((3, 0), 1)]));
+    });
+}
+
+#[test]
+fn a_cell_that_is_given_to_another_origin_does_so_too() {
+    model_in_part(true, |ledger, recorder| {
+        let collector = Collector::start(ledger);
+        wait_as(&recorder, 5 << 32 | 1, 2);
+        wait_as(&recorder, 6 << 32 | 1, 1);
+        let calls = collected_around(ledger, collector, || wait_as(&recorder, 7 << 32 | 1, 1));
+        assert_eq!(calls, BTreeMap::from([((1, 5), 2), ((1, 6), 1), ((1, 7), 1)]));
+    });
+}
+
+#[test]
+fn history_learns_the_id_of_a_statement_that_is_named_while_it_collects() {
+    model_in_part(true, |ledger, recorder| {
+        let collector = Collector::start(ledger);
+        recorder.begin_unnamed(&common::statement(0));
+        let next = Account::new(Handle::UNNAMED, Phase::Plan).for_waits_only();
+        recorder.switch(Switch { unclaimed: None, next, counts: false });
+        [EVENT, 0].into_iter().for_each(|value| store(&recorder, value));
+        wait_as(&recorder, 1, 0);
+        let calls = collected_around(ledger, collector, || recorder.name(common::handle(&recorder, 1)));
+        assert_eq!(calls, BTreeMap::from([((1, 0), 1)]));
     });
 }

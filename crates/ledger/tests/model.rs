@@ -1,20 +1,20 @@
 //! Random histories of several processes, against a model that keeps every wait in a list.
 #![cfg(not(loom))]
 
-mod stub;
+mod common;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use common::{handle, statement, store, switch};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use stub::{handle, statement, store, switch};
 use waitaccum_ledger::clock::{Clock, Ticker};
 use waitaccum_ledger::{
-    Account, Amount, Capacity, Cause, Cut, Handle, Item, Label, Ledger, Meter, Mode, NOT_WAITING, Origin,
-    Owner, Phase, Recorder, Switch, bucket_bounds,
+    Account, Amount, Capacity, Cause, Collector, Delta, Handle, HistoryKey, Interrupted, Label, Ledger, Mode,
+    NOT_WAITING, Origin, Owner, Phase, Recorder, Switch, bucket_bounds,
 };
 
 thread_local!(static MICROS: Cell<u64> = const { Cell::new(1) });
@@ -77,6 +77,8 @@ struct Span {
     cause: u64,
     calls: u64,
     micros: u64,
+    /// What resets have taken from `calls` and `micros`. History keeps it.
+    erased: Amount,
     is_open: bool,
     in_histogram: bool,
 }
@@ -89,6 +91,8 @@ struct Process {
     timed: bool,
     /// Since the last wait or running time.
     unclaimed: u64,
+    /// The part of that from before the last reset.
+    unclaimed_erased: u64,
 }
 
 struct World {
@@ -96,8 +100,8 @@ struct World {
     processes: Vec<Process>,
     spans: Vec<Span>,
     last_pid: u32,
-    /// How many stores took the quick way. `None` keeps all from it.
-    quick_stores: Option<u32>,
+    /// How many stores took the fast path. `None` keeps all from it.
+    fast_stores: Option<u32>,
 }
 
 fn new_ledger(statement_rows: usize) -> Ledger<'static> {
@@ -110,8 +114,8 @@ impl World {
             ledger: new_ledger(statement_rows),
             processes: Vec::new(),
             spans: Vec::new(),
-            last_pid: stub::FIRST_PID,
-            quick_stores: Some(0),
+            last_pid: common::FIRST_PID,
+            fast_stores: Some(0),
         };
         world.processes = (0..PROCESSES).map(|slot| world.connect(slot)).collect();
         world
@@ -134,13 +138,15 @@ impl World {
             id: Some(0),
             timed: true,
             unclaimed: 0,
+            unclaimed_erased: 0,
         }
     }
 
     /// Ends what the process has open, and opens `event`.
     fn open(&mut self, index: usize, event: u32, calls: u64) {
         for span in self.spans.iter_mut().filter(|span| span.process == index && span.is_open) {
-            (span.is_open, self.processes[index].unclaimed) = (false, 0);
+            span.is_open = false;
+            (self.processes[index].unclaimed, self.processes[index].unclaimed_erased) = (0, 0);
         }
         let Process { pid, phase, id, timed, .. } = self.processes[index];
         let phase = if event == IDLE_EVENT { Phase::Idle } else { phase };
@@ -155,6 +161,7 @@ impl World {
                 cause: 0,
                 calls,
                 micros: 0,
+                erased: Amount::default(),
                 is_open: timed,
                 in_histogram,
             });
@@ -178,7 +185,7 @@ impl World {
         let recorder = &self.processes[index].recorder;
         match *action {
             Action::Store(event) => {
-                match &mut self.quick_stores {
+                match &mut self.fast_stores {
                     Some(count) => *count += u32::from(store::<Manual>(recorder, event)),
                     None => recorder.record(event),
                 }
@@ -207,10 +214,12 @@ impl World {
                     [Phase::Plan, Phase::Execute].map(|phase| Account::new(handle(recorder, id), phase));
                 recorder.switch(Switch { unclaimed: Some(plan), next: execute, counts: true });
                 self.open(index, NOT_WAITING, 0);
-                let Process { phase, timed, unclaimed, .. } = self.processes[index];
+                let Process { phase, timed, unclaimed, unclaimed_erased, .. } = self.processes[index];
                 self.switch(index, Phase::Plan, Some(id), 0);
-                self.spans.last_mut().unwrap().micros =
-                    if timed && !phase.is_active() { unclaimed } else { 0 };
+                if timed && !phase.is_active() {
+                    let span = self.spans.last_mut().unwrap();
+                    (span.micros, span.erased.time) = (unclaimed - unclaimed_erased, unclaimed_erased);
+                }
                 self.switch(index, Phase::Execute, Some(id), 1);
             }
             Action::Unnamed if self.spans.iter().any(|span| span.process == index && span.id.is_none()) => {}
@@ -229,7 +238,8 @@ impl World {
             Action::Time(timed) if timed == self.processes[index].timed => {}
             Action::Time(timed) => {
                 recorder.set_mode(Mode { timed, ..recorder.mode() });
-                (self.processes[index].timed, self.processes[index].unclaimed) = (timed, 0);
+                let process = &mut self.processes[index];
+                (process.timed, process.unclaimed, process.unclaimed_erased) = (timed, 0, 0);
                 self.switch(index, Phase::Background, Some(0), 0);
                 self.resolve(index, 0);
             }
@@ -243,10 +253,11 @@ impl World {
                 // An epoch begins at least a tick after the last.
                 self.apply(index, &Action::Pass(1));
                 assert!(self.ledger.try_reset(0));
-                self.processes.iter_mut().for_each(|process| process.unclaimed = 0);
-                self.spans
-                    .iter_mut()
-                    .for_each(|span| (span.calls, span.micros, span.in_histogram) = (0, 0, false));
+                self.processes.iter_mut().for_each(|process| process.unclaimed_erased = process.unclaimed);
+                for span in &mut self.spans {
+                    span.erased += Amount { calls: span.calls, time: span.micros };
+                    (span.calls, span.micros, span.in_histogram) = (0, 0, false);
+                }
             }
         }
     }
@@ -256,6 +267,13 @@ impl World {
             .spans
             .iter()
             .filter_map(|span| Some((key(span)?, Amount { calls: span.calls, time: span.micros }))))
+    }
+
+    fn expected_in_history<K: Ord>(&self, key: impl Fn(&Span) -> K) -> BTreeMap<K, Amount> {
+        let parts = |span: &Span| {
+            [span.erased, Amount { calls: span.calls, time: span.micros }].map(|amount| (key(span), amount))
+        };
+        sum(self.spans.iter().flat_map(parts))
     }
 
     fn check_all_but_statements(&self) {
@@ -294,7 +312,7 @@ fn sum<K: Ord>(amounts: impl Iterator<Item = (K, Amount)>) -> BTreeMap<K, Amount
 }
 
 fn by_statement(ledger: &Ledger) -> BTreeMap<(Option<u64>, Phase, u32), Amount> {
-    sum(ledger.all_statements().unwrap().into_iter().map(|row| {
+    sum(common::rows(ledger).into_iter().map(|row| {
         ((row.statement.map(|statement| statement.queryid), row.key.phase, row.key.event), row.amount)
     }))
 }
@@ -317,21 +335,21 @@ proptest! {
     }
 
     #[test]
-    fn the_quick_way_leaves_what_the_general_one_does(actions in actions(6, true)) {
+    fn the_fast_path_leaves_what_the_slow_one_does(actions in actions(6, true)) {
         let start = MICROS.get();
         let repeated_waits = [Action::Store(1), Action::Pass(3), Action::Store(0)].into_iter().cycle().take(60);
         let actions: Vec<_> = repeated_waits.map(|action| (0, action)).chain(actions).collect();
-        let [quick, general] = [Some(0), None].map(|quick_stores| {
+        let [fast, slow] = [Some(0), None].map(|fast_stores| {
             MICROS.set(start);
-            let mut world = World { quick_stores, ..World::new(500) };
+            let mut world = World { fast_stores, ..World::new(500) };
             actions.iter().for_each(|(index, action)| world.apply(*index, action));
-            assert!(world.quick_stores.is_none_or(|count| count >= 39));
-            let rows = world.ledger.all_statements().unwrap().into_iter();
+            assert!(world.fast_stores.is_none_or(|count| count >= 39));
+            let rows = common::rows(&world.ledger).into_iter();
             let rows: BTreeMap<_, _> = rows.map(|row| ((row.statement, row.key), (row.amount, row.max_micros))).collect();
             let profiles: Vec<_> = world.processes.iter().map(|process| process.recorder.profile::<40>()).collect();
             (world.ledger.totals(), world.ledger.histograms(), rows, profiles)
         });
-        assert_eq!(quick, general);
+        assert_eq!(fast, slow);
     }
 
     #[test]
@@ -339,7 +357,7 @@ proptest! {
         let mut world = World::new(16);
         for (index, action) in &actions {
             world.apply(*index, action);
-            assert!(world.ledger.all_statements().unwrap().iter().filter(|row| row.statement.is_some()).count() <= 16);
+            assert!(common::rows(&world.ledger).iter().filter(|row| row.statement.is_some()).count() <= 16);
         }
         (0..PROCESSES).for_each(|index| world.apply(index, &Action::Reconnect));
         world.check_all_but_statements();
@@ -348,18 +366,20 @@ proptest! {
     }
 
     #[test]
-    fn the_meter_reports_time_once_and_when_it_passed(actions in actions(6, false), stride in 1..20_usize) {
-        let (mut world, mut meter, mut reported) = (World::new(500), Meter::default(), Vec::new());
+    fn history_gets_time_once_and_when_it_passes_through_evictions_and_resets(actions in actions(1000, true), stride in 1..20_usize) {
+        let mut world = World::new(16);
+        let (mut collector, mut collected) = (Collector::start(world.ledger), Vec::new());
         for chunk in actions.chunks(stride) {
             chunk.iter().for_each(|(index, action)| world.apply(*index, action));
-            meter.advance(&world.ledger, |_, key, amount| reported.push(((key.phase, key.event), amount)));
-            assert_eq!(sum(reported.iter().copied()), world.expected(|span| Some((span.phase, span.event))));
+            collector.collect(|Delta { key: HistoryKey { key, .. }, amount, .. }| collected.push(((key.phase, key.event), world.ledger.clock.rounded(amount))));
+            assert_eq!(sum(collected.iter().copied()), world.expected_in_history(|span| (span.phase, span.event)));
         }
     }
 
     #[test]
-    fn the_meter_tells_origins_and_causes_apart_and_names_what_had_no_id(actions in actions(6, false), stride in 1..20_usize) {
-        let (mut world, mut meter, mut reported, mut names) = (World::new(500), Meter::default(), Vec::new(), BTreeMap::new());
+    fn history_tells_origins_and_causes_apart_and_learns_ids_that_come_later(actions in actions(40, true), stride in 1..20_usize) {
+        let mut world = World::new(16);
+        let (mut collector, mut collected, mut ids) = (Collector::start(world.ledger), Vec::new(), BTreeMap::new());
         let ending: Vec<_> = (0..PROCESSES).map(|index| (index, Action::Reconnect)).collect();
         // A statement keeps its origin when it gets its id.
         let actions: Vec<_> = actions.into_iter().map(|(index, action)| match action {
@@ -368,30 +388,19 @@ proptest! {
         }).collect();
         for chunk in actions.chunks(stride).chain([ending.as_slice()]) {
             chunk.iter().for_each(|(index, action)| world.apply(*index, action));
-            meter.advance(&world.ledger, |item, key, amount| reported.push((item, key, amount)));
-            names.extend(meter.take_names());
+            collector.collect(|Delta { key, amount, .. }| collected.push((key, world.ledger.clock.rounded(amount))));
+            collector.take_later_ids(|(pending, id)| assert_eq!(ids.insert(pending, id), None));
         }
-        let reported = reported.into_iter().map(|(Item { statement, cause, pending }, key, amount)| {
-            let id = names.get(&pending).copied().unwrap_or(statement.queryid);
+        let collected = collected.into_iter().map(|(HistoryKey { key, statement, cause, pending }, amount)| {
+            let id = ids.get(&pending).copied().unwrap_or(statement.queryid);
             ((id, statement.origin, cause.0, key.phase, key.event), amount)
         });
-        let expected = world.expected(|span| {
+        let expected = world.expected_in_history(|span| {
             let statement = statement(span.id.unwrap());
             let id = if matches!(span.phase, Phase::Idle | Phase::Background) { 0 } else { statement.queryid };
-            Some((id, statement.origin, span.cause, span.phase, span.event))
+            (id, statement.origin, span.cause, span.phase, span.event)
         });
-        assert_eq!(sum(reported), expected);
-    }
-
-    #[test]
-    fn the_meter_adds_up_through_evictions(actions in actions(1000, false), stride in 1..20_usize) {
-        let (mut world, mut meter, mut reported) = (World::new(16), Meter::default(), Vec::new());
-        let ending: Vec<_> = (0..PROCESSES).map(|index| (index, Action::Reconnect)).collect();
-        for chunk in actions.chunks(stride).chain([ending.as_slice()]) {
-            chunk.iter().for_each(|(index, action)| world.apply(*index, action));
-            meter.advance(&world.ledger, |_, key, amount| reported.push(((key.phase, key.event), amount)));
-        }
-        assert_eq!(sum(reported.into_iter()), world.expected(|span| Some((span.phase, span.event))));
+        assert_eq!(sum(collected), expected);
     }
 
     #[test]
@@ -401,7 +410,7 @@ proptest! {
         let restored = new_ledger(500);
         world.ledger.totals().into_iter().for_each(|(key, amount)| restored.restore_total(key, amount));
         world.ledger.histograms().iter().for_each(|(&event, counts)| restored.restore_histogram(event, counts));
-        world.ledger.all_statements().unwrap().iter().for_each(|row| restored.restore_row(row));
+        common::rows(&world.ledger).iter().for_each(|row| restored.restore_row(row));
         let totals = |ledger: &Ledger| sum(ledger.totals().into_iter().map(|(key, amount)| ((key.phase, key.event), amount)));
         assert_eq!(totals(&restored), totals(&world.ledger));
         assert_eq!(restored.histograms(), world.ledger.histograms());
@@ -419,7 +428,7 @@ fn processes_that_add_one_row_at_once_evict_nothing_while_there_is_room() {
         recorder.attach(
             ledger,
             slot,
-            Owner { pid: stub::FIRST_PID + slot as u32, started: 0, process_type: Label::NONE },
+            Owner { pid: common::FIRST_PID + slot as u32, started: 0, process_type: Label::NONE },
             |_, _| false,
         );
         for id in 1..=5000 {
@@ -442,7 +451,7 @@ fn processes_that_add_one_row_at_once_evict_nothing_while_there_is_room() {
 
 #[test]
 fn a_statement_that_is_only_counted_gets_a_new_row_as_soon_as_it_has_lost_one() {
-    let mut world = World { quick_stores: Some(0), ..World::new(16) };
+    let mut world = World { fast_stores: Some(0), ..World::new(16) };
     let waits = |count| std::iter::repeat_n((0, Action::Store(1)), count);
     let flood = (2..100).flat_map(|id| [(1, Action::Execute(id)), (1, Action::Pass(5000))]);
     let start = [(0, Action::Time(false)), (0, Action::Execute(1))].into_iter().chain(waits(3));
@@ -469,7 +478,7 @@ fn waits_shorter_than_a_tick_add_up_without_bias() {
     recorder.attach(
         ledger,
         0,
-        Owner { pid: stub::FIRST_PID, started: 0, process_type: Label::NONE },
+        Owner { pid: common::FIRST_PID, started: 0, process_type: Label::NONE },
         |_, _| false,
     );
     switch(&recorder, Phase::Execute, 1, true);
@@ -491,34 +500,61 @@ fn a_reading_can_be_stopped_among_empty_places_and_tells_of_a_reset() {
         visits += 1;
         if batch.is_empty() && visits == 3 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
-    assert_eq!((stopped, visits), (Err(Cut::Stopped), 3));
+    assert_eq!((stopped, visits), (Err(Interrupted::Stopped), 3));
     let reset = ledger.statements(|_| {
         assert!(ledger.try_reset(0));
         ControlFlow::Continue(())
     });
-    assert_eq!(reset, Err(Cut::Reset));
+    assert_eq!(reset, Err(Interrupted::Reset));
+}
+
+/// Runs 200,000 executions of 3 µs with nobody collecting. Gives what history then gets, by id and origin.
+fn flood(statement: impl Fn(u64) -> u64) -> (Ledger<'static>, BTreeMap<(u64, Origin), Amount>) {
+    let ledger = new_ledger(16);
+    let (mut collector, recorder) = (Collector::start(ledger), common::connect(ledger, 0, Label::NONE));
+    for turn in 0..200_000 {
+        switch(&recorder, Phase::Execute, statement(turn), true);
+        MICROS.set(MICROS.get() + 3);
+    }
+    recorder.retire();
+    let mut collected = Vec::new();
+    collector.collect(|Delta { key: HistoryKey { statement, .. }, amount, .. }| {
+        collected.push(((statement.queryid, statement.origin), ledger.clock.rounded(amount)))
+    });
+    assert!(collector.take_overflows() > 0);
+    (ledger, sum(collected.into_iter()))
 }
 
 #[test]
-fn a_flood_of_origins_evicts_no_statement_and_is_folded_into_its_remainder() {
-    let (mut world, mut meter) = (World::new(16), Meter::default());
-    meter.advance(&world.ledger, |_, _, _| {});
-    let recorder = &world.processes[0].recorder;
-    for tenant in 0..100_000 {
-        let origin = if tenant % 10 == 0 { 7 } else { 100 + tenant };
-        switch(recorder, Phase::Execute, origin << 32 | 1, true);
-        MICROS.set(MICROS.get() + 3);
+fn a_flood_of_origins_evicts_no_statement_and_spares_an_origin_with_a_hundredth_of_the_load() {
+    let (ledger, by_origin) = flood(|turn| if turn % 100 == 99 { 7 } else { 100 + turn } << 32 | 1);
+    assert_eq!(by_origin[&(1, Origin(7))], Amount { calls: 2000, time: 6000 });
+    assert!(by_origin[&(1, Origin::FOLDED)].calls > 0 && ledger.evictions() == 0);
+    let by_id = sum(by_origin.into_iter().map(|((id, _), amount)| (id, amount)));
+    assert_eq!(by_id, BTreeMap::from([(1, Amount { calls: 200_000, time: 600_000 })]));
+}
+
+#[test]
+fn a_flood_of_statements_leaves_the_total_in_history_whole() {
+    let (_, by_id) = flood(|turn| turn + 1);
+    assert!(by_id[&(0, Origin::FOLDED)].calls > 0);
+    let total = sum(by_id.into_values().map(|amount| ((), amount)));
+    assert_eq!(total[&()], Amount { calls: 200_000, time: 600_000 });
+}
+
+#[test]
+fn a_long_wait_whose_row_is_evicted_gets_a_new_one() {
+    let mut world = World::new(16);
+    let start = [(0, Action::Switch(Phase::IdleInTransaction, 1)), (0, Action::Store(1))];
+    let flood = (2..100).flat_map(|id| [(1, Action::Execute(id)), (1, Action::Pass(5000))]);
+    start.into_iter().chain(flood).for_each(|(index, action)| world.apply(index, &action));
+    assert!(world.ledger.evictions() > 50);
+    for action in [Action::Reconnect, Action::Pass(0)] {
+        world.apply(1, &action);
+        let wait = by_statement(&world.ledger)[&(Some(1), Phase::IdleInTransaction, 1)];
+        assert_eq!(wait, Amount { calls: 1, time: 98 * 5000 });
+        world.apply(0, &Action::Store(0));
     }
-    world.apply(0, &Action::Reconnect);
-    let mut reported = Vec::new();
-    meter.advance(&world.ledger, |item, _, amount| {
-        reported.push(((item.statement.queryid, item.statement.origin), amount))
-    });
-    let by_origin = sum(reported.iter().copied());
-    assert_eq!(by_origin[&(1, Origin(7))], Amount { calls: 10_000, time: 30_000 });
-    assert!(by_origin[&(1, Origin::FOLDED)].calls > 0 && world.ledger.evictions() == 0);
-    let by_id = sum(reported.into_iter().map(|((id, _), amount)| (id, amount)));
-    assert_eq!(by_id, BTreeMap::from([(1, Amount { calls: 100_000, time: 300_000 })]));
 }
 
 #[test]
@@ -530,7 +566,7 @@ fn a_process_with_the_pid_of_a_traced_one_inherits_nothing() {
         recorder.attach(
             ledger,
             0,
-            Owner { pid: stub::FIRST_PID, started, process_type: Label::NONE },
+            Owner { pid: common::FIRST_PID, started, process_type: Label::NONE },
             |_, _| false,
         );
         recorder
@@ -543,7 +579,7 @@ fn a_process_with_the_pid_of_a_traced_one_inherits_nothing() {
     };
     let waits = || {
         ledger
-            .trace(stub::FIRST_PID)
+            .trace(common::FIRST_PID)
             .unwrap()
             .iter()
             .filter(|row| row.event == 1)
@@ -551,7 +587,7 @@ fn a_process_with_the_pid_of_a_traced_one_inherits_nothing() {
             .collect::<Vec<_>>()
     };
     let first = attach(100);
-    ledger.start_trace(stub::FIRST_PID, stub::FIRST_PID, 0).unwrap();
+    ledger.start_trace(common::FIRST_PID, common::FIRST_PID, 0).unwrap();
     (0..3).for_each(|_| wait(&first));
     first.retire();
     assert_eq!(waits(), [5000; 3]);

@@ -18,7 +18,7 @@ use waitaccum_report::explain::{Format, splice};
 
 use super::nodes::with_node_waits;
 use crate::attach::require_ledger;
-use crate::capture::nodes::Explaining;
+use crate::capture::explain::Explaining;
 use crate::capture::{RECORDER, runs_clients_statement};
 use crate::names::Names;
 use crate::pg::local::Local;

@@ -10,7 +10,7 @@ use waitaccum_report::explain_nodes::places;
 
 use crate::attach::require_ledger;
 use crate::capture::RECORDER;
-use crate::capture::nodes::Explaining;
+use crate::capture::explain::Explaining;
 use crate::names::Names;
 use crate::pg::message::Message;
 use crate::sql::support::errors::{check_interrupts, or_out_of_memory};

@@ -11,7 +11,7 @@ use crate::attach::require_ledger;
 use crate::pg::message::Message;
 use crate::pg::time::now;
 use crate::pg::{encoding, settings};
-use crate::post::SentMark;
+use crate::queues::SentMark;
 use crate::sql::support::errors::{invalid, or_out_of_memory};
 use crate::sql::support::rows::{Rows, argument, text};
 use crate::sql::support::viewer::Viewer;

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use pgrx::pg_sys::{self, FunctionCallInfo, TimestampTz};
 use pgrx::{IntoDatum, pg_extern};
-use waitaccum_ledger::{Amount, Cut, Ledger, Statement, StatementRow};
+use waitaccum_ledger::{Amount, Interrupted, Ledger, Statement, StatementRow};
 
 use super::sorter::Sorter;
 use crate::attach::require_ledger;
@@ -76,8 +76,8 @@ fn read(ledger: Ledger<'static>) -> Option<(Sorter<8>, Vec<[Word; 4]>, Timestamp
     });
     match outcome {
         Ok(()) => Some((sorter, names, reset)),
-        Err(Cut::OutOfMemory) => reserve::out_of_memory(),
-        Err(Cut::Reset | Cut::Stopped) => {
+        Err(Interrupted::OutOfMemory) => reserve::out_of_memory(),
+        Err(Interrupted::Reset | Interrupted::Stopped) => {
             sorter.discard();
             None
         }

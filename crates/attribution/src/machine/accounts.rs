@@ -1,22 +1,22 @@
-//! The machine, and what it tells the books.
+//! The machine, and how it changes the recorder's account.
 
 use waitaccum_ledger::{Account, Handle, Phase, Statement, Switch};
 
-use crate::books::{Books, Watch};
+use crate::actions::{Actions, Watch};
 use crate::event::Facts;
 use crate::state::{Stage, State, Unnamed};
 
 pub(super) struct Machine<'a, F, B> {
     pub state: &'a mut State,
     pub facts: F,
-    pub books: B,
+    pub actions: B,
 }
 
-impl<F: Facts, B: Books> Machine<'_, F, B> {
+impl<F: Facts, B: Actions> Machine<'_, F, B> {
     #[inline(always)]
     pub(super) fn set_stage(&mut self, stage: Stage) {
         self.state.stage = stage;
-        self.books.watch(match stage {
+        self.actions.watch(match stage {
             Stage::Off | Stage::Background | Stage::Committing => Watch::Nothing,
             Stage::Running => Watch::Locks,
             Stage::Between | Stage::Executed | Stage::Failed => Watch::All,
@@ -26,7 +26,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
     #[inline(always)]
     pub(super) fn switch(&mut self, unclaimed: Option<Account>, next: Account, counts: bool) {
         self.state.open = next;
-        self.books.switch(Switch { unclaimed, next, counts });
+        self.actions.switch(Switch { unclaimed, next, counts });
     }
 
     #[inline(never)]
@@ -51,7 +51,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
     #[cold]
     pub(super) fn name(&mut self, handle: Handle) {
         self.state.unnamed = Unnamed::None;
-        self.books.name(handle);
+        self.actions.name(handle);
     }
 
     #[inline(always)]
@@ -66,31 +66,23 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
     #[unsafe(link_section = ".text.hot")]
     pub(super) fn intern(&mut self, statement: &Statement) -> Handle {
         let state = &*self.state;
-        self.books.intern(statement, || state.handles()).unwrap_or_else(|| state.innermost().handle())
+        self.actions.intern(statement, || state.handles()).unwrap_or_else(|| state.innermost().handle())
     }
 
     #[inline(always)]
-    pub(super) fn nobody(&mut self) -> Handle {
-        match self.state.nobody {
+    pub(super) fn no_statement(&mut self) -> Handle {
+        match self.state.no_statement {
             Some((user, handle)) if user == self.facts.user() => handle,
-            _ => self.find_nobody(),
+            _ => self.find_no_statement(),
         }
     }
 
     #[cold]
-    fn find_nobody(&mut self) -> Handle {
+    fn find_no_statement(&mut self) -> Handle {
         let (user, origin) = (self.facts.user(), self.facts.sessions_origin());
         let handle = self.intern(&Statement::top_level(0, user, self.facts.database(), origin));
-        self.state.nobody = Some((user, handle));
+        self.state.no_statement = Some((user, handle));
         handle
-    }
-
-    /// A routine read needs to know nobody, also in a transaction that began by setting a tag.
-    #[inline(always)]
-    pub(super) fn relabel(&mut self) {
-        if self.state.nobody.take().is_some() && self.state.stage != Stage::Off {
-            self.find_nobody();
-        }
     }
 
     #[inline(always)]

@@ -3,16 +3,16 @@
 use waitaccum_ledger::{Account, Handle, Phase};
 
 use super::accounts::Machine;
-use crate::books::{Books, Watch};
+use crate::actions::{Actions, Watch};
 use crate::event::{Facts, Reply, Return, Token};
 use crate::executions::Work;
 use crate::state::{Stage, Unnamed};
 
-impl<F: Facts, B: Books> Machine<'_, F, B> {
+impl<F: Facts, B: Actions> Machine<'_, F, B> {
     #[inline(never)]
     #[unsafe(link_section = ".text.hot")]
     pub(super) fn advance(&mut self, work: Work, id: u64, phase: Phase, counts: bool) {
-        self.state.executions.reach(work, id, &self.facts, &mut self.books);
+        self.state.executions.reach(work, id, &self.facts, &mut self.actions);
         self.adopt(id);
         if !self.state.has_counted {
             self.list(id, matches!(work, Work::Fetch(_)), counts);
@@ -35,7 +35,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
     /// A statement is listed once, from its first step on.
     #[inline(always)]
     fn list(&mut self, id: u64, goes_on: bool, is_executed: bool) {
-        self.books.list(id, goes_on || self.state.is_listed_early);
+        self.actions.list(id, goes_on || self.state.is_listed_early);
         self.state.is_listed_early = !goes_on && !is_executed;
     }
 
@@ -55,7 +55,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
         let advertised = (self.facts.message() != Token::NONE).then(|| self.facts.advertised_id());
         let id = advertised.filter(|&id| id != nested).unwrap_or(0);
         let work = if id == 0 { Work::Parse } else { Work::Bind };
-        self.state.executions.reach(work, id, &self.facts, &mut self.books);
+        self.state.executions.reach(work, id, &self.facts, &mut self.actions);
         self.adopt(id);
         if id == 0 {
             self.state.is_listed_early = false;
@@ -64,12 +64,12 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
         let mut handle = self.state.statement;
         if id == 0 {
             self.give_up_naming();
-            self.books.begin_unnamed(&self.top_level(0));
+            self.actions.begin_unnamed(&self.top_level(0));
             (self.state.unnamed, handle) = (Unnamed::Clients, Handle::UNNAMED);
         }
         self.state.base = Account::new(handle, Phase::Plan);
         self.switch(Some(self.state.base), self.state.base, false);
-        self.books.watch(Watch::All);
+        self.actions.watch(Watch::All);
     }
 
     #[cold]
@@ -96,7 +96,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
             (Reply::Bound, _) => self.bound(),
             (Reply::Parsed, _) => {
                 self.await_next_message();
-                self.state.executions.parsed(&mut self.books);
+                self.state.executions.parsed(&mut self.actions);
             }
             (Reply::FunctionResult, stage) => {
                 if stage == Stage::Between {
@@ -110,8 +110,8 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
                 }
                 self.await_next_message();
                 match reply {
-                    Reply::Suspended => self.state.executions.suspend(self.state.query, &mut self.books),
-                    _ => self.state.executions.complete(self.state.query, &self.facts, &mut self.books),
+                    Reply::Suspended => self.state.executions.suspend(self.state.query, &mut self.actions),
+                    _ => self.state.executions.complete(self.state.query, &self.facts, &mut self.actions),
                 }
             }
         }
@@ -122,7 +122,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
         if self.state.portal == Token::NONE {
             self.bound_without_start();
         }
-        self.state.executions.bound(self.state.query, &mut self.books);
+        self.state.executions.bound(self.state.query, &mut self.actions);
         self.state.end_message();
         self.set_stage(Stage::Between);
     }
@@ -134,7 +134,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
         self.state.query = Token::NONE;
         if self.state.stage == Stage::Between {
             let id = self.facts.advertised_id();
-            self.state.executions.reach(Work::Bind, id, &self.facts, &mut self.books);
+            self.state.executions.reach(Work::Bind, id, &self.facts, &mut self.actions);
         }
         if self.state.open.phase() == Phase::Plan && self.state.unnamed == Unnamed::None {
             self.await_next_message();
@@ -150,7 +150,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
                 _ if self.facts.message() != Token::NONE => self.prepare(0),
                 _ if self.state.open.phase() == Phase::Plan => {}
                 Some(_) if self.state.before_sync => self.begin_commit(),
-                _ => self.state.statement = self.nobody(),
+                _ => self.state.statement = self.no_statement(),
             }
         }
         if !matches!(self.state.stage, Stage::Committing | Stage::Failed) {
@@ -159,7 +159,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
         // This also ends the wait that the error came from.
         self.switch(Some(self.state.base), self.state.base, false);
         self.give_up_naming();
-        self.state.executions.fail(sqlstate, &self.facts, &mut self.books);
+        self.state.executions.fail(sqlstate, &self.facts, &mut self.actions);
         (self.state.query, self.state.closing) = (Token::NONE, None);
         self.set_stage(Stage::Failed);
     }
@@ -179,7 +179,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
             self.state.last = None;
         }
         self.await_client();
-        self.state.executions.ready(in_transaction, &mut self.books);
+        self.state.executions.ready(in_transaction, &mut self.actions);
         if !self.state.is_tracked {
             self.turn_off();
         }
@@ -199,11 +199,11 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
         }
         let idle = match self.state.before_sync || self.state.executions.in_transaction {
             true => Account::new(self.state.statement, Phase::IdleInTransaction),
-            false => Account::new(self.nobody(), Phase::Idle),
+            false => Account::new(self.no_statement(), Phase::Idle),
         };
         self.switch((self.state.stage == Stage::Committing).then_some(self.state.base), idle, false);
         self.give_up_naming();
         self.state.stage = Stage::Between;
-        self.books.watch(Watch::AllButClientRead);
+        self.actions.watch(Watch::AllButClientRead);
     }
 }

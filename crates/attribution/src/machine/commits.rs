@@ -3,11 +3,11 @@
 use waitaccum_ledger::{Account, Phase};
 
 use super::accounts::Machine;
-use crate::books::{Books, Watch};
+use crate::actions::{Actions, Watch};
 use crate::event::Facts;
 use crate::state::{Stage, Unnamed};
 
-impl<F: Facts, B: Books> Machine<'_, F, B> {
+impl<F: Facts, B: Actions> Machine<'_, F, B> {
     #[inline(always)]
     pub(super) fn before_commit(&mut self) {
         let state = &mut *self.state;
@@ -16,9 +16,9 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
             (Stage::Committing | Stage::Failed, _) | (_, None) => {}
             // Most commits at Sync never wait. One switch at their end is enough.
             (Stage::Between, Some(last)) if !state.open.has_running_time() => {
-                state.executions.commit(&mut self.books);
+                state.executions.commit(&mut self.actions);
                 (state.base, state.stage) = (Account::new(last, Phase::Commit), Stage::Committing);
-                self.books.watch(Watch::All);
+                self.actions.watch(Watch::All);
             }
             _ => self.begin_commit(),
         }
@@ -33,7 +33,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
 
     #[inline(always)]
     pub(super) fn charge_commit(&mut self) {
-        self.state.executions.commit(&mut self.books);
+        self.state.executions.commit(&mut self.actions);
         self.state.base = Account::new(self.state.last.unwrap_or(self.state.statement), Phase::Commit);
         if self.state.open != self.state.base {
             self.switch(Some(self.state.base), self.state.base, false);
@@ -52,7 +52,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
 
     #[inline(always)]
     pub(super) fn after_transaction(&mut self, is_abort: bool) {
-        self.books.end_transaction();
+        self.actions.end_transaction();
         self.state.is_listed_early = false;
         // Temporary tables are dropped next.
         if is_abort && self.facts.is_exiting() {

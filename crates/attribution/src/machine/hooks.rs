@@ -4,18 +4,18 @@ use waitaccum_ledger::Phase;
 
 use super::accounts::Machine;
 use super::nested::Nested;
-use crate::books::{Books, Watch};
+use crate::actions::{Actions, Watch};
 use crate::event::{Facts, Return, Step, Token, Utility};
 use crate::executions::Work;
 use crate::state::{Stage, Unnamed};
 
-impl<F: Facts, B: Books> Machine<'_, F, B> {
+impl<F: Facts, B: Actions> Machine<'_, F, B> {
     #[inline(always)]
     pub(super) fn analysed(&mut self, step: Step, location: i32, length: i32) {
         if self.is_clients_text(step.text) {
             self.advance(Work::Parse, step.id, Phase::Plan, false);
             if step.text == self.facts.message() {
-                self.state.executions.locate(location, length, &mut self.books);
+                self.state.executions.locate(location, length, &mut self.actions);
             }
         } else if self.state.unnamed != Unnamed::None || self.state.stage == Stage::Between {
             self.analysed_another(step.id);
@@ -107,7 +107,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
         if state.frames.innermost().is_some_and(|frame| frame.query == step.query) {
             return Some(Return::ToDepth(state.frames.depth() - 1));
         }
-        state.executions.close(step.query, step.text, &mut self.books);
+        state.executions.close(step.query, step.text, &mut self.actions);
         let is_clients = state.query == step.query;
         if is_clients {
             state.query = Token::NONE;
@@ -117,7 +117,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
             // A portal outlives its message, until the next Bind or the commit drops it.
             Stage::Between if state.frames.is_empty() => {
                 state.closing = Some(step.id);
-                self.books.watch(Watch::All);
+                self.actions.watch(Watch::All);
                 Some(Return::Closed)
             }
             Stage::Running if state.frames.is_empty() && state.open.phase() == Phase::Plan => None,

@@ -37,19 +37,19 @@ mod nested;
 mod waits;
 
 use self::accounts::Machine;
-use crate::books::Books;
+use crate::actions::Actions;
 use crate::event::{Event, Facts, Reply, Return};
 use crate::state::{Stage, State};
 
 /// If it gives a [`Return`], the hook must hand that back once the server has done its part.
 #[inline(always)]
-pub fn step(state: &mut State, event: Event, facts: impl Facts, books: impl Books) -> Option<Return> {
-    let mut machine = Machine { state, facts, books };
+pub fn step(state: &mut State, event: Event, facts: impl Facts, actions: impl Actions) -> Option<Return> {
+    let mut machine = Machine { state, facts, actions };
     match event {
         Event::Subtransaction(id) => machine.state.subtransaction = id,
         Event::SubtransactionAborted { id, parent } => machine.abort_subtransaction(id, parent),
         Event::Tracking(is_tracked) => machine.track(is_tracked),
-        Event::Relabelled => machine.relabel(),
+        Event::Relabelled => machine.state.no_statement = None,
         Event::Replied(Reply::Ready { in_transaction }) => machine.ready(in_transaction),
         _ if machine.state.stage == Stage::Off => {}
         Event::Analysed { step, location, length } => machine.analysed(step, location, length),

@@ -3,7 +3,7 @@
 use waitaccum_ledger::{Account, Handle, Phase, Statement};
 
 use super::accounts::Machine;
-use crate::books::{Books, Watch};
+use crate::actions::{Actions, Watch};
 use crate::event::{Facts, Return, Token};
 use crate::frames::Frame;
 use crate::state::{Stage, Unnamed};
@@ -25,7 +25,7 @@ impl Nested {
     }
 }
 
-impl<F: Facts, B: Books> Machine<'_, F, B> {
+impl<F: Facts, B: Actions> Machine<'_, F, B> {
     #[inline(never)]
     #[unsafe(link_section = ".text.hot")]
     pub(super) fn nest(&mut self, Nested { id, phase, counts, query }: Nested) -> Option<Return> {
@@ -44,7 +44,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
         self.push(account, query).then_some(())?;
         let counts = counts && (id != 0 || is_top);
         if counts && is_top {
-            self.books.list(id, false);
+            self.actions.list(id, false);
         }
         if counts || account != self.state.open {
             self.switch(None, account, counts);
@@ -73,7 +73,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
         }
         let may_nest = !matches!(self.state.stage, Stage::Committing | Stage::Failed);
         if may_nest {
-            self.books.watch(Watch::Locks);
+            self.actions.watch(Watch::Locks);
         }
         may_nest
     }
@@ -88,7 +88,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
     pub(super) fn lead_if_parallel(&mut self) {
         if self.facts.in_parallel_mode() && self.state.leading.is_none() {
             self.state.leading = Some(self.state.frames.depth());
-            self.books.lead(Some(self.state.innermost().handle()));
+            self.actions.lead(Some(self.state.innermost().handle()));
         }
     }
 
@@ -111,7 +111,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
             self.name(Handle::UNNAMED);
         }
         if self.state.leading.take_if(|leading| *leading >= depth).is_some() {
-            self.books.lead(None);
+            self.actions.lead(None);
         }
         if depth == 0 && self.state.stage != Stage::Running {
             self.set_stage(self.state.stage);

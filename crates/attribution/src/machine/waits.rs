@@ -3,11 +3,11 @@
 use waitaccum_ledger::{Account, Handle, Phase, Statement};
 
 use super::accounts::Machine;
-use crate::books::{Books, Watch};
+use crate::actions::{Actions, Watch};
 use crate::event::{Facts, Token, Wait};
 use crate::state::{Stage, Unnamed};
 
-impl<F: Facts, B: Books> Machine<'_, F, B> {
+impl<F: Facts, B: Actions> Machine<'_, F, B> {
     pub(super) fn wait(&mut self, wait: Wait) {
         let is_lock = matches!(wait, Wait::TableLock | Wait::OtherLock);
         match self.state.stage {
@@ -45,7 +45,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
             None if self.in_function_call() => return self.begin_function_call(),
             None if has_message && self.facts.portal().is_some() => return self.fetch_stored_rows(),
             None if wait == Wait::ClientWrite => {
-                self.state.executions.write_reply(&self.facts, &mut self.books);
+                self.state.executions.write_reply(&self.facts, &mut self.actions);
                 Account::new(self.state.statement, Phase::Execute)
             }
             // The portal is being described.
@@ -54,15 +54,15 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
             }
             None if may_be_sync => {
                 self.charge_commit();
-                return self.books.watch(Watch::All);
+                return self.actions.watch(Watch::All);
             }
             // Describe checks a cached plan without saying so.
             None if has_message || is_lock => return self.prepare(0),
-            None => Account::new(self.nobody(), Phase::Background),
+            None => Account::new(self.no_statement(), Phase::Background),
         };
         self.open(account.for_waits_only());
         self.give_up_naming();
-        self.books.watch(Watch::All);
+        self.actions.watch(Watch::All);
     }
 
     /// A Bind that has passed no hook gets its time now, since no Execute follows at once.
@@ -72,7 +72,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
             self.open_base(Phase::Plan, Some(Phase::Plan), false);
         }
         self.await_client();
-        self.state.executions.read_next_message(&mut self.books);
+        self.state.executions.read_next_message(&mut self.actions);
     }
 
     /// A nested statement takes its locks before any hook tells of it.
@@ -86,7 +86,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
             && self.facts.is_preparing()
         {
             self.lead_if_parallel();
-            self.books.begin_unnamed(&self.nested(0));
+            self.actions.begin_unnamed(&self.nested(0));
             self.state.unnamed = Unnamed::Nested;
             self.open(Account::new(Handle::UNNAMED, Phase::Plan));
         }
@@ -98,7 +98,7 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
         self.state.base = Account::new(self.intern(&owner), Phase::Background);
         self.open(self.state.base);
         self.give_up_naming();
-        self.state.executions.ready(false, &mut self.books);
+        self.state.executions.ready(false, &mut self.actions);
         self.set_stage(Stage::Background);
         if !self.state.is_tracked {
             self.turn_off();
@@ -128,19 +128,19 @@ impl<F: Facts, B: Books> Machine<'_, F, B> {
 
     #[cold]
     pub(super) fn turn_off(&mut self) {
-        self.state.executions.ready(false, &mut self.books);
+        self.state.executions.ready(false, &mut self.actions);
         (self.state.open, self.state.base) = (Account::BACKGROUND, Account::BACKGROUND);
         self.set_stage(Stage::Off);
     }
 
     pub(super) fn exit(&mut self) {
         self.state.frames.truncate(0);
-        let (nobody, stage) = (self.state.nobody, self.state.stage);
-        let owner = nobody.map_or(self.state.base.handle(), |(_, nobody)| nobody);
+        let (no_statement, stage) = (self.state.no_statement, self.state.stage);
+        let owner = no_statement.map_or(self.state.base.handle(), |(_, no_statement)| no_statement);
         let unclaimed = (stage == Stage::Committing).then_some(self.state.base);
         self.switch(unclaimed, Account::new(owner, Phase::Background), false);
         self.give_up_naming();
-        self.state.executions.exit(&mut self.books);
+        self.state.executions.exit(&mut self.actions);
         self.state.is_tracked = false;
         self.set_stage(Stage::Off);
     }

@@ -123,7 +123,7 @@ fn statement() -> impl Strategy<Value = Statement> {
     )
 }
 
-/// Mostly routine.
+/// Mostly prepared reads.
 fn plain_read() -> impl Strategy<Value = Statement> {
     let body = prop_oneof![4 => Just(vec![Op::Work(5)]), 1 => ops()];
     (1..3_u64, body, prop::bool::weighted(0.1)).prop_map(|(id, body, is_late)| Statement {

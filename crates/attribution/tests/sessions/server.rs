@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 
 use waitaccum_attribution::{
-    Event, Facts, Portal, Reply, Return, Routine, State, Step, Token, Utility, Wait, Watch, shortcut, step,
+    Event, Facts, Portal, Reply, Return, State, Step, Token, Utility, Wait, Watch, step,
 };
 use waitaccum_ledger::{NOT_WAITING, Origin, Phase};
 
-use crate::books::{Ended, Kept, LONG_MICROS, MICROS, Manual};
+use crate::actions::{Ended, Kept, MICROS, Manual};
 use crate::script::{Job, Kind, Op, Parse, Request, Statement, Transaction};
 
 const MESSAGE: Token = Token(1);
@@ -64,9 +64,6 @@ impl Facts for Variables {
     fn origin(&self) -> Origin {
         Origin::NONE
     }
-    fn known_origin(&self) -> Origin {
-        Origin::NONE
-    }
     fn sessions_origin(&self) -> Origin {
         Origin::NONE
     }
@@ -104,10 +101,7 @@ impl Facts for Variables {
 
 pub struct Server {
     state: State,
-    routine: Routine,
-    books: Kept,
-    /// How many have been taken, if they are tried.
-    pub shortcuts: Option<u32>,
+    actions: Kept,
     variables: Variables,
     addresses: usize,
     subtransactions: (u32, u32),
@@ -120,19 +114,16 @@ pub struct Server {
     last: Option<(u64, usize)>,
     /// Calls and microseconds, by event too.
     expected: BTreeMap<(Whose, u32), (u64, u64)>,
-    /// With whether each has waited.
-    executions: Vec<(Ended, bool)>,
+    executions: Vec<Ended>,
     execution: Option<usize>,
 }
 
 /// The primitives.
 impl Server {
-    pub fn new(takes_shortcuts: bool) -> Self {
+    pub fn new() -> Self {
         let mut server = Self {
             state: State::new(),
-            routine: Routine::new(),
-            books: Kept::new(!takes_shortcuts),
-            shortcuts: takes_shortcuts.then_some(0),
+            actions: Kept::new(),
             variables: Variables { handlers: 1, ..Variables::default() },
             addresses: 1,
             subtransactions: (1, 1),
@@ -150,7 +141,7 @@ impl Server {
 
     #[track_caller]
     pub fn check(&mut self) {
-        let rows = self.books.ledger.all_statements().unwrap().into_iter().map(|row| {
+        let rows = self.actions.ledger.all_statements().unwrap().into_iter().map(|row| {
             let statement = row.statement.unwrap();
             assert!(statement.nested || statement.queryid == statement.top_queryid);
             let whose = (statement.queryid, statement.nested.then_some(statement.top_queryid), row.key.phase);
@@ -158,33 +149,15 @@ impl Server {
         });
         assert_eq!(rows.collect::<BTreeMap<_, _>>(), self.expected);
         let mut missing = self.executions.clone();
-        for ended in &self.books.ended {
-            let position = missing.iter().position(|(execution, _)| execution == ended);
+        for ended in &self.actions.ended {
+            let position = missing.iter().position(|execution| execution == ended);
             missing.remove(position.unwrap_or_else(|| panic!("{ended:?} is not among {missing:?}")));
         }
-        missing.retain(|&(execution, _)| {
-            self.books.lists_all || execution.2 >= LONG_MICROS || self.waited(execution)
-        });
         assert_eq!(missing, []);
     }
 
-    /// Whether every execution that looks so has waited.
-    fn waited(&self, wanted: Ended) -> bool {
-        self.executions.iter().all(|&(execution, has_waited)| execution != wanted || has_waited)
-    }
-
     fn send(&mut self, event: Event) -> Option<Return> {
-        let Self { state, routine, variables, books, .. } = self;
-        let Some(taken) = &mut self.shortcuts else { return step(state, event, *variables, books) };
-        let quick = routine.follow(event, *variables, &mut *books);
-        if let Some(to) = quick.or_else(|| shortcut(state, event, *variables, &mut *books)) {
-            *taken += 1;
-            return to;
-        }
-        routine.give_up(state, &mut *books);
-        let to = step(state, event, *variables, &mut *books);
-        routine.offer(state, books);
-        to
+        step(&mut self.state, event, self.variables, &mut self.actions)
     }
 
     fn hook(&mut self, event: Event, inside: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
@@ -205,8 +178,7 @@ impl Server {
             *sum = (sum.0 + calls, sum.1 + micros);
         }
         if let Some(execution) = self.execution.filter(|_| self.whose.2.is_active()) {
-            self.executions[execution].0.2 += micros;
-            self.executions[execution].1 |= event != NOT_WAITING;
+            self.executions[execution].2 += micros;
         }
     }
 
@@ -215,7 +187,7 @@ impl Server {
     }
 
     fn wait(&mut self, wait: Wait) {
-        let is_watched = match self.books.watch {
+        let is_watched = match self.actions.watch {
             Watch::Nothing => false,
             Watch::Locks => matches!(wait, Wait::TableLock | Wait::OtherLock),
             Watch::AllButClientRead => wait != Wait::ClientRead,
@@ -225,12 +197,12 @@ impl Server {
             self.send(Event::Wait(wait));
         }
         let event = wait as u32 + 1;
-        if is_watched || !self.books.recorder.start_quickly::<Manual>(event) {
-            self.books.recorder.record(event);
+        if is_watched || !self.actions.recorder.start_quickly::<Manual>(event) {
+            self.actions.recorder.record(event);
         }
         self.charge(event, 1, 50);
-        if !self.books.recorder.end_quickly::<Manual>() {
-            self.books.recorder.record(0);
+        if !self.actions.recorder.end_quickly::<Manual>() {
+            self.actions.recorder.record(0);
         }
     }
 
@@ -478,7 +450,7 @@ impl Server {
 
     fn begin_execution(&mut self, id: u64, phase: Phase) {
         self.execution = Some(self.executions.len());
-        self.executions.push(((id, false, 0), false));
+        self.executions.push((id, false, 0));
         (self.whose, self.top) = ((id, None, phase), id);
     }
 
@@ -629,7 +601,7 @@ impl Server {
     /// The client's `ROLLBACK` of a block that has failed is left out.
     fn abort(&mut self) {
         self.reply(Reply::Error(*b"22012"));
-        self.executions[self.execution.unwrap()].0.1 = true;
+        self.executions[self.execution.unwrap()].1 = true;
         self.whose.2 = Phase::Commit;
         self.variables = Variables { handlers: 1, ..Variables::default() };
         self.wait(Wait::Other);

@@ -74,6 +74,8 @@ pub struct Encoder {
     origins: Dictionary<NamedOrigin>,
     causes: Dictionary<NamedCause>,
     keys: Dictionary<KeyNumbers>,
+    /// Whether any row has lost its origin to a budget.
+    pub has_folded: bool,
 }
 
 impl Encoder {
@@ -81,7 +83,10 @@ impl Encoder {
     /// at most.
     pub fn encode(&mut self, span: Span, rows: &[Row], budget: u64) -> io::Result<[Vec<u8>; 2]> {
         let mut numbered = Vec::new();
-        for row in fold(rows, budget, self)? {
+        let kept = fold(rows, budget, self)?;
+        let with_origin = |rows: &[Row]| rows.iter().filter(|row| row.origin.is_some()).count();
+        self.has_folded |= with_origin(&kept) < with_origin(rows);
+        for row in kept {
             try_push(&mut numbered, (self.number(&row)?, row.amount))?;
         }
         let (packed, defines_keys) = (pack(numbered)?, !self.keys.unwritten.is_empty());

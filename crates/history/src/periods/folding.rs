@@ -62,7 +62,7 @@ pub fn fold<'a>(rows: &[Row<'a>], budget: u64, costs: &impl Costs) -> io::Result
             let for_origins = choose_origins(&mut groups, &ranked, budget / 4, costs, |_, _| Ok(()))?;
             let spent = choose_statements(&mut groups, budget.saturating_sub(for_origins), costs)?;
             choose_origins(&mut groups, &ranked, budget.saturating_sub(spent), costs, |group, row| {
-                group.sum.amount = group.sum.amount.beyond(row.amount);
+                group.sum.amount = group.sum.amount.saturating_sub(row.amount);
                 try_push(&mut kept, *row)
             })?;
             for group in groups.iter().filter(|group| !group.sum.amount.is_zero()) {

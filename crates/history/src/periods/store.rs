@@ -141,8 +141,12 @@ impl Store {
         Ok(())
     }
 
-    /// Appends a part to the unfinished period, or replaces its last part if that has the same `start`. Returns false
-    /// if that fails for any reason, and the caller must then use [`Self::publish_unfinished`].
+    /// Whether [`Self::publish_unfinished`] had to fold rows, which later parts do not make up for.
+    pub fn has_folded_unfinished(&self) -> bool {
+        self.unfinished.as_ref().is_some_and(Unfinished::has_folded)
+    }
+
+    /// Adds a part to that period. False if it has not, for whatever reason: [`Self::publish_unfinished`] must then come next.
     pub fn extend_unfinished(&mut self, start: i64, end: i64, rows: &[Row]) -> bool {
         self.unfinished =
             self.unfinished.take().filter(|file| file.can_go_on_from(start)).and_then(|mut file| {

@@ -1,8 +1,7 @@
 //! The period that has not ended, in a file to which its writer appends what is new.
 //!
 //! The file has records as a segment does, all with the number that the period will get. Each covers a part of
-//! its time. A part that begins where the one before it ends adds to that one. A part that begins where the one
-//! before it begins replaces that one, so a rough part can stand in until there is an exact one.
+//! its time, and begins where the one before it ends.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -37,7 +36,11 @@ impl Unfinished {
     }
 
     pub fn can_go_on_from(&self, start: i64) -> bool {
-        [self.last.start, self.last.end].contains(&start)
+        self.last.end == start
+    }
+
+    pub fn has_folded(&self) -> bool {
+        self.encoder.has_folded
     }
 }
 
@@ -57,11 +60,10 @@ pub fn decode(bytes: &[u8]) -> io::Result<Segment<'_>> {
     let mut segment = Segment::decode(bytes, || Ok(Vec::new()))?;
     let mut parts: Vec<Period> = Vec::new();
     for part in std::mem::take(&mut segment.periods) {
-        match parts.last_mut() {
-            Some(last) if part.span.start == last.span.start => *last = part,
-            Some(last) if part.span.start != last.span.end => break,
-            _ => try_push(&mut parts, part)?,
+        if parts.last().is_some_and(|last| part.span.start != last.span.end) {
+            break;
         }
+        try_push(&mut parts, part)?;
     }
     if let [first, .., last] = parts.as_slice() {
         let rows = pack(try_collect(segment.sums(&parts)?)?)?;

@@ -8,7 +8,7 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use waitaccum_history::{Row, Segment, Span, Store, Sums, Trouble, Window, segments};
-use waitaccum_ledger::{Amount, EventName, Item, NamedKey, Phase, Statement};
+use waitaccum_ledger::{Amount, Delta, EventName, HistoryKey, Key, Label, NamedKey, Phase, Statement};
 
 pub const SECOND: i64 = 1_000_000;
 pub const HOUR: i64 = 3600 * SECOND;
@@ -153,9 +153,9 @@ fn the_folder_is_within_its_size_at_every_moment() {
                 .map(|key| Row::plain(Statement::NONE, key, Amount { calls: 1, time: 0 })),
         );
         for _ in 0..2 {
-            store.publish_unfinished(period * HOUR, (period + 1) * HOUR, &rows).unwrap();
+            store.publish_unfinished(period * HOUR, period * HOUR + 1, &rows).unwrap();
         }
-        while store.extend_unfinished(period * HOUR, (period + 1) * HOUR, &rows[..10]) {}
+        (period * HOUR + 1..).find(|&start| !store.extend_unfinished(start, start + 1, &rows[..10]));
         store.append(period * HOUR, (period + 1) * HOUR, &rows).unwrap();
     };
     let mut greatest = 0;
@@ -199,18 +199,23 @@ fn a_window_opens_only_its_own_files_although_the_clock_was_set_back() {
 }
 
 #[test]
-fn an_unfinished_period_keeps_its_totals_and_its_heaviest_in_a_bounded_number_of_rows() {
+fn an_unfinished_period_keeps_its_totals_its_heaviest_and_what_is_in_progress_in_a_bounded_number_of_rows() {
     let mut sums = Sums::default();
     for index in 0..400_000 {
-        sums.add(
-            Item { statement: statement(index), ..Item::REMAINDER },
-            index % 2,
-            Amount { calls: 1, time: if index == 7 { 1000 } else { 1 } },
-        );
+        let key = Key { process_type: Label::NONE, phase: Phase::Execute, event: index as u32 % 2 };
+        sums.add(Delta {
+            key: HistoryKey { statement: statement(index), ..HistoryKey::remainder(key) },
+            amount: Amount { calls: 1, time: if index == 7 { 1000 } else { (index != 9).into() } },
+            is_in_progress: index == 9,
+        });
     }
-    let calls = |key| sums.iter().filter(|row| row.1 == key).map(|row| row.2.calls).sum::<u64>();
+    let calls =
+        |event| sums.iter().filter(|(key, _)| key.key.event == event).map(|(_, sum)| sum.calls).sum::<u64>();
     assert_eq!([calls(0), calls(1)], [200_000; 2]);
-    assert!(sums.iter().count() <= 100_002 && sums.iter().any(|row| row.0.statement == statement(7)));
+    assert!(sums.iter().count() <= 100_002);
+    for kept in [7, 9] {
+        assert!(sums.iter().any(|(key, _)| key.statement == statement(kept)), "{kept}");
+    }
 }
 
 /// The time and the calls of each period.
@@ -235,9 +240,8 @@ fn the_parts_of_an_unfinished_period_are_one_period_up_to_any_cut_and_are_recove
     assert!(!store.extend_unfinished(10, 11, &row(0, 1)));
     store.publish_unfinished(10, 11, &row(0, 1)).unwrap();
     let mut states = vec![(0, None), (path.metadata().unwrap().len(), Some((10, 11, 1)))];
-    // The third replaces the second.
     for (start, end, index, calls, sum) in
-        [(11, 12, 1, 2, 3), (12, 13, 2, 4, 7), (12, 14, 2, 8, 11), (14, 15, 0, 16, 27)]
+        [(11, 12, 1, 2, 3), (12, 13, 2, 4, 7), (13, 14, 2, 8, 15), (14, 15, 0, 16, 31)]
     {
         assert!(store.extend_unfinished(start, end, &row(index, calls)));
         states.push((path.metadata().unwrap().len(), Some((10, end, sum))));
@@ -257,7 +261,7 @@ fn the_parts_of_an_unfinished_period_are_one_period_up_to_any_cut_and_are_recove
         assert!(!path.exists());
     }
     store.append(20, 30, &row(0, 64)).unwrap();
-    assert_eq!(calls(folder), [(0, 10, 1000), (10, 15, 27), (20, 30, 64)]);
+    assert_eq!(calls(folder), [(0, 10, 1000), (10, 15, 31), (20, 30, 64)]);
 }
 
 proptest! {

@@ -1,21 +1,18 @@
 //! Handles, and changes of account.
 
 use super::state::{Attachment, Recorder, TIME_BY_COUNTER, TIME_STATEMENTS};
-use crate::account::{Account, Handle, Switch};
-use crate::amount::Amount;
-use crate::clock::{Counter, Ticker};
-use crate::key::{NOT_WAITING, Origin, Statement};
-use crate::rows::RowKey;
-use crate::slot::{Parts, Place, Slot};
+use crate::model::{Account, Amount, Cause, Handle, HistoryKey, NOT_WAITING, Origin, Statement, Switch};
+use crate::os::clock::{Counter, Ticker};
+use crate::slot::{Cell, Slot};
 
 impl<'memory> Recorder<'memory> {
-    /// The handle of a statement that is routine.
+    /// The fast path of [`Self::intern`]: the handle of a statement that has one.
     #[inline(always)]
     pub fn find(&self, statement: &Statement) -> Option<Handle> {
         self.attachment_for::<TIME_STATEMENTS>()?.slot.handles.find(statement)
     }
 
-    /// A handle stays good while it is `in_use`. `None` if all are, or nothing is recorded.
+    /// Gives a statement a handle, which stays valid while it is `in_use`. `None` if all are in use, or nothing is recorded.
     pub fn intern<I: Iterator<Item = Handle>>(
         &self,
         statement: &Statement,
@@ -25,14 +22,8 @@ impl<'memory> Recorder<'memory> {
         let mut handle = attachment.slot.handles.find(statement);
         if handle.is_none() {
             let in_use = in_use().chain([attachment.slot.account().handle()]);
-            let (handles, taken) =
-                (&attachment.slot.handles, in_use.fold(0, |taken, handle| taken | 1 << handle.index()));
-            self.update(attachment, || {
-                let changed = handles
-                    .spare_for(statement, taken)
-                    .and_then(|spare| attachment.change_origin(spare, statement.origin));
-                handle = changed.or_else(|| handles.add(statement, taken));
-            });
+            let in_use = in_use.fold(0, |bits, handle| bits | 1 << handle.index());
+            self.update(attachment, || handle = attachment.make_handle(statement, in_use));
         }
         handle
     }
@@ -43,59 +34,37 @@ impl<'memory> Recorder<'memory> {
         self.switch_out_of_line::<Counter>(unclaimed, next, counts);
     }
 
-    /// The same if it is routine, or else false, having done nothing. The open account must have
-    /// running time unless that is unclaimed.
-    /// `T` must be the ledger's clock, or else the processor's counter, which is then not used.
-    #[inline(always)]
-    pub fn switch_quickly<T: Ticker>(&self, switch: Switch) -> bool {
-        let attachment = match T::IS_COUNTER {
-            true => self.attachment_for::<TIME_BY_COUNTER>(),
-            false => self.attachment_for::<TIME_STATEMENTS>(),
-        };
-        let Some(attachment) = attachment else { return false };
-        attachment.update_quickly(
-            #[inline(always)]
-            |slot| {
-                let is_running = switch.unclaimed.is_none();
-                (slot.account().has_running_time() == is_running).then_some(())?;
-                self.change_account_quickly(slot, is_running, switch, T::now)
-            },
-        )
-    }
-
-    /// Generic, so that it is compiled with its callers, and lies beside them.
+    /// It is generic so that it is compiled with its callers, and lies beside them.
     #[inline(never)]
     #[unsafe(link_section = ".text.hot")]
     fn switch_out_of_line<T: Ticker>(&self, unclaimed: Option<Account>, next: Account, counts: bool) {
         match self.attachment_for::<TIME_BY_COUNTER>() {
-            Some(attachment) if self.switch_by(attachment, Switch { unclaimed, next, counts }, T::now) => {}
-            _ => self.switch_slowly(unclaimed, next, counts),
+            Some(attachment)
+                if self.try_switch(attachment.slot, Switch { unclaimed, next, counts }, T::now) => {}
+            _ => self.switch_otherwise(unclaimed, next, counts),
         }
     }
 
     #[cold]
-    fn switch_slowly(&self, unclaimed: Option<Account>, next: Account, counts: bool) {
+    fn switch_otherwise(&self, unclaimed: Option<Account>, next: Account, counts: bool) {
         let switch = Switch { unclaimed, next, counts };
         match self.attachment_for::<TIME_STATEMENTS>() {
-            Some(attachment) if self.switch_by(attachment, switch, || attachment.ledger.clock.now()) => {}
-            _ => self.with_statements(|attachment| self.change_account(attachment, switch)),
+            Some(attachment)
+                if self.try_switch(attachment.slot, switch, || attachment.ledger.clock.now()) => {}
+            _ => self.with_statements(|attachment| self.switch_slowly(attachment, switch)),
         }
-    }
-
-    #[inline(always)]
-    fn switch_by(&self, attachment: &Attachment, switch: Switch, now: impl Fn() -> u64) -> bool {
-        attachment.update_quickly(
-            #[inline(always)]
-            |slot| self.change_account_quickly(slot, slot.account().has_running_time(), switch, now),
-        )
     }
 
     /// Makes [`Handle::UNNAMED`] stand for a statement that has no id yet.
     pub fn begin_unnamed(&self, statement: &Statement) {
-        self.with_statements(|attachment| attachment.slot.handles.begin_unnamed(statement));
+        self.with_statements(|attachment| {
+            let pending = attachment.next_pending.replace(attachment.next_pending.get().wrapping_add(1));
+            attachment.slot.handles.begin_unnamed(statement, pending.max(1));
+        });
     }
 
-    /// Gives it another origin, if it is the client's and its account is open.
+    /// Gives the statement that has no id another origin, if it is the client's and its account is open.
+    #[inline(always)]
     pub fn describe_unnamed(&self, describe: impl FnOnce() -> Option<Origin>) {
         let Some(Attachment { slot, .. }) = self.attachment() else { return };
         if slot.account().handle() == Handle::UNNAMED
@@ -106,7 +75,7 @@ impl<'memory> Recorder<'memory> {
         }
     }
 
-    /// Gives all that it was charged to `handle`. Its account must be closed.
+    /// Gives all that the statement without an id was charged to `handle`. Its account must be closed.
     pub fn name(&self, handle: Handle) {
         self.with_statements(|attachment| attachment.name(handle));
     }
@@ -124,109 +93,101 @@ impl<'memory> Recorder<'memory> {
         }
     }
 
-    fn change_account(&self, attachment: &Attachment, Switch { unclaimed, next, counts }: Switch) {
-        let (slot, is_timed) = (attachment.slot, self.mode().timed);
-        let ending = match unclaimed {
-            _ if !is_timed => None,
-            _ if slot.account().has_running_time() => {
-                Some((slot.account(), slot.not_waiting(), slot.start()))
-            }
-            Some(account) => Some((
-                account,
-                attachment.place(account, NOT_WAITING),
-                slot.since().max(slot.epoch().start()),
-            )),
-            None => None,
-        };
-        let changes_only_account = ending.is_none() && !next.has_running_time();
-        let now = if is_timed && (!changes_only_account || attachment.tracing.is_on()) {
-            attachment.ledger.clock.now()
-        } else {
-            0
-        };
-        if attachment.tracing.is_on() {
-            let claimed = unclaimed.filter(|_| !slot.account().has_running_time());
-            attachment.trace_account(claimed.map(|account| (account, slot.since())), next, now);
+    fn switch_slowly(&self, attachment: &Attachment, Switch { unclaimed, next, counts }: Switch) {
+        let (Attachment { slot, ledger, tracing, .. }, is_timed) = (attachment, self.mode().timed);
+        let unclaimed = unclaimed.filter(|_| is_timed && !slot.account().has_running_time());
+        let changes_only_account =
+            slot.running_cell().is_none() && unclaimed.is_none() && !next.has_running_time();
+        let now = if is_timed && (!changes_only_account || tracing.is_on()) { ledger.clock.now() } else { 0 };
+        if tracing.is_on() {
+            attachment.trace_account(unclaimed.map(|account| (account, slot.since())), next, now);
         }
         if changes_only_account {
             return slot.set_account(next);
         }
-        if let Some((account, place, start)) = ending {
-            attachment.add_running(account, place, 0, now.saturating_sub(start));
-            self.tally.add_not_waiting(now.saturating_sub(start));
+        if let Some(cell) = slot.running_cell() {
+            self.add_running_time(attachment, cell, now.saturating_sub(slot.start()));
+        } else if let Some(account) = unclaimed {
+            // Only history keeps the part from before a reset.
+            let (cell, from) = (
+                attachment.cell_for(account, NOT_WAITING, Cause::NONE),
+                slot.since().max(slot.epoch().start()),
+            );
+            let key = HistoryKey::new(cell.key(), slot.handles.statement(account.handle()), Cause::NONE);
+            ledger.send_to_history(key, Amount::of_ticks(0, from.min(now).saturating_sub(slot.since())));
+            self.add_running_time(attachment, cell, now.saturating_sub(from));
         }
-        if counts && next.has_running_time() {
-            attachment.add_running(next, attachment.place(next, NOT_WAITING), 1, 0);
-        }
-        let runs = is_timed && next.has_running_time();
-        slot.open_account(next, if runs { attachment.place(next, NOT_WAITING) } else { Place::NONE }, now);
+        let is_needed = next.has_running_time() && (is_timed || counts);
+        let cell = is_needed.then(|| attachment.cell_for(next, NOT_WAITING, Cause::NONE));
+        cell.filter(|_| counts).into_iter().for_each(Cell::count);
+        slot.open_account(next, cell.filter(|_| is_timed), now);
     }
 
-    /// The same where each part is at hand. A reset leaves no cell, so this cannot follow one.
     #[inline(always)]
-    fn change_account_quickly(
+    fn try_switch(
         &self,
         slot: &Slot,
-        is_running: bool,
         Switch { unclaimed, next, counts }: Switch,
         now: impl Fn() -> u64,
-    ) -> Option<()> {
-        (slot.wait() == Place::NONE).then_some(())?;
-        let opening = if next.has_running_time() { Some(slot.find_parts(next, NOT_WAITING)?) } else { None };
-        let ending = match unclaimed {
-            _ if is_running => Some((slot.parts(slot.not_waiting())?, slot.start())),
-            Some(account) => Some((slot.find_parts(account, NOT_WAITING)?, slot.since())),
-            None if opening.is_some() => None,
-            None => {
-                slot.set_account(next);
-                return Some(());
-            }
-        };
-        let now = now();
-        if let Some((Parts { cell, counter, .. }, start)) = ending {
-            let ticks = now.wrapping_sub(start);
-            cell.has_room(ticks).then_some(())?;
-            counter.add(0, ticks);
-            self.tally.add_not_waiting(ticks);
-            cell.add(0, ticks);
-        }
-        if let (Some(Parts { cell, counter, .. }), true) = (opening, counts) {
-            counter.add(1, 0);
-            cell.count(1);
-        }
-        slot.open_account(
-            next,
-            match opening {
-                Some(parts) => parts.place,
-                None => Place::NONE,
+    ) -> bool {
+        let find = |account| slot.cells.find(account, NOT_WAITING, Cause::NONE);
+        slot.try_update(
+            #[inline(always)]
+            || {
+                (!slot.is_waiting()).then_some(())?;
+                let opening = if next.has_running_time() { Some(find(next)?) } else { None };
+                let ending = match (slot.running_cell(), unclaimed) {
+                    (Some(cell), _) => Some((cell, slot.start())),
+                    (None, Some(account)) => Some((find(account)?, slot.since())),
+                    (None, None) if opening.is_some() => None,
+                    (None, None) => {
+                        slot.set_account(next);
+                        return Some(());
+                    }
+                };
+                let now = now();
+                if let Some((cell, start)) = ending {
+                    let ticks = now.wrapping_sub(start);
+                    cell.has_room(ticks).then_some(())?;
+                    cell.add(ticks);
+                    self.tally.add_not_waiting(ticks);
+                }
+                if let (Some(cell), true) = (opening, counts) {
+                    cell.count();
+                }
+                slot.open_account(next, opening, now);
+                Some(())
             },
-            now,
-        );
-        Some(())
+        )
     }
 }
 
 impl Attachment<'_> {
-    /// Adds executions, or time not waiting, to a counter and to the account's statement.
-    fn add_running(&self, account: Account, place: Place, calls: u64, ticks: u64) {
-        let slot = self.slot;
-        let (key, kept) = (self.key(account.phase(), NOT_WAITING), ticks.saturating_sub(slot.take_erased()));
-        match slot.counters.get(place) {
-            Some(counter) => counter.add(calls, ticks),
-            None => self.ledger.header.directory.add(key, slot.epoch(), Amount::of_ticks(calls, kept)),
+    /// `in_use` has a bit for each handle that must stay as it is.
+    fn make_handle(&self, statement: &Statement, in_use: u64) -> Option<Handle> {
+        let (handles, cells) = (&self.slot.handles, &self.slot.cells);
+        // Rows have no origin. So where only the tag keeps changing, the cells can stay once history has their amounts.
+        if let Some(handle) = handles.reusable_for(statement, in_use) {
+            let before = handles.statement(handle);
+            cells.of_handle(handle).for_each(|cell| self.claim_for_history(cell, before));
+            handles.set_origin(handle, statement.origin);
+            return Some(handle);
         }
-        self.charge(account, key, calls, kept);
+        let handle = handles.choose(in_use)?;
+        cells.of_handle(handle).for_each(|cell| self.retire(cell));
+        handles.assign(handle, statement);
+        Some(handle)
     }
 
     pub fn name(&self, handle: Handle) {
         let Attachment { slot, ledger, .. } = self;
         let statement = slot.handles.statement(handle);
-        slot.handles.name(&statement);
-        slot.card().set_text(0);
+        slot.session.set_text(0);
         self.trace_name(statement.queryid);
-        for (key, cause, charge) in slot.cells.unnamed().filter(|(.., charge)| !charge.total.is_zero()) {
-            ledger.charge(&RowKey::new(statement, key, slot.epoch()), (statement.origin, cause), charge);
+        let cells = slot.cells.of_handle(Handle::UNNAMED);
+        cells.filter(|&cell| !slot.is_open(cell)).for_each(|cell| self.retire_as(cell, statement));
+        if let Some(pending) = slot.handles.end_unnamed().filter(|_| statement.queryid != 0) {
+            ledger.header.later_ids.push(&(pending, statement.queryid));
         }
-        slot.cells.drop_unnamed();
     }
 }

@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 
-use super::state::{Attachment, Mode, NOTHING, Recorder};
-use crate::account::{Account, Handle, Switch};
-use crate::key::{Key, Phase};
+use super::state::{Attachment, Mode, NOTHING, Recorder, SlowPathReason};
 use crate::ledger::Ledger;
-use crate::slot::{Owner, Place};
+use crate::model::{Account, BOUNDED_MICROS, Handle, Phase, Switch, mix};
+use crate::slot::{Alert, Owner};
+
+const LEAST_ROOM_MICROS: u64 = 1000;
 
 impl<'memory> Recorder<'memory> {
     /// Takes over a slot that no other recorder writes any more. Works once.
@@ -25,19 +26,24 @@ impl<'memory> Recorder<'memory> {
             process_type: owner.process_type,
             is_idle,
             misses: Cell::new(0),
-            spilled: Cell::new(Key::OVERFLOW),
+            room_bounds: [LEAST_ROOM_MICROS, BOUNDED_MICROS].map(|micros| ledger.clock.ticks(micros) as u64),
+            // History outlives the server, so the numbers must differ from those of any other process ever.
+            next_pending: Cell::new(mix(mix(owner.started as u64).rotate_left(32) ^ u64::from(owner.pid))),
             interrupting: Cell::new(None),
             tracing: Default::default(),
         }) else {
             return;
         };
-        slot.announce_owner();
+        slot.mark_used();
         slot.vacate();
         self.start_afresh(attachment, || {
-            let hand_in =
-                || slot.counters.hand_in(|key, total| ledger.header.directory.add(key, slot.epoch(), total));
-            if slot.counters.are_crowded() && slot.unless_read(&ledger.header.readers, hand_in).is_some() {
-                slot.cells.retire_all();
+            // A cell is for one type of process, and refers to a counter.
+            if slot.last_process_type() != owner.process_type || slot.counters.are_crowded() {
+                attachment.retire_all();
+            }
+            if slot.counters.are_crowded() {
+                let receive = |key, total| ledger.header.directory.add(key, slot.epoch(), total);
+                slot.unless_read(&ledger.header.readers, || slot.counters.hand_in(receive));
             }
             slot.take_over(owner);
         });
@@ -65,7 +71,7 @@ impl<'memory> Recorder<'memory> {
     }
 
     /// For an exiting process: ends what is open, and leaves the list of live processes.
-    /// Later waits still count once they end, but none takes the quick way.
+    /// Later waits still count once they end, but none takes the fast path.
     pub fn retire(&self) {
         if let Some(attachment) = self.attachment() {
             self.wind_down(attachment);
@@ -76,17 +82,18 @@ impl<'memory> Recorder<'memory> {
         }
     }
 
-    /// Keeps every store from the quick way, for a caller that must hear of each.
-    pub fn set_thorough(&self, is_thorough: bool) {
-        self.is_thorough.set(is_thorough);
+    /// Keeps every store off the fast path while there is any such `reason`, for a caller that must hear of each.
+    #[inline]
+    pub fn set_slow_path_only(&self, reason: SlowPathReason, is_on: bool) {
+        self.slow_path_reasons.update(|bits| bits & !(reason as u8) | if is_on { reason as u8 } else { 0 });
         if let Some(attachment) = self.attachment().filter(|attachment| attachment.slot.owner().is_some()) {
-            self.set_quick(self.usual_quick(attachment));
+            self.set_fast_path(self.usual_fast_path(attachment));
         }
     }
 
     /// Never touches the slot again.
     pub fn detach(&self) {
-        self.set_quick(NOTHING);
+        self.set_fast_path(NOTHING);
         self.mode.set(Mode::OFF);
         self.is_detached.set(true);
     }
@@ -96,7 +103,7 @@ impl<'memory> Recorder<'memory> {
         if !self.update(attachment, || {}) {
             self.start_afresh(attachment, || {});
         }
-        self.set_quick(NOTHING);
+        self.set_fast_path(NOTHING);
         let handle = Some(attachment.slot.account().handle()).filter(|&handle| handle != Handle::UNNAMED);
         let next = Account::new(handle.unwrap_or(Handle::NONE), Phase::Background);
         self.switch(Switch { unclaimed: None, next, counts: false });
@@ -106,17 +113,20 @@ impl<'memory> Recorder<'memory> {
 
     fn start_afresh(&self, attachment: &Attachment<'memory>, prepare: impl FnOnce()) {
         let (Attachment { slot, ledger, .. }, mode) = (attachment, self.mode());
-        self.set_quick(NOTHING);
-        slot.begin_afresh();
-        self.settle(attachment);
-        if slot.handles.unnamed().is_some() {
+        self.set_fast_path(NOTHING);
+        let was_whole = slot.begin_afresh();
+        self.catch_up(attachment);
+        if !was_whole {
+            attachment.retire_all();
+        }
+        if slot.handles.pending() != 0 {
             attachment.name(Handle::UNNAMED);
         }
         prepare();
         let account = if mode.statements { Account::BACKGROUND } else { Account::UNTRACKED };
-        slot.open_account(account, Place::NONE, if mode.timed { ledger.clock.now() } else { 0 });
+        slot.open_account(account, None, if mode.timed { ledger.clock.now() } else { 0 });
         slot.end_update();
-        self.set_quick(self.usual_quick(attachment));
-        slot.alert_to_traces();
+        self.set_fast_path(self.usual_fast_path(attachment));
+        slot.alert(Alert::Traces);
     }
 }

@@ -1,19 +1,29 @@
-//! The writer of one slot.
+//! The recorder: the one writer of a slot.
 //!
-//! It runs in critical sections, in spinlock back-off and in signal handlers, which can
-//! interrupt the recorder itself. So it never allocates, locks or panics. Starts and ends
-//! do not come in pairs: every store closes the open wait, and a non-zero one opens another.
+//! It runs in critical sections, in spinlock back-off and in signal handlers, which can interrupt the recorder itself. So it
+//! never allocates, waits for a lock or panics. Starts and ends of waits do not come in pairs: every store closes the open wait,
+//! and one that is not 0 opens another.
 //!
-//! A wait is recorded by one piece of logic, with a parameter `QUICK`. With it, a step gives up where it would
-//! need a new cell, having changed nothing, and so compiles to a few general registers and no call.
-//! `tests/model.rs` compares the quick ways with the general ones.
+//! There are two paths. The *fast path* handles a wait or a change of account whose cells exist and have room. It uses a few
+//! general registers and calls nothing. In any other case it changes nothing and returns false, and the caller takes the
+//! *slow path*, which does everything. `tests/model.rs` checks that both leave the same totals.
+//!
+//! | File | Does |
+//! | --- | --- |
+//! | `waits.rs`, `accounts.rs` | Starts and ends waits; makes handles and changes the account |
+//! | `cells.rs` | Binds a cell to a key, flushes it, and retires it |
+//! | `update.rs` | Begins each update on the slow path: answers alerts, catches up with a reset, and ends the open wait |
+//! | `interrupted.rs` | Records the waits of a signal handler that has interrupted an update |
+//! | `lifecycle.rs` | Takes a slot over, changes what is recorded, and leaves |
+//! | `tally.rs`, `profile.rs` | Adds up the waits of the present execution |
+//! | `tracing.rs`, `trace.rs` | Writes the trace, while the process is traced |
 
 mod accounts;
-mod binding;
-mod card;
+mod cells;
+mod interrupted;
 mod lifecycle;
 mod profile;
-mod spill;
+mod session_info;
 mod state;
 mod tally;
 mod trace;
@@ -22,4 +32,4 @@ mod update;
 mod waits;
 
 pub use profile::WholeProfile;
-pub use state::{Mode, Recorder};
+pub use state::{Mode, Recorder, SlowPathReason};

@@ -1,38 +1,30 @@
 //! The profile of the execution at hand.
 
 use super::state::{Attachment, IGNORE, Recorder};
-use crate::amount::{Amount, Ticks};
-use crate::key::Key;
-use crate::profile::Profile;
-use crate::slot::{COUNTERS, Place};
+use crate::model::{Amount, Key, Profile, Ticks};
+use crate::slot::COUNTERS;
 use crate::sync::Relaxed;
 
 /// Has room for every event that a process can tell apart, so that two can be subtracted.
 pub type WholeProfile = Profile<{ COUNTERS + 1 }>;
 
 impl Recorder<'_> {
-    /// Starts the next execution's.
+    /// Starts the profile of the next execution.
     #[inline(always)]
     pub fn clear_profile(&self) {
-        self.clear_running_time();
+        self.tally.not_waiting.set(0);
         if self.may_have_waited() {
             self.clear_waits();
         }
     }
 
-    /// The same, unless [`Self::may_have_waited`].
     #[inline(always)]
-    pub fn clear_running_time(&self) {
-        self.tally.not_waiting.set(0);
-    }
-
-    #[inline(never)]
     fn clear_waits(&self) {
         self.tally.clear_waits();
         if let Some(Attachment { slot, .. }) = self.attachment() {
             slot.has_waited.store(0, Relaxed);
-            if slot.inbox.has_any() {
-                slot.inbox.clear();
+            if slot.worker_waits.has_any() {
+                slot.worker_waits.clear();
             }
         }
     }
@@ -64,8 +56,8 @@ impl Recorder<'_> {
     /// Those of all waits in [`Self::profile`], and of [`Self::running_ticks`], without making one.
     pub fn waited_and_running_micros(&self) -> (u64, u64) {
         self.attachment().map_or((0, 0), |Attachment { slot, ledger, .. }| {
-            let waited =
-                self.tally.waits().map(|(_, amount)| amount.time as u64).sum::<u64>() + slot.inbox.ticks();
+            let waited = self.tally.waits().map(|(_, amount)| amount.time as u64).sum::<u64>()
+                + slot.worker_waits.ticks();
             (ledger.clock.micros(waited), ledger.clock.micros(self.running_ticks()))
         })
     }
@@ -74,11 +66,11 @@ impl Recorder<'_> {
     pub fn profile<const N: usize>(&self) -> Profile<N> {
         let mut profile = Profile::default();
         let Some(Attachment { slot, ledger, .. }) = self.attachment() else { return profile };
-        self.each_wait(|event, amount| profile.waits.add(event, ledger.amount(amount)));
-        for (event, amount) in slot.inbox.entries() {
-            profile.worker_waits.add(event, ledger.amount(amount));
+        self.each_wait(|event, amount| profile.waits.add(event, ledger.clock.in_micros(amount)));
+        for (event, amount) in slot.worker_waits.entries() {
+            profile.worker_waits.add(event, ledger.clock.in_micros(amount));
         }
-        let is_running = slot.not_waiting() != Place::NONE;
+        let is_running = slot.running_cell().is_some();
         let running = if is_running { ledger.clock.now().saturating_sub(slot.start()) } else { 0 };
         profile.elapsed_micros =
             ledger.clock.micros(self.tally.not_waiting.get() + running) + profile.waits.micros();
@@ -88,7 +80,7 @@ impl Recorder<'_> {
     /// For a parallel worker that is done: adds its waits to the profile of the process `leader`.
     pub fn hand_in_profile(&self, leader: u32) {
         if let Some(leader) = self.attachment().and_then(|attachment| attachment.ledger.slot_of(leader)) {
-            self.each_wait(|event, amount| leader.inbox.add(event, amount));
+            self.each_wait(|event, amount| leader.worker_waits.add(event, amount));
             leader.has_waited.store(1, Relaxed);
         }
     }
@@ -96,7 +88,7 @@ impl Recorder<'_> {
     fn each_wait(&self, mut visit: impl FnMut(u32, Amount<Ticks>)) {
         let Some(attachment) = self.attachment() else { return };
         for (index, amount) in self.tally.waits() {
-            let key = attachment.slot.counters.nth(index).map_or(Key::OVERFLOW, |counter| counter.key());
+            let key = attachment.slot.counters.get(index).map_or(Key::OVERFLOW, |counter| counter.key());
             visit(key.event, amount);
         }
     }

@@ -6,10 +6,8 @@ use std::sync::atomic::compiler_fence;
 
 use super::tally::Tally;
 use super::tracing::Tracing;
-use crate::key::{Key, Phase};
-use crate::labels::Label;
 use crate::ledger::Ledger;
-use crate::rows::RowKey;
+use crate::model::{Key, Label, Phase};
 use crate::slot::Slot;
 use crate::sync::cold_path;
 
@@ -24,17 +22,24 @@ impl Mode {
     pub const OFF: Self = Self { waits: false, statements: false, timed: false };
 }
 
-/// The values of `Recorder::quick`: what the quick way may do. Any but the first needs an attachment.
+#[derive(Clone, Copy)]
+pub enum SlowPathReason {
+    Explaining = 1,
+    LockWait = 2,
+}
+
+/// The values of `Recorder::fast_path`, which say how much the fast path may do. Any but the first needs an attachment.
 pub(super) const NOTHING: u8 = 0;
 pub(super) const IGNORE: u8 = 1;
 pub(super) const COUNT: u8 = 2;
-/// Only waits take the quick way, by a copy of their own.
+/// Only waits take the fast path, in a copy of it that also writes the trace.
 pub(super) const TRACE: u8 = 3;
 pub(super) const TIME_WAITS: u8 = 4;
 pub(super) const TIME_STATEMENTS: u8 = 5;
-/// The same, and the clock is the processor's counter.
+/// Statements are timed too, and the clock is the processor's counter.
 pub(super) const TIME_BY_COUNTER: u8 = 6;
 
+/// What a recorder has once it has taken over a slot.
 #[repr(C)]
 pub(super) struct Attachment<'memory> {
     pub slot: &'memory Slot,
@@ -43,10 +48,12 @@ pub(super) struct Attachment<'memory> {
     pub is_idle: fn(Phase, u32) -> bool,
     /// Waits that have found no histogram in the slot.
     pub misses: Cell<u32>,
-    /// The key of an open wait that has no counter in the slot.
-    pub spilled: Cell<Key>,
+    /// The least room that a cell is given, however light its row, and the most. In ticks.
+    pub room_bounds: [u64; 2],
+    /// The number for the next statement that has no id.
+    pub next_pending: Cell<u64>,
     /// The wait of a signal handler that interrupted an update, and its start.
-    pub interrupting: Cell<Option<(RowKey, u64)>>,
+    pub interrupting: Cell<Option<(Key, u64)>>,
     pub tracing: Tracing<'memory>,
 }
 
@@ -60,10 +67,10 @@ impl Attachment<'_> {
 
 #[repr(C)]
 pub struct Recorder<'memory> {
-    quick: Cell<u8>,
+    fast_path: Cell<u8>,
     pub(super) mode: Cell<Mode>,
     pub(super) is_detached: Cell<bool>,
-    pub(super) is_thorough: Cell<bool>,
+    pub(super) slow_path_reasons: Cell<u8>,
     /// How many statements the present transaction has had.
     pub(super) listed: Cell<u32>,
     attachment: OnceCell<Attachment<'memory>>,
@@ -79,10 +86,10 @@ impl Default for Recorder<'_> {
 impl<'memory> Recorder<'memory> {
     pub const fn new() -> Self {
         Self {
-            quick: Cell::new(NOTHING),
+            fast_path: Cell::new(NOTHING),
             mode: Cell::new(Mode::OFF),
             is_detached: Cell::new(false),
-            is_thorough: Cell::new(false),
+            slow_path_reasons: Cell::new(0),
             listed: Cell::new(0),
             attachment: OnceCell::new(),
             tally: Tally::new(),
@@ -105,20 +112,21 @@ impl<'memory> Recorder<'memory> {
     }
 
     #[inline(always)]
-    pub(super) fn quick(&self) -> u8 {
-        self.quick.get()
+    pub(super) fn fast_path(&self) -> u8 {
+        self.fast_path.get()
     }
 
-    /// Begins a rare case that reads [`Self::quick`] anew, so that the usual one keeps it in no register.
+    /// Begins a rare case that reads [`Self::fast_path`] anew, so that the usual one keeps it in no register.
     #[inline(always)]
     pub(super) fn look_again(&self) {
         cold_path();
         compiler_fence(SeqCst);
     }
 
-    pub(super) fn usual_quick(&self, attachment: &Attachment) -> u8 {
+    #[inline]
+    pub(super) fn usual_fast_path(&self, attachment: &Attachment) -> u8 {
         match self.mode() {
-            _ if self.is_thorough.get() => NOTHING,
+            _ if self.slow_path_reasons.get() != 0 => NOTHING,
             Mode { waits: false, .. } => IGNORE,
             Mode { timed: false, .. } => COUNT,
             Mode { statements: false, .. } => TIME_WAITS,
@@ -128,18 +136,19 @@ impl<'memory> Recorder<'memory> {
         }
     }
 
-    pub(super) fn set_quick(&self, quick: u8) {
+    #[inline]
+    pub(super) fn set_fast_path(&self, fast_path: u8) {
         // A signal handler must find the attachment there.
         compiler_fence(SeqCst);
-        self.quick.set(if self.attachment().is_some() { quick } else { NOTHING });
+        self.fast_path.set(if self.attachment().is_some() { fast_path } else { NOTHING });
         compiler_fence(SeqCst);
     }
 
-    /// The attachment, if the quick way may do at least so much.
+    /// The attachment, if the fast path may do at least that much.
     #[inline(always)]
     pub(super) fn attachment_for<const LEAST: u8>(&self) -> Option<&Attachment<'memory>> {
         const { assert!(LEAST > NOTHING) };
-        // SAFETY: `set_quick` allows nothing without an attachment, and that is never taken away.
-        (self.quick() >= LEAST).then(|| unsafe { self.attachment.get().unwrap_unchecked() })
+        // SAFETY: `set_fast_path` allows nothing without an attachment, and that is never taken away.
+        (self.fast_path() >= LEAST).then(|| unsafe { self.attachment.get().unwrap_unchecked() })
     }
 }

@@ -1,9 +1,9 @@
-//! The active time of the execution at hand, private to its process.
+//! The waits and the running time of the present execution, in the process's own memory.
 
 use std::cell::Cell;
 
-use crate::amount::{Amount, Ticks};
-use crate::slot::{COUNTERS, Place, Slot};
+use crate::model::{Amount, Ticks};
+use crate::slot::{self, COUNTERS, Slot};
 use crate::sync::{Relaxed, cold_path};
 
 #[repr(C)]
@@ -32,8 +32,11 @@ impl Tally {
     }
 
     #[inline(always)]
-    pub fn add_wait(&self, slot: &Slot, place: Place, ticks: u64) {
-        let index = place.counter().min(COUNTERS);
+    pub fn add_wait(&self, slot: &Slot, cell: slot::Cell, ticks: u64) {
+        if !slot.account().is_active() {
+            return;
+        }
+        let index = cell.counter().min(COUNTERS);
         let entry = &self.entries[index];
         entry.ticks.set(entry.ticks.get().wrapping_add(ticks));
         entry.calls.set(entry.calls.get().wrapping_add(1));

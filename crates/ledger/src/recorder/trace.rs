@@ -1,10 +1,10 @@
 //! The traced process's side. All of it runs in mid-update.
 
 use super::state::{Attachment, NOTHING, Recorder};
-use crate::account::{Account, Handle};
-use crate::key::NOT_WAITING;
+use crate::model::{Account, Handle, NOT_WAITING};
+use crate::shared::{Change, Context};
+use crate::slot::Alert;
 use crate::sync::Relaxed;
-use crate::trace::{Change, Whose};
 
 /// A statement gets its id within so many changes of its last one without.
 const NAMING_DELAY: usize = 16;
@@ -14,11 +14,11 @@ impl<'memory> Recorder<'memory> {
     pub fn work_for(&self, leader: u32) {
         if let Some(attachment) = self.attachment() {
             attachment.tracing.leader.set(leader);
-            attachment.slot.alert_to_traces();
+            attachment.slot.alert(Alert::Traces);
         }
     }
 
-    /// Due after such an alert, before the open wait ends.
+    /// Call this after an alert about traces, before the open wait ends.
     pub(super) fn follow_traces(&self, attachment: &Attachment<'memory>) {
         let Attachment { slot, ledger, tracing, .. } = attachment;
         let Some(owner) = slot.owner().filter(|_| self.mode().timed && self.mode().statements) else {
@@ -34,20 +34,19 @@ impl<'memory> Recorder<'memory> {
                 let is_known =
                     tracing.ring.replace(Some(ring)).is_some_and(|known| std::ptr::eq(known, ring));
                 if tracing.first.replace(first) != first || !is_known {
-                    tracing.whose.set(attachment.whose(slot.account()));
-                    let event =
-                        slot.counters.get(slot.wait()).map_or(NOT_WAITING, |counter| counter.key().event);
+                    tracing.context.set(attachment.context(slot.account()));
+                    let event = slot.wait_cell().map_or(NOT_WAITING, |cell| cell.key().event);
                     ring.add(|| Change {
                         tick: slot.since().max(trace.start.load(Relaxed)),
                         event,
-                        whose: tracing.whose.get(),
+                        context: tracing.context.get(),
                     });
                 }
             }
             None => tracing.ring.set(None),
         }
-        if self.quick() != NOTHING {
-            self.set_quick(self.usual_quick(attachment));
+        if self.fast_path() != NOTHING {
+            self.set_fast_path(self.usual_fast_path(attachment));
         }
     }
 }
@@ -55,49 +54,51 @@ impl<'memory> Recorder<'memory> {
 impl Attachment<'_> {
     /// Notes a change of account at `tick`. The time since `claimed` began was that account's.
     pub fn trace_account(&self, claimed: Option<(Account, u64)>, next: Account, tick: u64) {
-        let (tracing, whose) = (&self.tracing, self.whose(next));
+        let (tracing, context) = (&self.tracing, self.context(next));
         if let Some((account, since)) = claimed {
-            tracing.whose.set(self.whose(account));
+            tracing.context.set(self.context(account));
             for (ticket, change) in tracing
                 .own_changes()
                 .take_while(|(_, change)| change.tick >= since && change.event == NOT_WAITING)
             {
-                tracing.rewrite(ticket, Change { whose: tracing.whose.get(), ..change });
+                tracing.rewrite(ticket, Change { context: tracing.context.get(), ..change });
             }
         }
-        if let (Some(ring), true) = (tracing.ring.get(), tracing.whose.replace(whose) != whose) {
-            ring.add(|| Change { tick, event: NOT_WAITING, whose });
+        if let (Some(ring), true) = (tracing.ring.get(), tracing.context.replace(context) != context) {
+            ring.add(|| Change { tick, event: NOT_WAITING, context });
         }
     }
 
     /// Gives `id` to the changes of the statement that had none.
     pub fn trace_name(&self, id: u64) {
-        let is_unnamed = |(_, change): &(u64, Change)| change.whose.has(Whose::UNNAMED);
+        let is_unnamed = |(_, change): &(u64, Change)| change.context.has(Context::UNNAMED);
         let Some(latest) =
             self.tracing.own_changes().take(NAMING_DELAY).position(|change| is_unnamed(&change))
         else {
             return;
         };
-        for (ticket, change @ Change { whose, .. }) in
+        for (ticket, change @ Change { context, .. }) in
             self.tracing.own_changes().skip(latest).take_while(is_unnamed)
         {
-            self.tracing
-                .rewrite(ticket, Change { whose: Whose::new(whose.pid(), whose.phase(), 0, id), ..change });
+            self.tracing.rewrite(
+                ticket,
+                Change { context: Context::new(context.pid(), context.phase(), 0, id), ..change },
+            );
         }
     }
 
     /// For a process that exits or stops timing.
     pub fn end_trace(&self) {
         if let Some(ring) = self.tracing.ring.take() {
-            let whose = self.tracing.whose.get();
-            let whose = Whose::new(whose.pid(), whose.phase(), Whose::END, 0);
-            ring.add(|| Change { tick: self.ledger.clock.now(), event: NOT_WAITING, whose });
+            let context = self.tracing.context.get();
+            let context = Context::new(context.pid(), context.phase(), Context::END, 0);
+            ring.add(|| Change { tick: self.ledger.clock.now(), event: NOT_WAITING, context });
         }
     }
 
-    fn whose(&self, account: Account) -> Whose {
+    fn context(&self, account: Account) -> Context {
         let (pid, phase) = (self.slot.owner().map_or(0, |owner| owner.pid), account.phase());
-        let flags = if account.handle() == Handle::UNNAMED { Whose::UNNAMED } else { 0 };
-        Whose::new(pid, phase, flags, self.slot.handles.statement(account.handle()).in_row(phase).queryid)
+        let flags = if account.handle() == Handle::UNNAMED { Context::UNNAMED } else { 0 };
+        Context::new(pid, phase, flags, self.slot.handles.statement(account.handle()).in_row(phase).queryid)
     }
 }

@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 
+use crate::shared::{Change, Context, Ring};
 use crate::slot::Slot;
-use crate::trace::{Change, Ring, Whose};
 
 #[derive(Default)]
 pub(super) struct Tracing<'memory> {
     pub ring: Cell<Option<&'memory Ring>>,
-    pub whose: Cell<Whose>,
+    pub context: Cell<Context>,
     pub first: Cell<u64>,
     /// For a parallel worker, the pid of its leader.
     pub leader: Cell<u32>,
@@ -25,7 +25,7 @@ impl Tracing<'_> {
         if let Some(ring) = self.ring.get() {
             ring.add(
                 #[inline(always)]
-                || Change { tick: slot.since(), event, whose: self.whose.get() },
+                || Change { tick: slot.since(), event, context: self.context.get() },
             );
         }
     }
@@ -33,7 +33,7 @@ impl Tracing<'_> {
     /// This process's, the latest first.
     pub fn own_changes(&self) -> impl Iterator<Item = (u64, Change)> {
         let changes = self.ring.get().into_iter().flat_map(|ring| ring.changes(self.first.get()));
-        changes.filter(|(_, change)| change.whose.pid() == self.whose.get().pid())
+        changes.filter(|(_, change)| change.context.pid() == self.context.get().pid())
     }
 
     pub fn rewrite(&self, ticket: u64, change: Change) {

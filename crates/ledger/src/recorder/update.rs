@@ -1,25 +1,123 @@
-//! The quick way's frame around a change.
+//! How every update on the slow path begins: it answers alerts, catches up with a reset, and ends the open wait.
 
-use super::state::Attachment;
-use crate::slot::Slot;
-use crate::sync::cold_path;
+use super::state::{Attachment, Recorder};
+use crate::model::{Amount, Epoch, Handle};
+use crate::slot::{Alert, Cell, Slot};
 
-impl Attachment<'_> {
-    /// False if `change` gives up, the slot has been alerted, or a signal handler has interrupted an update.
-    /// The slot is passed along so that it stays in a register.
+impl<'memory> Recorder<'memory> {
+    /// Does those, and runs `change`. False, having done nothing, for a signal handler that has interrupted an update.
     #[inline(always)]
-    pub fn update_quickly(&self, change: impl FnOnce(&Slot) -> Option<()>) -> bool {
-        let slot = self.slot;
-        if !slot.begin_update() {
-            cold_path();
-            return false;
+    pub(super) fn update(&self, attachment: &Attachment<'memory>, change: impl FnOnce()) -> bool {
+        let is_free = attachment.slot.begin_update();
+        if is_free {
+            self.catch_up(attachment);
+            change();
+            attachment.slot.end_update();
         }
-        if !slot.is_alerted() && change(slot).is_some() {
-            slot.end_update();
-            return true;
+        is_free
+    }
+
+    #[inline(never)]
+    #[unsafe(link_section = ".text.warm")]
+    pub(super) fn catch_up(&self, attachment: &Attachment<'memory>) {
+        let (slot, was_waiting) = (attachment.slot, attachment.slot.is_waiting());
+        if slot.is_alerted() {
+            self.answer_alerts(attachment);
         }
-        cold_path();
-        slot.end_update();
-        false
+        self.close_wait(attachment);
+        if was_waiting {
+            attachment.tracing.note(slot, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn close_wait(&self, attachment: &Attachment) {
+        let Some(cell) = attachment.slot.wait_cell() else { return };
+        let now = attachment.ledger.clock.now();
+        let ticks = self.stop_waiting(attachment.slot, cell, now);
+        attachment.count_length(cell, ticks);
+        attachment.add_ended(cell, Amount::of_ticks(1, ticks));
+    }
+
+    /// Gives the wait's length, which the caller must add to the cell.
+    #[inline(always)]
+    fn stop_waiting(&self, slot: &Slot, cell: Cell, now: u64) -> u64 {
+        let ticks = now.saturating_sub(slot.since());
+        slot.close_wait(now, ticks);
+        self.tally.add_wait(slot, cell, ticks);
+        ticks
+    }
+
+    #[cold]
+    fn answer_alerts(&self, attachment: &Attachment<'memory>) {
+        let Attachment { slot, ledger, .. } = attachment;
+        let alerts = slot.take_alerts();
+        // A reset alerts before it changes the epoch.
+        if ledger.is_resetting() {
+            slot.alert(Alert::Reset);
+        }
+        if alerts.has(Alert::ForgetHandles) {
+            slot.handles.forget_all();
+        }
+        if alerts.has(Alert::Traces) {
+            self.follow_traces(attachment);
+        }
+        let epoch = ledger.epoch();
+        if slot.epoch() != epoch {
+            self.begin_epoch(attachment, epoch);
+        }
+        if alerts.has(Alert::Eviction) {
+            self.leave_evicted_rows(attachment);
+        }
+    }
+
+    /// Ends the open wait. Of that and of the running time, the cumulative views keep only what came after the reset.
+    fn begin_epoch(&self, attachment: &Attachment, epoch: Epoch) {
+        let Attachment { slot, ledger, .. } = attachment;
+        let (wait, running) = (slot.wait_cell(), slot.running_cell());
+        let now = if wait.or(running).is_some() { ledger.clock.now() } else { slot.since() };
+        let (since, start) = (slot.since(), slot.start());
+        let paused = if wait.is_some() { since } else { now };
+        let keep_only_later = |cell: Cell, from: u64, until: u64| {
+            cell.add_beyond_room(until.saturating_sub(from));
+            let before_reset = cell.ticks() - until.saturating_sub(from.max(epoch.start()));
+            cell.change(|| cell.discard_up_to(before_reset));
+        };
+        for cell in slot.cells.all().filter(|&cell| cell.is_bound() && !slot.is_open(cell)) {
+            cell.change(|| cell.discard_up_to(cell.ticks()));
+            if cell.account().handle() != Handle::UNNAMED {
+                attachment.retire(cell);
+            }
+        }
+        if let Some(cell) = wait {
+            keep_only_later(cell, since, now);
+            self.stop_waiting(slot, cell, now);
+        }
+        if let Some(cell) = running {
+            keep_only_later(cell, start, paused);
+            self.tally.add_not_waiting(paused.saturating_sub(start));
+            slot.open_account(slot.account(), running, now);
+        }
+        slot.begin_epoch(epoch);
+        wait.into_iter().chain(running).for_each(|cell| attachment.flush(cell, Amount::default()));
+    }
+
+    /// Ends the open wait. That and the running time so far get new rows if theirs are gone, as readers have shown them.
+    fn leave_evicted_rows(&self, attachment: &Attachment) {
+        let Attachment { slot, ledger, .. } = attachment;
+        self.close_wait(attachment);
+        if let Some(cell) = slot.running_cell().filter(|&cell| attachment.has_lost_row(cell)) {
+            let now = ledger.clock.now();
+            self.add_running_time(attachment, cell, now.saturating_sub(slot.start()));
+            slot.open_account(slot.account(), Some(cell), now);
+        }
+        let is_orphan =
+            |&cell: &Cell| cell.is_bound() && !slot.is_open(cell) && attachment.has_lost_row(cell);
+        slot.cells.all().filter(is_orphan).for_each(|cell| attachment.retire(cell));
+    }
+
+    pub(super) fn add_running_time(&self, attachment: &Attachment, cell: Cell, ticks: u64) {
+        attachment.add_ended(cell, Amount::of_ticks(0, ticks));
+        self.tally.add_not_waiting(ticks);
     }
 }

@@ -1,23 +1,24 @@
 //! The statements that a slot's handles stand for. They pass from one owner of the slot to the next.
+//!
+//! A cell knows its statement only by its handle. So the recorder must deal with a handle's cells before it changes what the
+//! handle stands for.
 
-use super::chains::Chains;
-use crate::account::{HANDLES, Handle};
-use crate::key::{Origin, Statement};
-use crate::sync::{Acquire, Array, AtomicU8, AtomicU32, AtomicU64, Own, Relaxed, Release, SeqCst, fence};
+use super::hash_index::HashIndex;
+use crate::model::{HANDLES, Handle, Origin, Statement};
+use crate::sync::{Array, AtomicU8, AtomicU32, AtomicU64, Own, Relaxed};
 
-/// The first that is not fixed.
-const FIRST: usize = 2;
-/// More would leave too few handles and cells for other statements.
+/// Those below are [`Handle::NONE`] and [`Handle::UNNAMED`].
+const FIRST_ORDINARY: usize = 2;
+/// Handles for one statement with different origins. More would leave too few handles and cells for other statements.
 const MOST_ORIGINS: usize = 2;
 
 #[derive(Default)]
-struct Entry {
+struct StoredStatement {
     words: Array<AtomicU64, 4>,
-    handle: AtomicU32,
     nested: AtomicU8,
 }
 
-impl Entry {
+impl StoredStatement {
     fn get(&self) -> Statement {
         let words = self.words.each_ref().map(|word| word.load(Relaxed));
         Statement::from_words(words, self.nested.load(Relaxed) != 0)
@@ -32,110 +33,96 @@ impl Entry {
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Handles {
-    chains: Chains<HANDLES>,
-    entries: Array<Entry, HANDLES>,
-    /// How many places have been tried for a new statement. They are tried in turn.
-    turns: AtomicU32,
-    /// Odd while [`Handle::UNNAMED`] stands for a statement.
-    unnamed: AtomicU64,
-    /// History reports an unnamed statement's waits at once, and must then learn its name. So its
-    /// reader puts the serial number here, and a writer that names that one leaves it in `name`. Each stores
-    /// its word, fences and loads the other's: the writer sees `watched`, or the reader sees the update.
-    watched: AtomicU64,
-    named: AtomicU64,
-    name: Entry,
+    index: HashIndex<HANDLES>,
+    statements: Array<StoredStatement, HANDLES>,
+    /// The next to be considered for a new statement. They are taken in turn, so the oldest goes first.
+    turn: AtomicU32,
+    /// While [`Handle::UNNAMED`] stands for a statement, the number by which history knows that execution. Otherwise 0.
+    pending: AtomicU64,
+    /// The last such number under which the collector has claimed anything.
+    collected_pending: AtomicU64,
 }
 
 impl Handles {
     #[inline(always)]
     pub fn find(&self, statement: &Statement) -> Option<Handle> {
         let [id, top, owner, origin] = statement.words();
-        let entry = self.chains.find(
+        let index = self.index.find(
             hash(statement),
-            &self.entries,
             #[inline(always)]
-            |entry| {
-                entry.words[0].own() == id
-                    && entry.words[1].own() == top
-                    && entry.words[2].own() == owner
-                    && entry.words[3].own() == origin
-                    && entry.nested.own() == u8::from(statement.nested)
+            |index| {
+                let stored = &self.statements[index];
+                stored.words[0].own() == id
+                    && stored.words[1].own() == top
+                    && stored.words[2].own() == owner
+                    && stored.words[3].own() == origin
+                    && stored.nested.own() == u8::from(statement.nested)
             },
         );
-        Some(Handle(entry?.handle.own()))
-    }
-
-    /// One for the same statement with another origin, if there are enough of those. `taken` has a bit for each that is in use.
-    pub fn spare_for(&self, statement: &Statement, taken: u64) -> Option<Handle> {
-        let is_sibling = |&index: &usize| {
-            Statement { origin: statement.origin, ..self.entries[index].get() } == *statement
-        };
-        let (mut count, mut oldest) = (0, None);
-        for index in self.chains.all(hash(statement)).filter(is_sibling) {
-            count += 1;
-            oldest = Some(index).filter(|index| taken >> index & 1 == 0).or(oldest);
-        }
-        oldest.filter(|_| count >= MOST_ORIGINS).map(|index| Handle(self.entries[index].handle.own()))
-    }
-
-    pub fn set_origin(&self, handle: Handle, origin: Origin) {
-        self.entries[handle.index()].words[3].store(origin.0, Relaxed);
-    }
-
-    /// Takes the place of the oldest handle that is not `taken`.
-    pub fn add(&self, statement: &Statement, taken: u64) -> Option<Handle> {
-        let first_turn = self.turns.load(Relaxed);
-        let handle = |turn: u32| Handle::nth(turn);
-        let turn = (0..HANDLES as u32)
-            .map(|step| first_turn.wrapping_add(step))
-            .find(|&turn| handle(turn).index() >= FIRST && taken >> handle(turn).index() & 1 == 0)?;
-        self.turns.store(turn.wrapping_add(1), Relaxed);
-        let (index, entry) = (handle(turn).index(), &self.entries[handle(turn).index()]);
-        self.chains.unlink(hash(&entry.get()), index);
-        entry.set(statement);
-        entry.handle.store(handle(turn).0, Relaxed);
-        self.chains.link(hash(statement), index);
-        Some(handle(turn))
+        index.map(|index| Handle::nth(index as u32))
     }
 
     pub fn statement(&self, handle: Handle) -> Statement {
-        self.entries[handle.index()].get()
+        self.statements[handle.index()].get()
     }
 
-    /// None will be found again. Those that are in use stay good.
-    pub fn forget_all(&self) {
-        self.chains.clear();
-    }
-
-    pub fn begin_unnamed(&self, statement: &Statement) {
-        self.entries[Handle::UNNAMED.index()].set(statement);
-        self.unnamed.store((self.unnamed.load(Relaxed) + 1) | 1, Relaxed);
-    }
-
-    /// The serial number of the statement that has no id yet.
-    pub fn unnamed(&self) -> Option<u64> {
-        Some(self.unnamed.load(Relaxed)).filter(|serial| serial & 1 == 1)
-    }
-
-    /// For the writer, in mid-update and before any of its waits reaches a row.
-    pub fn name(&self, statement: &Statement) {
-        let Some(serial) = self.unnamed() else { return };
-        self.unnamed.store(serial + 1, Relaxed);
-        fence(SeqCst);
-        if self.watched.load(Relaxed) == serial {
-            self.name.set(statement);
-            self.named.store(serial, Release);
+    /// A handle for the same statement with another origin, if it has enough of those. `in_use` has a bit for each handle to spare.
+    pub fn reusable_for(&self, statement: &Statement, in_use: u64) -> Option<Handle> {
+        let is_same = |&index: &usize| {
+            Statement { origin: statement.origin, ..self.statements[index].get() } == *statement
+        };
+        let (mut count, mut oldest) = (0, None);
+        for index in self.index.all(hash(statement)).filter(is_same) {
+            count += 1;
+            oldest = Some(index).filter(|index| in_use >> index & 1 == 0).or(oldest);
         }
+        oldest.filter(|_| count >= MOST_ORIGINS).map(|index| Handle::nth(index as u32))
     }
 
-    pub fn watch(&self, serial: u64) {
-        self.watched.store(serial, Relaxed);
-        fence(SeqCst);
+    pub fn set_origin(&self, handle: Handle, origin: Origin) {
+        self.statements[handle.index()].words[3].store(origin.0, Relaxed);
     }
 
-    /// What became of the last statement that was watched and then named.
-    pub fn last_named(&self) -> Option<(u64, Statement)> {
-        Some(self.named.load(Acquire)).filter(|&serial| serial != 0).map(|serial| (serial, self.name.get()))
+    /// The oldest handle that is not `in_use`, for a new statement.
+    pub fn choose(&self, in_use: u64) -> Option<Handle> {
+        let first = self.turn.own() as usize;
+        let mut indexes = (first..first + HANDLES).map(|turn| turn % HANDLES);
+        let index = indexes.find(|&index| index >= FIRST_ORDINARY && in_use >> index & 1 == 0)?;
+        self.turn.store(index as u32 + 1, Relaxed);
+        Some(Handle::nth(index as u32))
+    }
+
+    pub fn assign(&self, handle: Handle, statement: &Statement) {
+        self.index.unlink(hash(&self.statement(handle)), handle.index());
+        self.statements[handle.index()].set(statement);
+        self.index.link(hash(statement), handle.index());
+    }
+
+    /// None will be found again. Those that are in use stay valid.
+    pub fn forget_all(&self) {
+        self.index.clear();
+    }
+
+    pub fn begin_unnamed(&self, statement: &Statement, pending: u64) {
+        self.statements[Handle::UNNAMED.index()].set(statement);
+        self.pending.store(pending, Relaxed);
+    }
+
+    pub fn pending(&self) -> u64 {
+        self.pending.load(Relaxed)
+    }
+
+    /// The collector calls this before it claims anything under that number.
+    pub fn note_collected(&self, pending: u64) {
+        self.collected_pending.store(pending, Relaxed);
+    }
+
+    /// The recorder calls this after it has claimed the rest of the unnamed statement's cells. It gives the
+    /// statement's number if the collector may have claimed a part, and so must be told the id.
+    pub fn end_unnamed(&self) -> Option<u64> {
+        let pending = self.pending();
+        self.pending.store(0, Relaxed);
+        (pending != 0 && self.collected_pending.load(Relaxed) == pending).then_some(pending)
     }
 }
 

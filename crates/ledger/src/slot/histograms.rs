@@ -1,8 +1,9 @@
 //! A slot's histograms, one for each event that it has seen lately.
 
-use super::place::{HISTOGRAMS, Place};
-use crate::histogram::Buckets;
-use crate::sync::{Array, AtomicU32, Relaxed};
+use crate::model::Buckets;
+use crate::sync::{Array, AtomicU32, Relaxed, sized};
+
+pub(crate) const HISTOGRAMS: usize = sized(32, 1);
 
 #[derive(Default)]
 #[repr(C)]
@@ -14,16 +15,14 @@ pub(crate) struct Histograms {
 
 impl Histograms {
     #[inline(always)]
-    pub fn get(&self, place: Place) -> Option<&Buckets> {
-        self.buckets.get(place.histogram())
+    pub fn get(&self, index: usize) -> Option<&Buckets> {
+        self.buckets.get(index)
     }
 
-    pub fn find_or_add(&self, event: u32) -> u8 {
+    /// The index of the histogram for `event`, which is [`HISTOGRAMS`] if all are taken.
+    pub fn find_or_add(&self, event: u32) -> usize {
         let position = self.events.iter().position(|held| [0, event].contains(&held.load(Relaxed)));
-        position.map_or(Place::SHARED_HISTOGRAM, |position| {
-            self.events[position].store(event, Relaxed);
-            position as u8
-        })
+        position.inspect(|&position| self.events[position].store(event, Relaxed)).unwrap_or(HISTOGRAMS)
     }
 
     pub fn in_use(&self) -> impl Iterator<Item = (u32, &Buckets)> {
@@ -31,7 +30,7 @@ impl Histograms {
         events.take_while(|&event| event != 0).zip(self.buckets.iter())
     }
 
-    /// Frees them all, passing on each event, bucket and count. No reader may be about.
+    /// Frees them all, passing on each event, bucket and count. No cell may refer to one, and no reader may be running.
     pub fn hand_in(&self, mut receive: impl FnMut(u32, usize, u64)) {
         for (event, buckets) in self.in_use() {
             let counts = buckets.iter().enumerate().filter(|(_, count)| count.load(Relaxed) != 0);

@@ -1,16 +1,20 @@
-//! One process's share of the shared memory. `protocol.rs` says how it is written and read.
+//! One process's part of the shared memory. `cell.rs` says how an amount is kept, and `protocol.rs` how the slot is written and read.
 
-mod card;
+mod cell;
 mod cells;
-mod chains;
 mod counters;
+mod cpu_marks;
 mod handles;
+mod hash_index;
 mod histograms;
-mod place;
 mod protocol;
+mod session_info;
+mod worker_waits;
 
-pub use card::{Card, LISTED, NOTE_WORDS};
-pub(crate) use cells::{Cell, CellImage, Target};
-pub(crate) use place::{COUNTERS, Place};
+pub(crate) use cell::Cell;
+pub(crate) use counters::{COUNTERS, SlotCounter};
+pub(crate) use cpu_marks::{CpuMark, CpuMarkReading};
+pub(crate) use histograms::HISTOGRAMS;
 pub use protocol::Owner;
-pub(crate) use protocol::{Parts, Running, Slot};
+pub(crate) use protocol::{Alert, OpenState, Slot};
+pub use session_info::{LISTED, LOCK_WAIT_WORDS, SessionInfo};

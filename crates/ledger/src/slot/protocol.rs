@@ -1,58 +1,39 @@
-//! The protocol between a slot's one writer and any number of readers.
+//! The protocol between a slot's one writer, its recorder, and any number of readers. The recorder never waits for a reader.
 //!
-//! **Counters.** Each is a few words that only grow within an epoch. The writer stores them
-//! and readers load them, all relaxed. A counter outlives its process.
+//! **What is open.** One *account* is open, and perhaps a wait. Each has a cell, which gets the time when it ends. An account's
+//! *running time* is the time since it was opened, less its waits. All this changes under a sequence lock: the recorder makes
+//! `sequence` odd, reads the clock, writes, and makes it even. A reader accepts what it has read if `sequence` was even and has
+//! not changed. It gives up after a bounded time, since a process can be stopped in the middle of an update. A recorder that
+//! finds `sequence` odd is running in a signal handler that has interrupted it.
 //!
-//! **What is running.** One *account* is open, and perhaps a wait. The account's time not waiting
-//! is the time since it was opened, less its waits, and reaches its counter when it closes. All of
-//! this changes under a sequence lock: the writer makes `sequence` odd, fences (release), reads
-//! the clock, writes, and makes it even (release). A reader loads `sequence` (acquire) and the
-//! fields, fences (acquire), and accepts them if `sequence` is even and unchanged. It gives up
-//! after a bounded time, since a writer can be stopped in mid-update. No writer ever waits. One
-//! that finds `sequence` odd is a signal handler that has interrupted it.
+//! **Alerts.** The recorder's fast path touches no shared page but the slot's, because each costs a miss in the TLB. Others tell
+//! it of a change by setting a bit in `alerts`, which sends its next update down the slow path.
 //!
-//! **Floors.** A reader adds running time to a counter by raising that counter's `floor`, and
-//! every reader shows the greater of `ticks` and `floor`. So no total falls, although a reader's
-//! clock can overshoot the end of a wait, or a reader can give up.
+//! **Reset** alerts every slot, and then replaces the ledger's epoch. The slow path compares that with the slot's own epoch. When
+//! they differ, the recorder clears its totals and then publishes the new epoch. Until then, readers count only the time that has
+//! passed since the reset in what is open. So each wait falls on the same side of a reset in every view. History is not affected.
 //!
-//! **Alerts.** The quick way touches no shared page but the slot's, since each costs a miss in the TLB. It
-//! gives up while `alert` is set. A reset sets that beforehand, and a reader when a cell's row has been
-//! evicted, history lacks a text or a trace starts or stops. The writer clears it, fences, and sets it again if a reset is still under way.
+//! **Handing in.** When a slot runs out of counters or histograms, the recorder moves their totals to the directory. A reader must
+//! not see those in both places or in neither. So it registers in the ledger's `readers`, and waits briefly for slots that are
+//! `moving`. The recorder sets `moving`, and then leaves the job for later if there is a reader.
 //!
-//! **Reset** only replaces the ledger's epoch. The general way compares that with the slot's own
-//! at each update, while `sequence` is odd. When they differ it first clears or marks its
-//! counters, then publishes the new epoch (release). Until then readers take the slot for
-//! empty, but for the part of its running time that followed the reset. Each wait thus
-//! falls on the same side of a reset in every view.
-//!
-//! **Moves.** A reader cannot see two places at one instant, so it must not be overtaken by an
-//! amount that leaves the slot for a row or the directory. It announces itself in the ledger's
-//! `readers`, and waits briefly for slots that are `moving`. A writer sets `moving`, and then
-//! moves nothing if there is a reader (all sequentially consistent). It does without, so even a
-//! reader that is stopped holds nobody up. An amount leaves before it arrives, so a reader that gives
-//! up on a stopped writer finds too little, and shows what an earlier reader did.
-//!
-//! **Owners.** A new owner marks where it found each counter, then publishes `pid` (release).
-//! While `pid` is 0 nothing is running.
+//! **Owners.** A slot outlives its process. A new owner notes what each counter has, and then publishes `pid`.
+//! While `pid` is 0, nothing is open.
 
 use std::sync::atomic::compiler_fence;
 
-use super::card::{Card, Latest, Rest};
-use super::cells::{Cell, Cells};
-use super::chains::Chains;
-use super::counters::{Counter, Counters};
+use super::cell::Cell;
+use super::cells::Cells;
+use super::counters::{Counters, SlotCounter};
+use super::cpu_marks::CpuMark;
 use super::handles::Handles;
 use super::histograms::Histograms;
-use super::place::{CELLS, Place};
-use crate::account::{Account, Handle};
-use crate::amount::{Amount, Ticks};
-use crate::cpu::Moved;
-use crate::epoch::Epoch;
-use crate::histogram::Buckets;
-use crate::key::{Cause, Key, Statement};
-use crate::labels::Label;
-use crate::profile::Inbox;
-use crate::sync::{Acquire, AtomicU32, AtomicU64, Own, Patience, Relaxed, Release, SeqCst, bump, fence};
+use super::session_info::SessionInfo;
+use super::worker_waits::WorkerWaits;
+use crate::model::{Account, Epoch, Handle, Key, Label, Statement};
+use crate::sync::{
+    Acquire, AtomicU32, AtomicU64, Own, Patience, Relaxed, Release, SeqCst, bump, cold_path, fence,
+};
 
 /// The process that writes a slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,110 +43,119 @@ pub struct Owner {
     pub process_type: Label,
 }
 
-/// One page has all that a wait needs but its cell and its histogram: the index of cells, these
-/// words, the handles and the first counters.
+/// An ordinary statement touches three pages of it: the first, which ends with the index of the cells, one of cells,
+/// and one of histograms.
 #[derive(Default)]
 #[cfg_attr(not(loom), repr(C, align(4096)))]
 pub(crate) struct Slot {
-    pub inbox: Inbox,
-    pub cells: Cells,
     sequence: AtomicU64,
     /// When the open wait began, or else when the last wait or the last running time ended.
     since: AtomicU64,
     /// When the account was opened, plus the length of its finished waits.
     start: AtomicU64,
-    /// Tells one opening of an account from the next.
-    opened: AtomicU64,
+    /// The indexes of the cells for the open wait and for the account's running time, or [`NO_CELL`].
     wait: AtomicU32,
-    not_waiting: AtomicU32,
+    running: AtomicU32,
     account: AtomicU32,
-    /// Set by the owner and its parallel workers once the execution at hand may have waited.
+    alerts: AtomicU32,
+    /// Set by the owner and its parallel workers once the present execution may have waited.
     pub has_waited: AtomicU32,
-    alert: AtomicU32,
     has_had_owner: AtomicU32,
-    latest: Latest,
+    pub session: SessionInfo,
     epoch: AtomicU64,
-    /// The part of the account's time not waiting that the last reset erased.
-    erased: AtomicU64,
-    /// That of the open wait. One that has a cause has no cell.
-    cause: AtomicU64,
     pid: AtomicU32,
     process_type: AtomicU32,
     moving: AtomicU32,
-    started: AtomicU64,
     login: AtomicU32,
-    pub cpu: Moved,
+    started: AtomicU64,
+    /// For the time on a core, and on the run queue.
+    pub cpu_marks: [CpuMark; 2],
     /// A count of changes, whether it is in force, and the handle that parallel workers go by.
     led: AtomicU64,
     pub handles: Handles,
+    pub cells: Cells,
     pub counters: Counters,
+    pub worker_waits: WorkerWaits,
     pub histograms: Histograms,
-    card: Rest,
-    /// Cells, by the index of their handle.
-    cells_of_handles: Chains<CELLS>,
 }
 
 #[cfg(not(loom))]
-const _: () = assert!(std::mem::offset_of!(Slot, sequence) % 4096 == 512 && size_of::<Slot>() == 48 << 10);
+const _: () = assert!(size_of::<Slot>() == 48 << 10);
 
-/// Time that is passing for one counter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stretch {
-    pub place: Place,
-    pub key: Key,
-    /// What the counter had without it.
-    counted: u64,
+const NO_CELL: u32 = u32::MAX;
+const IS_LED: u64 = 1 << 32;
+
+/// Why a recorder must take the slow path. Each is a bit of `alerts`.
+#[derive(Clone, Copy)]
+pub(crate) enum Alert {
+    Reset = 1,
+    /// A cell's row has been evicted.
+    Eviction = 2,
+    /// History lacks a text or a name, which is sent only when a handle is made.
+    ForgetHandles = 4,
+    /// A trace has started or stopped.
+    Traces = 8,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Alerts(u32);
+
+impl Alerts {
+    pub fn has(self, alert: Alert) -> bool {
+        self.0 & alert as u32 != 0
+    }
+}
+
+/// Time that is passing, and will be added to a cell when it ends.
+#[derive(Clone, Copy)]
+pub(crate) struct OpenTime<'a> {
+    pub cell: Cell<'a>,
+    /// The cell's total without it.
+    ticks_before: u64,
     from: u64,
+    /// Running time stands still during a wait.
     until: u64,
 }
 
-impl Stretch {
+impl OpenTime<'_> {
     pub fn ticks(&self, now: u64) -> u64 {
         now.min(self.until).saturating_sub(self.from)
+    }
+
+    pub fn total_at(&self, now: u64) -> u64 {
+        self.ticks_before.wrapping_add(self.ticks(now))
     }
 }
 
 /// What a slot had open at one moment.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Running {
-    pub wait: Option<Stretch>,
-    pub not_waiting: Option<Stretch>,
-    pub since: u64,
-    pub opened: u64,
-    pub erased: u64,
-    pub epoch: Epoch,
-    pub handle: Handle,
-    pub statement: Statement,
-    pub cause: Cause,
-    /// The serial number of a statement that has no id yet, open or not, and what is known of it.
-    pub unnamed: Option<(u64, Statement)>,
-}
-
-/// All that a place leads to.
 #[derive(Clone, Copy)]
-pub(crate) struct Parts<'a> {
-    pub place: Place,
-    pub cell: &'a Cell,
-    pub counter: Counter<'a>,
-    pub buckets: &'a Buckets,
+pub(crate) struct OpenState<'a> {
+    pub sequence: u64,
+    pub epoch: Epoch,
+    pub wait: Option<OpenTime<'a>>,
+    pub running: Option<OpenTime<'a>>,
+    pub account: Account,
+    pub statement: Statement,
+    /// The event that is waited for, or else [`NOT_WAITING`]. `None` if no time is being recorded.
+    pub key: Option<Key>,
 }
 
-const IS_LED: u64 = 1 << 32;
-/// The bits of `alert`.
-const RESET: u32 = 1;
-const EVICTION: u32 = 2;
-const FORGET_HANDLES: u32 = 4;
-const TRACES: u32 = 8;
+impl<'a> OpenState<'a> {
+    pub fn times(&self) -> impl Iterator<Item = OpenTime<'a>> + use<'a> {
+        self.wait.into_iter().chain(self.running)
+    }
+}
 
-/// The writer's side.
+/// The recorder's side.
 impl Slot {
     /// False, having done nothing, if an update is under way.
     #[inline(always)]
     pub fn begin_update(&self) -> bool {
-        if self.sequence.own() & 1 == 1 {
+        let sequence = self.sequence.own();
+        if sequence & 1 == 1 {
             return false;
         }
-        bump(&self.sequence, 1);
+        self.sequence.store(sequence + 1, Relaxed);
         fence(Release);
         compiler_fence(SeqCst);
         true
@@ -177,53 +167,33 @@ impl Slot {
         self.sequence.store(self.sequence.load(Relaxed).wrapping_add(1), Release);
     }
 
+    /// An update on the fast path. False if `change` gives up, the slot has been alerted, or an update is under way.
+    #[inline(always)]
+    pub fn try_update(&self, change: impl FnOnce() -> Option<()>) -> bool {
+        let sequence = self.sequence.own();
+        if sequence & 1 == 1 {
+            cold_path();
+            return false;
+        }
+        self.sequence.store(sequence + 1, Relaxed);
+        fence(Release);
+        compiler_fence(SeqCst);
+        let is_done = !self.is_alerted() && change().is_some();
+        compiler_fence(SeqCst);
+        self.sequence.store(sequence + 2, Release);
+        is_done
+    }
+
     #[inline(always)]
     pub fn is_alerted(&self) -> bool {
-        self.alert.load(Relaxed) != 0
+        self.alerts.load(Relaxed) != 0
     }
 
-    /// Due before the ledger's epoch is looked at. Gives whether a trace has started or stopped.
-    pub fn answer_alert(&self, tags: &[AtomicU32], is_resetting: impl FnOnce() -> bool) -> bool {
-        let alert = self.alert.swap(0, Relaxed);
+    /// Call this before looking at the ledger's epoch.
+    pub fn take_alerts(&self) -> Alerts {
+        let alerts = self.alerts.swap(0, Relaxed);
         fence(SeqCst);
-        if is_resetting() {
-            self.alert_to_reset();
-        }
-        if alert & FORGET_HANDLES != 0 {
-            self.handles.forget_all();
-        }
-        for index in (alert & EVICTION != 0).then(|| self.cells.orphans(tags)).into_iter().flatten() {
-            self.cells.make_unready(index);
-            self.release_cell(Some(index));
-        }
-        alert & TRACES != 0
-    }
-
-    /// `None` for a place that has no cell.
-    #[inline(always)]
-    pub fn parts(&self, place: Place) -> Option<Parts<'_>> {
-        Some(self.whole(place, self.cells.get(place)?))
-    }
-
-    /// The same for that event of that account.
-    #[inline(always)]
-    pub fn find_parts(&self, account: Account, event: u32) -> Option<Parts<'_>> {
-        let cell = self.cells.find_ready(account, event)?;
-        Some(self.whole(cell.place(), cell))
-    }
-
-    /// For a place that has a cell.
-    #[inline(always)]
-    fn whole<'a>(&'a self, place: Place, cell: &'a Cell) -> Parts<'a> {
-        // SAFETY: only `Cells::bind` gives a place a cell, and only if it has both of these.
-        unsafe {
-            Parts {
-                place,
-                cell,
-                counter: self.counters.get_unchecked(place),
-                buckets: self.histograms.get(place).unwrap_unchecked(),
-            }
-        }
+        Alerts(alerts)
     }
 
     #[inline(always)]
@@ -232,13 +202,22 @@ impl Slot {
     }
 
     #[inline(always)]
-    pub fn wait(&self) -> Place {
-        Place(self.wait.own())
+    pub fn is_waiting(&self) -> bool {
+        self.wait.own() != NO_CELL
     }
 
     #[inline(always)]
-    pub fn not_waiting(&self) -> Place {
-        Place(self.not_waiting.own())
+    pub fn wait_cell(&self) -> Option<Cell<'_>> {
+        self.cells.get(self.wait.own() as usize)
+    }
+
+    #[inline(always)]
+    pub fn running_cell(&self) -> Option<Cell<'_>> {
+        self.cells.get(self.running.own() as usize)
+    }
+
+    pub fn is_open(&self, cell: Cell) -> bool {
+        [self.wait.own(), self.running.own()].contains(&(cell.index as u32))
     }
 
     #[inline(always)]
@@ -256,39 +235,31 @@ impl Slot {
         self.start.own()
     }
 
-    // These store with release, and in this order, so that a reader who gives up on the lock
-    // never finds too little time before a reset. See `stretches`.
-
     #[inline(always)]
-    pub fn open_wait(&self, place: Place, now: u64) {
-        self.since.store(now, Release);
-        self.wait.store(place.0, Release);
+    pub fn open_wait(&self, cell: Cell, now: u64) {
+        self.since.store(now, Relaxed);
+        self.wait.store(cell.index as u32, Relaxed);
     }
 
     #[inline(always)]
     pub fn close_wait(&self, now: u64, ticks: u64) {
-        self.open_wait(Place::NONE, now);
-        self.start.store(self.start.load(Relaxed).wrapping_add(ticks), Release);
+        self.since.store(now, Relaxed);
+        self.wait.store(NO_CELL, Relaxed);
+        bump(&self.start, ticks);
     }
 
-    /// No wait may be open.
+    /// No wait may be open. `running` is the cell for the account's running time, if that is recorded.
     #[inline(always)]
-    pub fn open_account(&self, account: Account, not_waiting: Place, now: u64) {
-        self.since.store(now, Release);
-        self.start.store(now, Release);
-        self.opened.store(now, Relaxed);
-        self.not_waiting.store(not_waiting.0, Release);
+    pub fn open_account(&self, account: Account, running: Option<Cell>, now: u64) {
+        self.since.store(now, Relaxed);
+        self.start.store(now, Relaxed);
+        self.running.store(running.map_or(NO_CELL, |cell| cell.index as u32), Relaxed);
         self.set_account(account);
     }
 
     #[inline(always)]
     pub fn set_account(&self, account: Account) {
         self.account.store(account.0, Release);
-    }
-
-    #[inline(always)]
-    pub fn card(&self) -> Card<'_> {
-        Card { latest: &self.latest, rest: &self.card }
     }
 
     /// The statement of the open account.
@@ -301,39 +272,6 @@ impl Slot {
         self.login.swap(role, Relaxed) != role
     }
 
-    pub fn cause(&self) -> Cause {
-        Cause(self.cause.load(Relaxed))
-    }
-
-    pub fn set_cause(&self, cause: Cause) {
-        self.cause.store(cause.0, Relaxed);
-    }
-
-    pub fn take_erased(&self) -> u64 {
-        let erased = self.erased.load(Relaxed);
-        self.erased.store(0, Relaxed);
-        erased
-    }
-
-    /// Due before the cell at `index` is bound to `account`.
-    pub fn hand_cell_to(&self, index: usize, account: Account) {
-        self.release_cell(Some(index));
-        self.cells_of_handles.unlink(self.cells.nth(index).account().handle().index() as u8, index);
-        self.cells_of_handles.link(account.handle().index() as u8, index);
-    }
-
-    pub fn cells_of(&self, handle: Handle) -> impl Iterator<Item = &Cell> {
-        let cells = self.cells_of_handles.all(handle.index() as u8).map(|index| self.cells.nth(index));
-        cells.filter(move |cell| cell.account().handle() == handle)
-    }
-
-    /// Due before the cell at `index` is bound anew, or with `None` before any is.
-    pub fn release_cell(&self, index: Option<usize>) {
-        if index.is_none_or(|index| index == self.not_waiting().cell()) {
-            self.not_waiting.store(self.not_waiting().without_cell().0, Relaxed);
-        }
-    }
-
     pub fn lead(&self, handle: Option<Handle>) {
         let before = self.led.load(Relaxed);
         let changes = ((before >> 33) + 1) << 33;
@@ -341,69 +279,68 @@ impl Slot {
         self.led.store(changes | led, Release);
     }
 
-    /// Runs `change`, which moves amounts elsewhere, unless a reader is about.
-    pub fn unless_read<R>(&self, readers: &AtomicU32, change: impl FnOnce() -> R) -> Option<R> {
+    /// Runs `hand_in`, which moves totals to the directory, unless a reader is running.
+    pub fn unless_read<R>(&self, readers: &AtomicU32, hand_in: impl FnOnce() -> R) -> Option<R> {
         self.moving.store(1, Relaxed);
         fence(SeqCst);
-        let result = (readers.load(Acquire) == 0).then(change);
+        let result = (readers.load(Acquire) == 0).then(hand_in);
         self.moving.store(0, Release);
         result
     }
 
-    /// Catches up with a reset.
+    /// The last step in catching up with a reset. The cells must hold nothing unflushed from before it.
     pub fn begin_epoch(&self, epoch: Epoch) {
-        let stretches = self.stretches();
-        for (index, counter) in self.counters.in_use().enumerate() {
-            counter.restart(
-                match stretches.iter().flatten().find(|stretch| stretch.place.counter() == index) {
-                    Some(stretch) => stretch.counted.wrapping_add(stretch.ticks(epoch.start())),
-                    None => counter.absorb_floor(),
-                },
-            );
-        }
-        self.histograms.hand_in(|_, _, _| {});
-        self.cells.clear();
-        self.release_cell(None);
-        self.erased.store(stretches[1].map_or(0, |stretch| stretch.ticks(epoch.start())), Relaxed);
-        self.wait.store(self.wait().across_reset().0, Release);
+        self.counters.in_use().for_each(SlotCounter::clear);
+        self.histograms
+            .in_use()
+            .flat_map(|(_, buckets)| buckets.iter())
+            .for_each(|count| count.store(0, Relaxed));
         self.epoch.store(epoch.0, Release);
         // A reader that sees a counter grow from here on must see the epoch too.
         fence(Release);
     }
 
-    /// Begins an update in which all that was open has been abandoned. An earlier one may never have ended.
-    pub fn begin_afresh(&self) {
-        if !self.begin_update() {
+    /// Begins an update that abandons whatever was open, beyond what readers have observed of it.
+    /// False if an earlier update never ended, which happens if a signal handler interrupts it and exits.
+    pub fn begin_afresh(&self) -> bool {
+        let was_whole = self.begin_update();
+        if !was_whole {
             self.handles.forget_all();
-            self.cells.retire_all();
-            self.cells_of_handles.clear();
+            self.cells.repair();
         }
         self.moving.store(0, Release);
-        self.open_wait(Place::NONE, self.since());
-        self.open_account(Account::UNTRACKED, Place::NONE, self.since());
-        self.take_erased();
-        self.counters.in_use().for_each(|counter| _ = counter.absorb_floor());
+        self.wait_cell().into_iter().chain(self.running_cell()).for_each(|cell| cell.change(|| {}));
+        self.wait.store(NO_CELL, Relaxed);
+        self.open_account(Account::UNTRACKED, None, self.since());
+        was_whole
+    }
+
+    pub fn last_process_type(&self) -> Label {
+        Label(self.process_type.load(Relaxed))
     }
 
     pub fn take_over(&self, owner: Owner) {
-        // A cell knows its counter, which is for one kind of process.
-        if self.process_type.load(Relaxed) != owner.process_type.0 {
-            self.cells.retire_all();
-        }
-        self.inbox.clear();
-        self.card().clear();
-        self.cpu.begin();
+        self.worker_waits.clear();
+        self.session.clear();
+        self.cpu_marks.iter().for_each(CpuMark::restart);
         self.led.store(0, Relaxed);
-        self.counters.in_use().for_each(|counter| counter.mark_for_new_owner());
+        self.counters.in_use().for_each(|counter| counter.set_inherited(counter.total()));
+        for cell in self.cells.all().filter(|cell| cell.is_bound()) {
+            if let Some(counter) = self.counters.get(cell.counter()) {
+                let mut inherited = counter.inherited();
+                inherited += cell.total().saturating_sub(cell.flushed());
+                counter.set_inherited(inherited);
+            }
+        }
         self.started.store(owner.started as u64, Relaxed);
         self.process_type.store(owner.process_type.0, Relaxed);
         self.pid.store(owner.pid, Release);
     }
 
-    /// Due before the slot first moves anything, so that readers look at it.
-    pub fn announce_owner(&self) {
+    /// Call this before the first write to the slot, so that readers and resets do not skip it.
+    pub fn mark_used(&self) {
         self.has_had_owner.store(1, Relaxed);
-        self.alert_to_reset();
+        self.alert(Alert::Reset);
     }
 
     pub fn vacate(&self) {
@@ -417,24 +354,8 @@ impl Slot {
         Epoch(self.epoch.load(Acquire))
     }
 
-    pub fn alert_to_reset(&self) {
-        self.alert.fetch_or(RESET, Relaxed);
-    }
-
-    pub fn alert_to_traces(&self) {
-        self.alert.fetch_or(TRACES, Release);
-    }
-
-    pub fn alert_to_forget_handles(&self) {
-        self.alert.fetch_or(FORGET_HANDLES, Relaxed);
-    }
-
-    /// Running time that a reader has shown in a new row must not also reach the cell of an evicted one.
-    pub fn alert_to_evictions(&self, tags: &[AtomicU32]) {
-        if self.cells.orphans(tags).next().is_some() {
-            self.alert.fetch_or(EVICTION, Relaxed);
-            fence(SeqCst);
-        }
+    pub fn alert(&self, alert: Alert) {
+        self.alerts.fetch_or(alert as u32, Release);
     }
 
     pub fn is_unused(&self) -> bool {
@@ -459,71 +380,44 @@ impl Slot {
         self.handles.statement(if is_led { Handle(after as u32) } else { Account(account).handle() })
     }
 
-    /// `None` if the slot is vacant, or its writer stays in mid-update.
-    pub fn running(&self, patience: &mut Patience) -> Option<Running> {
-        self.owner()?;
+    /// It changes with every update.
+    pub fn sequence(&self) -> u64 {
+        self.sequence.load(Acquire)
+    }
+
+    /// Returns once the update that is under way, if any, has ended.
+    pub fn await_update(&self, patience: &mut Patience) {
+        let sequence = self.sequence();
+        patience.retry(|| (sequence & 1 == 0 || self.sequence() != sequence).then_some(()));
+    }
+
+    /// `None` if the recorder stays in the middle of an update.
+    pub fn open_state(&self, patience: &mut Patience) -> Option<OpenState<'_>> {
         patience.retry(|| {
-            let sequence = self.sequence.load(Acquire);
-            let ([wait, not_waiting], handle) =
-                (self.stretches(), Account(self.account.load(Relaxed)).handle());
-            let running = Running {
-                wait,
-                not_waiting,
-                since: self.since.load(Relaxed),
-                opened: self.opened.load(Relaxed),
-                erased: self.erased.load(Relaxed),
-                epoch: self.epoch(),
-                handle,
-                statement: self.handles.statement(handle),
-                cause: self.cause(),
-                unnamed: self
-                    .handles
-                    .unnamed()
-                    .map(|serial| (serial, self.handles.statement(Handle::UNNAMED))),
+            let sequence = self.sequence();
+            let (is_owned, since) = (self.pid.load(Relaxed) != 0, self.since.load(Relaxed));
+            let open_time = |index: &AtomicU32, from, until| {
+                let cell = self.cells.get(index.load(Relaxed) as usize).filter(|_| is_owned)?;
+                Some(OpenTime { cell, ticks_before: cell.ticks(), from, until })
             };
+            let wait = open_time(&self.wait, since, u64::MAX);
+            let running =
+                open_time(&self.running, self.start.load(Relaxed), wait.map_or(u64::MAX, |_| since));
+            let account = Account(self.account.load(Relaxed));
+            let (statement, key) =
+                (self.handles.statement(account.handle()), wait.or(running).map(|it| it.cell.key()));
+            let state = OpenState { sequence, epoch: self.epoch(), wait, running, account, statement, key };
             fence(Acquire);
-            (sequence & 1 == 0 && self.sequence.load(Relaxed) == sequence).then_some(running)
+            (sequence & 1 == 0 && self.sequence.load(Relaxed) == sequence).then_some(state)
         })
     }
 
-    /// Adds what is running, up to `now`, to every later reading.
-    pub fn observe(&self, now: u64, patience: &mut Patience) -> Option<Running> {
-        let running = self.running(patience)?;
-        for stretch in [running.wait, running.not_waiting].into_iter().flatten() {
-            let floor = stretch.counted.wrapping_add(stretch.ticks(now));
-            self.counters.get(stretch.place)?.floor().fetch_max(floor, Relaxed);
-        }
-        Some(running)
-    }
-
-    /// Calls `visit` with each key and its total in `epoch`: that of all owners, or with
-    /// `owner_only` that of the present one.
-    pub fn read(&self, epoch: Epoch, owner_only: bool, mut visit: impl FnMut(Key, Amount<Ticks>)) {
-        if self.epoch() != epoch {
-            // It has not caught up. Each open counter has its floor, less the mark that it will get.
-            let later_parts = self.stretches().map(|stretch| {
-                let (stretch, counter) =
-                    stretch.zip(stretch.and_then(|open| self.counters.get(open.place)))?;
-                let mark = stretch.counted.wrapping_add(stretch.ticks(epoch.start()));
-                Some((stretch.key, Amount::of_ticks(0, counter.floor().load(Relaxed).saturating_sub(mark))))
-            });
-            fence(Acquire);
-            if self.epoch() != epoch {
-                return later_parts.into_iter().flatten().for_each(|(key, total)| visit(key, total));
-            }
-        }
-        self.counters.in_use().for_each(|counter| visit(counter.key(), counter.total(owner_only)));
-    }
-
-    /// The wait, and the time not waiting. They are loaded in the reverse order of their stores.
-    fn stretches(&self) -> [Option<Stretch>; 2] {
-        let (not_waiting, start) = (Place(self.not_waiting.load(Acquire)), self.start.load(Acquire));
-        let (wait, since) = (Place(self.wait.load(Acquire)), self.since.load(Acquire));
-        let stretch = |place, from, until| {
-            let counter = self.counters.get(place)?;
-            Some(Stretch { place, key: counter.key(), counted: counter.ticks.load(Relaxed), from, until })
-        };
-        let paused_at = if wait == Place::NONE { u64::MAX } else { since };
-        [stretch(wait, since, u64::MAX), stretch(not_waiting, start, paused_at)]
+    /// Makes the time that has passed up to `now`, in what is open, part of every later reading of those cells.
+    /// The clock must have been read before this call.
+    pub fn observe(&self, now: u64, patience: &mut Patience) -> Option<OpenState<'_>> {
+        let state = self.open_state(patience)?;
+        state.times().for_each(|time| time.cell.observe(time.total_at(now)));
+        fence(SeqCst);
+        Some(state)
     }
 }

@@ -1,0 +1,111 @@
+//! A real ledger on a clock that the test moves, and a list of the executions that have ended.
+
+use std::cell::Cell;
+
+use waitaccum_attribution::{Actions, Execution, Keep, RECORDS, Watch};
+use waitaccum_ledger::clock::{Clock, Ticker};
+use waitaccum_ledger::{Capacity, Handle, Label, Ledger, Mode, Owner, Profile, Recorder, Statement, Switch};
+
+thread_local! {
+    pub static MICROS: Cell<u64> = const { Cell::new(1) };
+    static LEDGER: Ledger<'static> =
+        Ledger::leaked(Capacity { slots: 1, statement_rows: 1000 }, Clock::new::<Manual>(4.0));
+}
+
+pub struct Manual;
+
+impl Ticker for Manual {
+    fn now() -> u64 {
+        MICROS.get() * 4
+    }
+}
+
+/// An execution's id, whether it failed, and its active time.
+pub type Ended = (u64, bool, u64);
+
+pub struct Kept {
+    pub ledger: Ledger<'static>,
+    pub recorder: Box<Recorder<'static>>,
+    pub watch: Watch,
+    pub ended: Vec<Ended>,
+    earlier: [u64; RECORDS],
+}
+
+impl Kept {
+    pub fn new() -> Self {
+        let (ledger, recorder) = (LEDGER.with(|ledger| *ledger), Box::new(Recorder::new()));
+        MICROS.set(MICROS.get() + 1);
+        assert!(ledger.try_reset(0));
+        recorder.set_mode(Mode { waits: true, statements: true, timed: true });
+        recorder.attach(ledger, 0, Owner { pid: 1, started: 0, process_type: Label::NONE }, |_, _| false);
+        Self { ledger, recorder, watch: Watch::Nothing, ended: Vec::new(), earlier: [0; RECORDS] }
+    }
+
+    fn elapsed(&self) -> u64 {
+        (self.recorder.profile() as Profile).elapsed_micros
+    }
+}
+
+impl Actions for &mut Kept {
+    fn intern<I: Iterator<Item = Handle>>(
+        &mut self,
+        statement: &Statement,
+        in_use: impl FnOnce() -> I,
+    ) -> Option<Handle> {
+        self.recorder.intern(statement, in_use)
+    }
+
+    fn begin_unnamed(&mut self, statement: &Statement) {
+        self.recorder.begin_unnamed(statement);
+    }
+
+    fn name(&mut self, handle: Handle) {
+        self.recorder.name(handle);
+    }
+
+    fn switch(&mut self, switch: Switch) {
+        self.recorder.switch(switch);
+    }
+
+    fn lead(&mut self, handle: Option<Handle>) {
+        self.recorder.lead(handle);
+    }
+
+    fn watch(&mut self, watch: Watch) {
+        self.watch = watch;
+    }
+
+    fn list(&mut self, id: u64, may_be_listed: bool) {
+        self.recorder.list(id, may_be_listed);
+    }
+
+    fn end_transaction(&mut self) {
+        self.recorder.end_transaction();
+    }
+
+    fn begin(&mut self, record: u8) {
+        self.earlier[usize::from(record)] = 0;
+        self.recorder.clear_profile();
+    }
+
+    fn set_aside(&mut self, record: u8) {
+        self.earlier[usize::from(record)] += self.elapsed();
+    }
+
+    fn resume(&mut self) {
+        self.recorder.clear_profile();
+        self.recorder.assume_waits();
+    }
+
+    fn locate(&mut self, _: i32, _: i32) {}
+
+    fn forget_location(&mut self) {}
+
+    fn keep(&mut self, _: u8, _: Keep) {}
+
+    fn end(&mut self, execution: &Execution, is_current: bool) {
+        let elapsed =
+            self.earlier[usize::from(execution.record)] + if is_current { self.elapsed() } else { 0 };
+        self.ended.push((execution.id, execution.sqlstate.is_some(), elapsed));
+    }
+}

@@ -1,0 +1,86 @@
+//! Whom a process's time is charged to.
+
+use super::key::Phase;
+use crate::sync::sized;
+
+/// Statements that one process has handles for at once.
+pub(crate) const HANDLES: usize = sized(64, 4);
+/// A handle leaves this many low bits to an [`Account`].
+const FLAG_BITS: u32 = 5;
+
+/// Stands for a [`crate::Statement`] within one slot. It is an index into the slot's table of statements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Handle(pub(crate) u32);
+
+impl Handle {
+    /// No statement, user or database.
+    pub const NONE: Self = Self::nth(0);
+    /// The statement that has no id yet, and is named later.
+    pub const UNNAMED: Self = Self::nth(1);
+
+    pub const fn nth(number: u32) -> Self {
+        Self(number << FLAG_BITS)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        (self.0 >> FLAG_BITS) as usize % HANDLES
+    }
+}
+
+/// Whom time is charged to: a handle and a phase, in one word. A process has one account open at any moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Account(pub(crate) u32);
+
+impl Account {
+    pub const BACKGROUND: Self = Self::new(Handle::NONE, Phase::Background);
+    pub(crate) const UNTRACKED: Self = Self::new(Handle::NONE, Phase::Untracked);
+    const ACTIVE: u32 = 1 << 3;
+    const RUNNING_TIME: u32 = 1 << 4;
+
+    #[inline(always)]
+    pub const fn new(handle: Handle, phase: Phase) -> Self {
+        // The shifts tell the compiler that the flags are constant.
+        Self(
+            handle.0 >> FLAG_BITS << FLAG_BITS
+                | phase as u32
+                | if phase.is_active() { Self::ACTIVE | Self::RUNNING_TIME } else { 0 },
+        )
+    }
+
+    /// This account without running time: the time between its waits has no owner yet.
+    pub fn for_waits_only(self) -> Self {
+        Self(self.0 & !Self::RUNNING_TIME)
+    }
+
+    #[inline(always)]
+    pub fn handle(self) -> Handle {
+        Handle(self.0 >> FLAG_BITS << FLAG_BITS)
+    }
+
+    #[inline(always)]
+    pub fn phase(self) -> Phase {
+        Phase::from_bits(self.0.into())
+    }
+
+    /// Whether the time between its waits is charged to it, as `NotWaiting`.
+    #[inline(always)]
+    pub fn has_running_time(self) -> bool {
+        self.0 & Self::RUNNING_TIME != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_active(self) -> bool {
+        self.0 & Self::ACTIVE != 0
+    }
+}
+
+/// Closes the open account, and opens the next from now on.
+#[derive(Clone, Copy, Debug)]
+pub struct Switch {
+    /// Nothing marks the start of a client's message, so its first moments pass under an account that has no running
+    /// time. If the open account is such a one, this account gets the time since the last wait or running time.
+    pub unclaimed: Option<Account>,
+    pub next: Account,
+    /// Whether this begins an execution, which counts as one call of `NotWaiting`.
+    pub counts: bool,
+}

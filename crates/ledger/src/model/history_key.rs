@@ -1,0 +1,35 @@
+//! The key under which an amount reaches history.
+
+use super::key::Key;
+use super::statement::{Cause, Origin, Statement};
+
+/// All that a wait is recorded under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct HistoryKey {
+    pub key: Key,
+    pub statement: Statement,
+    pub cause: Cause,
+    /// A statement can wait for a lock while it is parsed, before it has an id. This is then a number for that one
+    /// execution, and [`crate::Collector::take_later_ids`] tells which id it got. Otherwise it is 0.
+    pub pending: u64,
+}
+
+impl HistoryKey {
+    pub(crate) fn new(key: Key, statement: Statement, cause: Cause) -> Self {
+        Self {
+            key,
+            statement: Statement { origin: statement.origin, ..statement.in_row(key.phase) },
+            cause,
+            pending: 0,
+        }
+    }
+
+    /// For amounts that belong to no statement, or to statements that there was no room to tell apart.
+    pub fn remainder(key: Key) -> Self {
+        Self::new(key, Statement::NONE, Cause::NONE).without_origin()
+    }
+
+    pub fn without_origin(self) -> Self {
+        Self { statement: Statement { origin: Origin::FOLDED, ..self.statement }, ..self }
+    }
+}

@@ -1,0 +1,97 @@
+//! Whom time is charged to: a statement, where it came from, and who made it wait.
+
+use serde::{Deserialize, Serialize};
+
+use super::amount::Amount;
+use super::key::{Key, Phase};
+
+/// Where a statement came from: a hash of its application, its tag and its session's role. The extension sends the names
+/// to the history worker separately. Only history tells origins apart, so that no number of tags can evict a statement's row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Origin(pub u64);
+
+impl Origin {
+    pub const NONE: Self = Self(0);
+    /// The remainder: origins that there was no room to tell apart.
+    pub const FOLDED: Self = Self(1);
+}
+
+/// Why a lock wait happened: a hash of the blocking session's statement and application, and of the table. As with an origin,
+/// the names travel separately, and only history tells causes apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cause(pub u64);
+
+impl Cause {
+    /// For a wait that is not for a lock, or whose cause is not known.
+    pub const NONE: Self = Self(0);
+
+    /// A lock wait can sleep several times, and each sleep is a call. The lowest bit marks the sleeps after the first.
+    pub fn is_resumed(self) -> bool {
+        self.0 & 1 != 0
+    }
+
+    pub fn resumed(self) -> Self {
+        Self(self.0 | 1)
+    }
+
+    pub fn first(self) -> Self {
+        Self(self.0 & !1)
+    }
+
+    /// Keeps only whether it is resumed.
+    pub fn unknown(self) -> Self {
+        Self(self.0 & 1)
+    }
+}
+
+/// Whom a wait is charged to. Absent ids are 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Statement {
+    pub queryid: u64,
+    pub top_queryid: u64,
+    pub userid: u32,
+    pub dbid: u32,
+    pub nested: bool,
+    pub origin: Origin,
+}
+
+impl Statement {
+    pub const NONE: Self = Self::from_words([0; 4], false);
+
+    #[inline(always)]
+    pub fn top_level(queryid: u64, userid: u32, dbid: u32, origin: Origin) -> Self {
+        Self { queryid, top_queryid: queryid, userid, dbid, nested: false, origin }
+    }
+
+    /// The statement as the key of a row has it: without an origin, and in the idle and background phases without ids.
+    pub(crate) fn in_row(self, phase: Phase) -> Self {
+        let all = Self { origin: Origin::NONE, ..self };
+        match phase {
+            Phase::Idle | Phase::Background => Self { queryid: 0, top_queryid: 0, nested: false, ..all },
+            _ => all,
+        }
+    }
+
+    /// All but `nested`.
+    #[inline(always)]
+    pub(crate) fn words(&self) -> [u64; 4] {
+        [self.queryid, self.top_queryid, u64::from(self.dbid) << 32 | u64::from(self.userid), self.origin.0]
+    }
+
+    pub(crate) const fn from_words([queryid, top_queryid, owner, origin]: [u64; 4], nested: bool) -> Self {
+        let (userid, dbid) = (owner as u32, (owner >> 32) as u32);
+        Self { queryid, top_queryid, userid, dbid, nested, origin: Origin(origin) }
+    }
+}
+
+/// One row of the totals by statement, as a reader gets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StatementRow {
+    /// `None` for the sum of evicted rows.
+    pub statement: Option<Statement>,
+    pub key: Key,
+    pub amount: Amount,
+    pub max_micros: u64,
+    /// Microseconds since 1970; 0 for evicted rows.
+    pub created: u64,
+}

@@ -1,0 +1,122 @@
+//! Collects for history what has been recorded since the last time.
+//!
+//! Every amount is claimed from its cell exactly once, as `slot/cell.rs` explains: either here, or by the recorder, which
+//! leaves it in the delta table. The collector remembers no totals, and neither resets nor evictions concern it.
+
+use crate::ledger::Ledger;
+use crate::model::{Amount, Handle, HistoryKey, Key, Phase, Ticks};
+use crate::slot::{Cell, OpenState, Slot};
+use crate::sync::Patience;
+
+/// What a key has gained.
+#[derive(Clone, Copy, Debug)]
+pub struct Delta {
+    pub key: HistoryKey,
+    pub amount: Amount<Ticks>,
+    /// A wait, or running time, under this key has not ended. So more will come.
+    pub is_in_progress: bool,
+}
+
+/// There must be only one at a time.
+pub struct Collector<'memory> {
+    ledger: Ledger<'memory>,
+    /// By slot, its sequence number at the last visit. While that stays the same, only its open cells can have grown.
+    sequences: Vec<Option<u64>>,
+}
+
+impl<'memory> Collector<'memory> {
+    /// What has been recorded so far is dropped.
+    pub fn start(ledger: Ledger<'memory>) -> Self {
+        ledger.header.deltas.set_wanted(true);
+        let mut collector = Self { ledger, sequences: vec![None; ledger.slots.len()] };
+        collector.collect(|_| {});
+        collector.take_overflows();
+        collector
+    }
+
+    /// Passes on all that was recorded since the last call, and the time that has passed in what is still open. A key
+    /// may come more than once. Only a process that has been stopped in the middle of an update is caught up with later.
+    pub fn collect(&mut self, mut add: impl FnMut(Delta)) {
+        let (now, mut patience) = (self.ledger.clock.now(), Patience::new());
+        for (slot, last_sequence) in self.ledger.slots.iter().zip(&mut self.sequences) {
+            if slot.is_unused() {
+                continue;
+            }
+            let state = slot.observe(now, &mut patience);
+            let open_cells = || state.iter().flat_map(OpenState::times).map(|time| time.cell);
+            let sequence = state.map(|state| state.sequence);
+            let has_changed = sequence.is_none() || sequence != *last_sequence;
+            let others = has_changed.then(|| slot.cells.all()).into_iter().flatten();
+            for (is_in_progress, cell) in
+                open_cells().map(|cell| (true, cell)).chain(others.map(|cell| (false, cell)))
+            {
+                if let Some((key, amount)) = claim(slot, cell, &mut patience) {
+                    add(Delta { key, amount, is_in_progress });
+                }
+            }
+            // The recorder may have claimed something that is not in the delta table yet.
+            slot.await_update(&mut patience);
+            *last_sequence = sequence;
+        }
+        self.ledger
+            .header
+            .deltas
+            .drain(&mut patience, |key, amount| add(Delta { key, amount, is_in_progress: false }));
+        for (key, amount) in self.ledger.header.directory.take_remainders(|_| true) {
+            add(Delta { key: HistoryKey::remainder(key), amount, is_in_progress: false });
+        }
+    }
+
+    /// Passes on the processes' times that [`Ledger::read_cpu`] has added since the last call.
+    pub fn collect_cpu(&mut self, mut add: impl FnMut(Delta)) {
+        for (key, amount) in self.ledger.header.directory.take_remainders(Key::is_cpu) {
+            add(Delta { key: HistoryKey::remainder(key), amount, is_in_progress: false });
+        }
+    }
+
+    /// The keys that have cells at present, and so may grow without their names being sent again.
+    pub fn keys_of_cells(&self) -> impl Iterator<Item = HistoryKey> {
+        self.ledger.used_slots().flat_map(|slot| {
+            let cells = slot.cells.all().filter(|cell| cell.is_bound());
+            cells.map(|cell| {
+                HistoryKey::new(cell.key(), slot.handles.statement(cell.account().handle()), cell.cause())
+            })
+        })
+    }
+
+    /// Whether [`Self::collect`] should be called soon, because the delta table is filling up.
+    pub fn is_due(&self) -> bool {
+        self.ledger.header.deltas.is_filling()
+    }
+
+    /// How many amounts have lost part of their key since the last call, because the delta table was full.
+    pub fn take_overflows(&mut self) -> u64 {
+        self.ledger.header.deltas.take_overflows()
+    }
+
+    /// Passes on each [`HistoryKey::pending`] number whose statement has got an id since the last call, and that id.
+    pub fn take_later_ids(&mut self, mut add: impl FnMut((u64, u64))) {
+        self.ledger
+            .header
+            .later_ids
+            .drain(|message| postcard::from_bytes(message).into_iter().for_each(&mut add));
+    }
+
+    /// For when history is turned off: recorders stop filling the delta table.
+    pub fn stop(self) {
+        self.ledger.header.deltas.set_wanted(false);
+    }
+}
+
+/// The totals are read first, then the key, and then the claim is made.
+fn claim(slot: &Slot, cell: Cell, patience: &mut Patience) -> Option<(HistoryKey, Amount<Ticks>)> {
+    let reading = cell.read(patience)?;
+    (reading.key.phase != Phase::Untracked && cell.has_unclaimed(reading.total)).then_some(())?;
+    let handle = reading.account.handle();
+    let mut key = HistoryKey::new(reading.key, slot.handles.statement(handle), reading.cause);
+    if handle == Handle::UNNAMED && reading.key.phase.is_active() {
+        key.pending = slot.handles.pending();
+        slot.handles.note_collected(key.pending);
+    }
+    Some((key, cell.claim(reading.total))).filter(|(_, amount)| !amount.is_zero())
+}

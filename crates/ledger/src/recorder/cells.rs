@@ -1,0 +1,186 @@
+//! The life of a cell: it is bound to a key, flushed whenever it runs out of room, and retired when it is needed for
+//! another key. All of this runs inside an update of the slot, and never on the cell of an open wait or account.
+
+use super::state::Attachment;
+use crate::model::{
+    Account, Amount, Cause, Charge, Handle, HistoryKey, NOT_WAITING, Phase, Statement, Ticks, bucket_of,
+};
+use crate::shared::RowKey;
+use crate::slot::{Cell, HISTOGRAMS};
+use crate::sync::{Relaxed, bump};
+
+/// A cell has room for this fraction of the time that its row has. That bounds what eviction cannot see of a row's weight,
+/// and a busy row is written ever more rarely.
+const ROW_SHARE: u64 = 8;
+/// After this many waits that had no histogram, the slot hands its histograms in and starts over.
+const MOST_MISSES: u32 = 64;
+
+impl<'memory> Attachment<'memory> {
+    /// The cell for that key, which is bound if there is none.
+    #[inline]
+    pub fn cell_for(&self, account: Account, event: u32, cause: Cause) -> Cell<'memory> {
+        let Some(cell) = self.slot.cells.find(account, event, cause) else {
+            return self.bind(account, event, cause);
+        };
+        if self.has_lost_row(cell) {
+            self.flush(cell, Amount::default());
+        }
+        cell
+    }
+
+    #[inline(always)]
+    pub fn has_lost_row(&self, cell: Cell) -> bool {
+        cell.row().is_some_and(|id| !self.ledger.table.holds(id))
+    }
+
+    /// Adds the time of a wait or of running time that has just ended. Its calls have been counted already.
+    #[inline]
+    pub fn add_ended(&self, cell: Cell, ended: Amount<Ticks>) {
+        let ticks = ended.time as u64;
+        if cell.has_room(ticks) && !self.has_lost_row(cell) {
+            return cell.add(ticks);
+        }
+        cell.add_beyond_room(ticks);
+        self.flush(cell, ended);
+    }
+
+    /// Moves what is new in the cell to its counter and its row, and gives the cell room again.
+    /// `newest` is the part that has just ended, which is not yet in the cell's `max_ticks`.
+    #[cold]
+    pub fn flush(&self, cell: Cell, newest: Amount<Ticks>) {
+        cell.change(|| {
+            match cell.account().handle() {
+                // Its row is not known until its statement has an id.
+                Handle::UNNAMED => cell.note_length(newest.time as u64),
+                handle => self.move_to_totals(cell, self.slot.handles.statement(handle), newest),
+            }
+            self.prepare(cell);
+        });
+    }
+
+    /// Frees a cell. What it holds goes to the totals and to history, as that of `statement`.
+    pub fn retire_as(&self, cell: Cell, statement: Statement) {
+        cell.change(|| {
+            self.move_to_totals(cell, statement, Amount::default());
+            self.claim_for_history(cell, statement);
+            self.slot.cells.free(cell);
+        });
+    }
+
+    pub fn retire(&self, cell: Cell) {
+        self.retire_as(cell, self.slot.handles.statement(cell.account().handle()));
+    }
+
+    /// Nothing may be open.
+    pub fn retire_all(&self) {
+        self.slot.cells.all().filter(|cell| cell.is_bound()).for_each(|cell| self.retire(cell));
+    }
+
+    /// Call this before the cell's key changes in any way.
+    pub fn claim_for_history(&self, cell: Cell, statement: Statement) {
+        let (amount, key) = (cell.claim(cell.total()), cell.key());
+        if key.phase != Phase::Untracked {
+            self.ledger.send_to_history(HistoryKey::new(key, statement, cell.cause()), amount);
+        }
+    }
+
+    /// Counts a finished wait in its histogram.
+    #[inline]
+    pub fn count_length(&self, cell: Cell, ticks: u64) {
+        let bucket = bucket_of(self.ledger.clock.micros(ticks));
+        match self.slot.histograms.get(cell.histogram()) {
+            Some(buckets) => bump(&buckets[bucket], 1),
+            None => self.count_length_elsewhere(cell.key().event, bucket),
+        }
+    }
+
+    #[cold]
+    fn count_length_elsewhere(&self, event: u32, bucket: usize) {
+        let (Attachment { slot, ledger, .. }, epoch) = (self, self.slot.epoch());
+        let add = |event, bucket: usize, count| {
+            ledger.header.directory.buckets(event, epoch)[bucket].fetch_add(count, Relaxed);
+        };
+        add(event, bucket, 1);
+        self.misses.set(self.misses.get().saturating_add(1));
+        if self.misses.get() >= MOST_MISSES
+            && slot.unless_read(&ledger.header.readers, || slot.histograms.hand_in(add)).is_some()
+        {
+            self.misses.set(0);
+            // Each gets a histogram again at its next flush.
+            for cell in slot.cells.all().filter(|cell| cell.is_bound() && cell.key().event != NOT_WAITING) {
+                cell.change(|| {
+                    cell.set_room(0);
+                    cell.set_counter_and_histogram(cell.counter(), HISTOGRAMS);
+                });
+            }
+        }
+    }
+
+    #[cold]
+    fn bind(&self, account: Account, event: u32, cause: Cause) -> Cell<'memory> {
+        let slot = self.slot;
+        let is_unnamed = |cell: Cell| cell.is_bound() && cell.account().handle() == Handle::UNNAMED;
+        let cell = (slot.cells.choose(|cell| !slot.is_open(cell) && !is_unnamed(cell)))
+            .unwrap_or_else(|| slot.cells.choose_any_but(slot.running_cell()));
+        if cell.is_bound() {
+            self.retire(cell);
+        }
+        let key = self.key(account.phase(), event);
+        cell.change(|| {
+            slot.cells.bind(cell, account, key, cause);
+            cell.set_counter_and_histogram(slot.counters.find_or_add(key), HISTOGRAMS);
+            self.prepare(cell);
+        });
+        cell
+    }
+
+    /// Finds the cell a histogram and a row if it lacks them, and sets its room.
+    fn prepare(&self, cell: Cell) {
+        let (Attachment { slot, ledger, .. }, key, handle) = (self, cell.key(), cell.account().handle());
+        if key.event != NOT_WAITING && cell.histogram() == HISTOGRAMS {
+            cell.set_counter_and_histogram(cell.counter(), slot.histograms.find_or_add(key.event));
+        }
+        let needs_row = key.phase != Phase::Untracked && handle != Handle::UNNAMED;
+        if needs_row && !cell.row().is_some_and(|id| ledger.table.holds(id)) {
+            cell.set_row(ledger.table.find_or_insert(&RowKey::new(
+                slot.handles.statement(handle),
+                key,
+                slot.epoch(),
+            )));
+        }
+        let [least, most] = self.room_bounds;
+        cell.set_room(match cell.row() {
+            _ if key.event != NOT_WAITING && cell.histogram() == HISTOGRAMS => 0,
+            Some(id) => (ledger.table.ticks(id) / ROW_SHARE).max(least).min(most),
+            None if needs_row => 0,
+            None => most,
+        });
+    }
+
+    fn move_to_totals(&self, cell: Cell, statement: Statement, newest: Amount<Ticks>) {
+        let (Attachment { slot, ledger, .. }, key, epoch) = (self, cell.key(), self.slot.epoch());
+        let (unflushed, newest) = (cell.take_unflushed(), Charge::single(newest.calls, newest.time as u64));
+        if unflushed.total.is_zero() {
+            return;
+        }
+        match slot.counters.get(cell.counter()) {
+            Some(counter) => counter.add(unflushed.total),
+            None => ledger.header.directory.add(key, epoch, unflushed.total),
+        }
+        let whole = Charge { max_ticks: unflushed.max_ticks.max(newest.max_ticks), ..unflushed };
+        let for_new_row = match cell.row() {
+            _ if key.phase == Phase::Untracked => return,
+            Some(id) if ledger.table.add_to(id, whole) => return,
+            // The row has been evicted, and what had ended by then shares its fate.
+            Some(_) => {
+                let older = Charge { total: unflushed.total.saturating_sub(newest.total), ..unflushed };
+                ledger.header.directory.add_evicted(key, epoch, older);
+                newest
+            }
+            None => whole,
+        };
+        if !for_new_row.total.is_zero() {
+            cell.set_row(ledger.table.add(&RowKey::new(statement, key, epoch), for_new_row));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The delta table: amounts on their way to history from cells that have been given to another key.
+//!
+//! It is a hash table by [`HistoryKey`], so repeats merge, and its size bounds the number of different keys between two
+//! visits of the history worker rather than the rate of waits. The worker empties it at each visit.
+//!
+//! Each bucket has a lock that writers only try. One that does not get it goes on to the next bucket, so a key can
+//! be in the table twice, and nobody ever waits.
+
+use arrayvec::ArrayVec;
+
+use crate::model::{Amount, Cause, HistoryKey, Key, Statement, Ticks, mix};
+use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Patience, Relaxed, Release, SeqCst, bump, sized};
+
+const BUCKETS: usize = sized(8192, 1);
+const WAYS: usize = sized(8, 2);
+const TRIED_BUCKETS: usize = sized(6, 1);
+const SAMPLED_BUCKETS: usize = sized(256, 1);
+const KEY_WORDS: usize = 6;
+
+/// Kept apart from its entries, so that emptying a table that has few reads few pages.
+#[derive(Default)]
+struct Bucket {
+    is_locked: AtomicU32,
+    used: AtomicU32,
+    /// One byte of each entry's hash.
+    fingerprints: AtomicU64,
+}
+
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Entry {
+    key: Array<AtomicU64, KEY_WORDS>,
+    calls: AtomicU64,
+    ticks: AtomicU64,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct DeltaTable {
+    /// False while history is off. Nothing is added then.
+    is_wanted: AtomicU32,
+    overflows: AtomicU64,
+    buckets: Array<Bucket, BUCKETS>,
+    deltas: Array<Array<Entry, WAYS>, BUCKETS>,
+}
+
+impl DeltaTable {
+    pub fn set_wanted(&self, is_wanted: bool) {
+        self.is_wanted.store(is_wanted.into(), SeqCst);
+    }
+
+    /// If there is no room for the key, the amount loses its origin, and then its cause too. Part of the table
+    /// is reserved for such keys. False if there is no room even so.
+    #[inline]
+    pub fn add(&self, key: HistoryKey, amount: Amount<Ticks>) -> bool {
+        self.is_wanted.load(Relaxed) == 0
+            || self.try_add(key, amount, WAYS - 1)
+            || self.add_coarsely(key, amount)
+    }
+
+    #[cold]
+    fn add_coarsely(&self, key: HistoryKey, amount: Amount<Ticks>) -> bool {
+        self.overflows.fetch_add(1, Relaxed);
+        let coarser = key.without_origin();
+        self.try_add(coarser, amount, WAYS)
+            || self.try_add(HistoryKey { cause: key.cause.unknown(), ..coarser }, amount, WAYS)
+    }
+
+    /// A new entry is made only in a bucket that has fewer than `ways`.
+    fn try_add(&self, key: HistoryKey, amount: Amount<Ticks>, ways: usize) -> bool {
+        let words = pack(key);
+        let hash = words.into_iter().fold(0, |hash: u64, word| mix(hash.rotate_left(29) ^ word));
+        let (home, fingerprint) = ((hash >> 40) as usize, (hash >> 32) as u8);
+        let add = |bucket: &Bucket, deltas: &[Entry; WAYS]| {
+            let (used, mut fingerprints) =
+                (bucket.used.load(Relaxed) as usize, bucket.fingerprints.load(Relaxed).to_le_bytes());
+            let is_same = |&(delta, known): &(&Entry, u8)| {
+                known == fingerprint
+                    && delta.key.iter().zip(words).all(|(word, key)| word.load(Relaxed) == key)
+            };
+            if let Some((delta, _)) = deltas.iter().zip(fingerprints).take(used).find(is_same) {
+                bump(&delta.calls, amount.calls);
+                bump(&delta.ticks, amount.time as u64);
+                return true;
+            }
+            let Some(fresh) = deltas.get(used).filter(|_| used < ways) else { return false };
+            fresh.key.iter().zip(words).for_each(|(word, key)| word.store(key, Relaxed));
+            fresh.calls.store(amount.calls, Relaxed);
+            fresh.ticks.store(amount.time as u64, Relaxed);
+            fingerprints[used] = fingerprint;
+            bucket.fingerprints.store(u64::from_le_bytes(fingerprints), Relaxed);
+            bucket.used.store(used as u32 + 1, Relaxed);
+            true
+        };
+        (0..TRIED_BUCKETS).any(|step| self.try_locked((home + step) % BUCKETS, add) == Some(true))
+    }
+
+    /// Empties the table. A bucket whose writer has been stopped with the lock is left for the next call.
+    pub fn drain(&self, patience: &mut Patience, mut visit: impl FnMut(HistoryKey, Amount<Ticks>)) {
+        let take = |bucket: &Bucket, deltas: &[Entry; WAYS]| -> ArrayVec<_, WAYS> {
+            let read = |delta: &Entry| {
+                let amount = Amount::of_ticks(delta.calls.load(Relaxed), delta.ticks.load(Relaxed));
+                (unpack(delta.key.each_ref().map(|word| word.load(Relaxed))), amount)
+            };
+            deltas.iter().take(bucket.used.swap(0, Relaxed) as usize).map(read).collect()
+        };
+        for index in (0..BUCKETS).filter(|&index| self.buckets[index].used.load(Relaxed) != 0) {
+            for (key, amount) in patience.retry(|| self.try_locked(index, take)).unwrap_or_default() {
+                visit(key, amount);
+            }
+        }
+    }
+
+    /// How many amounts have lost part of their key since the last call.
+    pub fn take_overflows(&self) -> u64 {
+        self.overflows.swap(0, Relaxed)
+    }
+
+    /// Whether an eighth of the table is in use, judging by a sample.
+    pub fn is_filling(&self) -> bool {
+        let used = self.buckets.iter().take(SAMPLED_BUCKETS).map(|bucket| bucket.used.load(Relaxed) as usize);
+        used.sum::<usize>() * 8 > SAMPLED_BUCKETS * WAYS
+    }
+
+    #[inline(always)]
+    fn try_locked<R>(&self, index: usize, work: impl FnOnce(&Bucket, &[Entry; WAYS]) -> R) -> Option<R> {
+        let bucket = &self.buckets[index];
+        (bucket.is_locked.swap(1, Acquire) == 0).then(|| {
+            let result = work(bucket, &self.deltas[index]);
+            bucket.is_locked.store(0, Release);
+            result
+        })
+    }
+}
+
+/// Only the collector makes keys that are `pending`, so those are never in the table.
+fn pack(HistoryKey { key, statement, cause, .. }: HistoryKey) -> [u64; KEY_WORDS] {
+    let [id, top, owner, origin] = statement.words();
+    [id, top, owner, origin, u64::from(statement.nested) << 63 | key.pack(), cause.0]
+}
+
+fn unpack([id, top, owner, origin, key, cause]: [u64; KEY_WORDS]) -> HistoryKey {
+    HistoryKey::new(
+        Key::unpack(key),
+        Statement::from_words([id, top, owner, origin], key >> 63 != 0),
+        Cause(cause),
+    )
+}

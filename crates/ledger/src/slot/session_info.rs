@@ -1,0 +1,141 @@
+//! What a session publishes about itself: the statements of its transaction, for the sessions that it blocks, and a
+//! description of its own lock wait, for the history worker. The extension decides what the words of that description mean.
+//!
+//! Only the owner writes. The statements are single words, and a reader checks their count before and after.
+//! The lock wait is under a sequence lock of its own.
+
+use arrayvec::ArrayVec;
+
+use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Own, Relaxed, Release, fence, sized};
+
+/// This many of a transaction's first statements are kept, and this many of its last.
+const ENDS: usize = sized(8, 1);
+pub const LISTED: usize = 2 * ENDS;
+pub const LOCK_WAIT_WORDS: usize = sized(48, 1);
+
+#[derive(Default)]
+#[repr(C)]
+pub struct SessionInfo {
+    /// The id of the client's present or last statement, and how many statements its transaction has had.
+    latest: AtomicU64,
+    count: AtomicU32,
+    /// One more than the encoding's number, or 0.
+    text_encoding: AtomicU32,
+    earlier: Array<AtomicU64, LISTED>,
+    text: AtomicU64,
+    status: AtomicU64,
+    /// Odd while `lock_wait` describes a wait.
+    lock_wait_version: AtomicU64,
+    lock_wait: Array<AtomicU64, LOCK_WAIT_WORDS>,
+}
+
+impl SessionInfo {
+    /// Adds the client's next statement. Its transaction has had `before` others.
+    #[inline(always)]
+    pub(crate) fn add(&self, id: u64, before: u32) {
+        if before != 0 {
+            self.earlier[place(before - 1)].store(self.latest.own(), Release);
+        }
+        self.rename(id);
+        self.count.store(before.wrapping_add(1), Release);
+    }
+
+    #[inline(always)]
+    pub(crate) fn rename(&self, id: u64) {
+        self.latest.store(id, Release);
+    }
+
+    pub(crate) fn clear(&self) {
+        self.count.store(0, Relaxed);
+        self.rename(0);
+        self.set_text(0);
+        self.set_status(0);
+        self.set_text_encoding(None);
+        self.clear_lock_wait();
+    }
+
+    /// The hash of the latest statement's text, for as long as that has no id.
+    pub fn set_text(&self, text: u64) {
+        self.text.store(text, Relaxed);
+    }
+
+    /// The id of the client's present or last statement, and if that is 0 perhaps the hash of its text.
+    #[inline(always)]
+    pub fn statement(&self) -> (u64, u64) {
+        (self.latest.load(Acquire), self.text.load(Relaxed))
+    }
+
+    /// The ids of the present or last transaction, in order. Empty if they keep changing.
+    pub fn statements(&self) -> ArrayVec<u64, LISTED> {
+        let read = |_| {
+            let count = self.count.load(Acquire);
+            let numbers =
+                (0..count.min(ENDS as u32)).chain(count.saturating_sub(ENDS as u32).max(ENDS as u32)..count);
+            let id = |number| match (number + 1 == count, self.statement()) {
+                (true, (0, text)) => text,
+                (true, (id, _)) => id,
+                (false, _) => self.earlier[place(number)].load(Acquire),
+            };
+            Some(numbers.map(id).collect()).filter(|_| self.count.load(Acquire) == count)
+        };
+        (0..3).find_map(read).unwrap_or_default()
+    }
+
+    /// The address of the process's entry for `pg_stat_activity`.
+    pub fn set_status(&self, address: usize) {
+        self.status.store(address as u64, Release);
+    }
+
+    pub fn status(&self) -> usize {
+        self.status.load(Acquire) as usize
+    }
+
+    /// The encoding of the query string that the server reports. `None` if the string must not be kept after a crash.
+    pub fn set_text_encoding(&self, encoding: Option<u8>) {
+        self.text_encoding.store(encoding.map_or(0, |number| u32::from(number) + 1), Relaxed);
+    }
+
+    pub fn text_encoding(&self) -> Option<u8> {
+        self.text_encoding.load(Relaxed).checked_sub(1)?.try_into().ok()
+    }
+
+    pub fn set_lock_wait(&self, words: &[u64]) {
+        self.clear_lock_wait();
+        fence(Release);
+        self.lock_wait.iter().zip(words).for_each(|(place, &word)| place.store(word, Relaxed));
+        self.lock_wait_version.store(self.lock_wait_version.load(Relaxed) + 1, Release);
+    }
+
+    pub fn clear_lock_wait(&self) {
+        self.lock_wait_version.store(self.lock_wait_version.load(Relaxed).next_multiple_of(2), Release);
+    }
+
+    pub fn lock_wait(&self) -> Option<[u64; LOCK_WAIT_WORDS]> {
+        let version = Some(self.lock_wait_version.load(Acquire)).filter(|version| version & 1 == 1)?;
+        let words = self.lock_wait.each_ref().map(|word| word.load(Relaxed));
+        fence(Acquire);
+        (self.lock_wait_version.load(Relaxed) == version).then_some(words)
+    }
+}
+
+#[inline(always)]
+fn place(number: u32) -> usize {
+    number as usize % ENDS + if (number as usize) < ENDS { 0 } else { ENDS }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_transaction_lists_its_first_eight_statements_and_its_last_eight() {
+        let info = SessionInfo::default();
+        for length in [40, 0, 1, 8, 9, 16, 17, 3] {
+            let all: Vec<u64> = (100..100 + length).collect();
+            info.clear();
+            (0..).zip(&all).for_each(|(before, &id)| info.add(id, before));
+            let is_kept = |&id: &u64| id < 108 || id + 8 >= 100 + length;
+            assert!(info.statements().into_iter().eq(all.into_iter().filter(is_kept)), "{length}");
+        }
+    }
+}

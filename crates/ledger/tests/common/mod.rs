@@ -1,0 +1,57 @@
+#![allow(dead_code, reason = "each test uses a part")]
+
+use std::ops::ControlFlow;
+
+use waitaccum_ledger::clock::Ticker;
+use waitaccum_ledger::{
+    Account, Handle, Label, Ledger, Mode, Origin, Owner, Phase, Recorder, Statement, StatementRow, Switch,
+};
+
+/// Records a store as the server's stubs do. Returns whether the fast path took it.
+pub fn store<T: Ticker>(recorder: &Recorder, value: u32) -> bool {
+    let is_fast = if value == 0 { recorder.end_fast::<T>() } else { recorder.start_fast::<T>(value) };
+    if !is_fast {
+        recorder.record(value);
+    }
+    is_fast
+}
+
+/// The high half of `id` is its origin.
+pub fn statement(id: u64) -> Statement {
+    let queryid = u64::from(id as u32);
+    Statement { queryid, top_queryid: queryid, origin: Origin(id >> 32), ..Statement::NONE }
+}
+
+pub fn handle(recorder: &Recorder, id: u64) -> Handle {
+    recorder.intern(&statement(id), std::iter::empty).unwrap()
+}
+
+pub fn switch(recorder: &Recorder, phase: Phase, id: u64, counts: bool) {
+    recorder.switch(Switch { unclaimed: None, next: Account::new(handle(recorder, id), phase), counts });
+}
+
+/// No process has one from here on, so none's time on a core joins the totals.
+pub const FIRST_PID: u32 = 1 << 23;
+
+/// A recorder that times statements, in that slot.
+pub fn connect(ledger: Ledger<'static>, slot: usize, process_type: Label) -> Box<Recorder<'static>> {
+    let recorder = Box::new(Recorder::new());
+    recorder.set_mode(Mode { waits: true, statements: true, timed: true });
+    recorder.attach(
+        ledger,
+        slot,
+        Owner { pid: FIRST_PID + slot as u32, started: 0, process_type },
+        |_, _| false,
+    );
+    recorder
+}
+
+pub fn rows(ledger: &Ledger) -> Vec<StatementRow> {
+    let mut rows = Vec::new();
+    let keep = |batch: &[StatementRow]| {
+        rows.extend(batch);
+        ControlFlow::Continue(())
+    };
+    ledger.statements(keep).unwrap();
+    rows
+}

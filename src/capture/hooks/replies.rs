@@ -1,0 +1,135 @@
+//! Watches the replies that the server sends. They mark the end of every message and
+//! statement, also of one that failed before any hook, and before its abort begins.
+
+use std::cell::{Cell, OnceCell};
+use std::ffi::{c_char, c_int};
+
+use pgrx::pg_sys::{self, ErrorData};
+use waitaccum_attribution::{Event, Reply};
+
+use crate::capture::locks::{self, Error};
+use crate::capture::machine::{running_id, send};
+use crate::capture::server::{is_text_reported, message};
+use crate::capture::slow::SLOW;
+use crate::capture::texts::prepared_ids;
+use crate::pg::local::Local;
+use crate::pg::sys::{self, PQcommMethods};
+
+type Put = unsafe extern "C-unwind" fn(c_char, *const c_char, usize) -> c_int;
+
+#[unsafe(link_section = ".data.hot")]
+static METHODS: Local<OnceCell<PQcommMethods>> = Local(OnceCell::new());
+#[unsafe(link_section = ".data.hot")]
+static NEXT_PUT: Local<Cell<Put>> = Local(Cell::new(put));
+static NEXT_LOG: Local<Cell<pg_sys::emit_log_hook_type>> = Local(Cell::new(None));
+
+pub fn install() {
+    // SAFETY: the variable always points at a valid table, and is set on the only thread.
+    unsafe {
+        let mut methods = *sys::PqCommMethods;
+        NEXT_PUT.set(std::mem::replace(&mut methods.putmessage, put));
+        sys::PqCommMethods = METHODS.get_or_init(|| methods);
+        NEXT_LOG.set((&raw mut pg_sys::emit_log_hook).replace(Some(on_log)));
+    }
+}
+
+/// A bit for each kind of reply that ends something, and so for a few others.
+const OBSERVED: u64 = {
+    let (mut bits, mut kinds) = (0, b"12CEIVZs".as_slice());
+    while let [kind, rest @ ..] = kinds {
+        (bits, kinds) = (bits | 1 << (*kind % 64), rest);
+    }
+    bits
+};
+
+/// Comparisons, since a table would be one more miss in the cache and one more jump that is hard to predict.
+#[unsafe(link_section = ".text.hot")]
+unsafe extern "C-unwind" fn put(kind: c_char, body: *const c_char, length: usize) -> c_int {
+    // SAFETY: the server's arguments go on unchanged.
+    unsafe {
+        match kind as u8 {
+            other if OBSERVED >> (other % 64) & 1 == 0 => NEXT_PUT.get()(kind, body, length),
+            b'2' => put_bound(kind, body, length),
+            b'C' => put_complete(kind, body, length),
+            b'Z' => put_ready(kind, body, length),
+            _ => put_rare(kind, body, length),
+        }
+    }
+}
+
+macro_rules! reply_observer {
+    ($name:ident, |$body:ident, $length:ident| $reply:expr) => {
+        #[inline(never)]
+        #[unsafe(link_section = ".text.hot")]
+        unsafe extern "C-unwind" fn $name(kind: c_char, $body: *const c_char, $length: usize) -> c_int {
+            // SAFETY: the server passes `length` valid bytes, which go on unchanged.
+            unsafe {
+                send(|| Event::Replied($reply));
+                SLOW.write_log();
+                NEXT_PUT.get()(kind, $body, $length)
+            }
+        }
+    };
+}
+
+reply_observer!(put_bound, |body, length| Reply::Bound);
+reply_observer!(put_complete, |body, length| Reply::Complete);
+reply_observer!(put_ready, |body, length| Reply::Ready {
+    in_transaction: length != 1 || *body as u8 != b'I'
+});
+
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: usize) -> c_int {
+    // SAFETY: the server passes `length` valid bytes, which go on unchanged.
+    unsafe {
+        match kind as u8 {
+            b'1' => {
+                if !is_text_reported() {
+                    prepared_ids::remember(message(), running_id().unwrap_or(0));
+                }
+                send(|| Event::Replied(Reply::Parsed));
+                SLOW.write_log();
+            }
+            b's' => replied(Reply::Suspended),
+            b'I' => replied(Reply::Empty),
+            b'V' => replied(Reply::FunctionResult),
+            b'E' => {
+                let error = error_in(std::slice::from_raw_parts(body.cast(), length));
+                locks::after_error(error);
+                replied(Reply::Error(error.sqlstate));
+            }
+            _ => {}
+        }
+        NEXT_PUT.get()(kind, body, length)
+    }
+}
+
+#[inline(never)]
+fn replied(reply: Reply) {
+    send(|| Event::Replied(reply));
+}
+
+fn error_in(response: &[u8]) -> Error {
+    let fields = || response.split(|&byte| byte == 0);
+    let code = fields().find_map(|field| field.strip_prefix(b"C")?.try_into().ok());
+    Error { sqlstate: code.unwrap_or(*b"XX000"), is_fatal: fields().any(|field| field == b"VFATAL") }
+}
+
+/// A client that is gone or stuck is sent no reply when its process ends, and a worker has no client.
+unsafe extern "C-unwind" fn on_log(error: *mut ErrorData) {
+    // SAFETY: the server passes a valid argument, which goes on unchanged.
+    unsafe {
+        let sqlstate = std::array::from_fn(|digit| b'0' + ((*error).sqlerrcode >> (6 * digit) & 0x3f) as u8);
+        let is_fatal = (*error).elevel == pg_sys::FATAL as c_int;
+        if is_fatal || (*error).elevel == pg_sys::PGERROR as c_int {
+            locks::after_error(Error { sqlstate, is_fatal });
+        }
+        if is_fatal {
+            replied(Reply::Error(sqlstate));
+        }
+        if let Some(next) = NEXT_LOG.get() {
+            next(error);
+        }
+    }
+}

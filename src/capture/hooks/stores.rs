@@ -1,0 +1,97 @@
+//! What a rewritten store calls. The rules at the top of the ledger's recorder hold here too.
+
+use pgrx::pg_sys::{self, LockTagType, WaitEventClient};
+use waitaccum_attribution::{Event, Wait};
+use waitaccum_ledger::clock::{Counter, Monotonic, Source, Ticker};
+use waitaccum_patch::process::Handlers;
+
+use crate::capture::machine::{is_watched, send};
+use crate::capture::process::{checkpoints, follow_my_proc, is_checkpointer, show_status};
+use crate::capture::recorder::RECORDER;
+use crate::capture::slow::SLOW;
+use crate::capture::texts::{self, origin};
+use crate::capture::{explain, locks};
+use crate::names;
+use crate::pg::events::class_of;
+
+pub fn handlers(source: Source) -> Handlers {
+    match source {
+        Source::ClockGettime => Handlers { start: start::<Monotonic>, end: end::<Monotonic>, full },
+        _ => Handlers { start: start_by_counter, end: end_by_counter, full },
+    }
+}
+
+#[unsafe(link_section = ".text.hot")]
+extern "C" fn start_by_counter(event: u32) -> bool {
+    start::<Counter>(event)
+}
+
+#[unsafe(link_section = ".text.hot")]
+extern "C" fn end_by_counter() -> bool {
+    end::<Counter>()
+}
+
+#[inline(always)]
+extern "C" fn start<T: Ticker>(event: u32) -> bool {
+    !is_watched(event) && RECORDER.start_fast::<T>(event)
+}
+
+#[inline(always)]
+extern "C" fn end<T: Ticker>() -> bool {
+    RECORDER.end_fast::<T>()
+}
+
+#[unsafe(link_section = ".text.warm")]
+extern "C" fn full(value: u32) {
+    // SAFETY: errno's location is always valid.
+    let errno = unsafe { &mut *libc::__errno_location() };
+    let saved = *errno;
+    if follow_my_proc() {
+        names::publish_if_local(value);
+        show_status();
+        if value != 0 && is_watched(value) {
+            send(|| Event::Wait(kind_of(value)));
+            if is_checkpointer() {
+                checkpoints::follow();
+            }
+        }
+        if class_of(value) == pg_sys::PG_WAIT_LOCK {
+            RECORDER.record_with_cause(value, locks::before_sleep(value, describe_unnamed));
+        } else {
+            RECORDER.record(value);
+            if locks::is_open() {
+                locks::after_store(value);
+            }
+        }
+        if explain::is_explaining() {
+            explain::after_store(value);
+        }
+    }
+    // SAFETY: as above.
+    unsafe { libc::__errno_location().write(saved) };
+}
+
+/// Sends the text of the client's statement if that has no id yet, and gives its hash. Or else 0.
+fn describe_unnamed() -> u64 {
+    let mut text = 0;
+    RECORDER.describe_unnamed(|| {
+        text = texts::send_blocked()?;
+        RECORDER.session()?.set_text(text);
+        // SAFETY: a plain variable, read on the process's only thread.
+        let described = origin::send(origin::current(), unsafe { pg_sys::MyDatabaseId }.to_u32(), text);
+        SLOW.set_origin(described);
+        Some(described)
+    });
+    text
+}
+
+fn kind_of(event: u32) -> Wait {
+    const TABLE_LOCK: u32 = pg_sys::PG_WAIT_LOCK | LockTagType::LOCKTAG_RELATION;
+    match event {
+        WaitEventClient::WAIT_EVENT_CLIENT_READ => Wait::ClientRead,
+        WaitEventClient::WAIT_EVENT_CLIENT_WRITE => Wait::ClientWrite,
+        TABLE_LOCK => Wait::TableLock,
+        _ if class_of(event) == pg_sys::PG_WAIT_LOCK => Wait::OtherLock,
+        _ => Wait::Other,
+    }
+}

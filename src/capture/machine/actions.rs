@@ -1,0 +1,135 @@
+//! Carries out what the machine decides.
+
+use std::cell::Cell;
+
+use pgrx::pg_sys::{self, WaitEventClient};
+use waitaccum_attribution::{Actions, Execution, Keep, Watch};
+use waitaccum_ledger::{Handle, Statement, Switch};
+
+use crate::capture::recorder::RECORDER;
+use crate::capture::slow::SLOW;
+use crate::capture::texts::{self, LOCATION, origin};
+use crate::pg::events::CLASS_SIZE;
+use crate::pg::local::Local;
+
+/// The events that take the slow path: the first, and how many follow. The range can wrap around.
+#[unsafe(link_section = ".data.hot")]
+static WATCHED: Local<Cell<(u32, u32)>> = Local(Cell::new((pg_sys::PG_WAIT_LOCK, 0)));
+/// How many lock events are watched even if the machine does not ask for them. The slow path finds their roots.
+#[unsafe(link_section = ".data.hot")]
+static WATCHED_LOCKS: Local<Cell<u32>> = Local(Cell::new(0));
+
+#[inline(always)]
+pub fn is_watched(event: u32) -> bool {
+    event.wrapping_sub(WATCHED.get().0) < WATCHED.get().1
+}
+
+/// For a process that runs no statements, and so never changes what is watched.
+pub fn watch_all() {
+    Recording.watch(Watch::All);
+}
+
+/// Roots are only wanted while statements are tracked.
+pub fn watch_locks(is_on: bool) {
+    WATCHED_LOCKS.set(if is_on { CLASS_SIZE } else { 0 });
+    if WATCHED.get().0 == pg_sys::PG_WAIT_LOCK {
+        Recording.watch(Watch::Locks);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn intern_slowly<I: Iterator<Item = Handle>>(
+    statement: Statement,
+    in_use: impl FnOnce() -> I,
+) -> Option<Handle> {
+    let handle = RECORDER.intern(&statement, in_use)?;
+    origin::send(statement.origin, statement.dbid, 0);
+    if statement.queryid != 0 {
+        texts::note_new_handle();
+    }
+    Some(handle)
+}
+
+pub struct Recording;
+
+impl Actions for Recording {
+    #[inline(always)]
+    fn intern<I: Iterator<Item = Handle>>(
+        &mut self,
+        statement: &Statement,
+        in_use: impl FnOnce() -> I,
+    ) -> Option<Handle> {
+        // Copied here, so that the common case need not lay it out in memory.
+        RECORDER.find(statement).or_else(|| intern_slowly(Statement { ..*statement }, in_use))
+    }
+
+    fn begin_unnamed(&mut self, statement: &Statement) {
+        RECORDER.begin_unnamed(statement);
+    }
+
+    fn name(&mut self, handle: Handle) {
+        RECORDER.name(handle);
+    }
+
+    #[inline(always)]
+    fn switch(&mut self, switch: Switch) {
+        RECORDER.switch(switch);
+    }
+
+    fn lead(&mut self, handle: Option<Handle>) {
+        RECORDER.lead(handle);
+    }
+
+    #[inline(always)]
+    fn watch(&mut self, watch: Watch) {
+        WATCHED.set(match watch {
+            Watch::Nothing | Watch::Locks => (pg_sys::PG_WAIT_LOCK, WATCHED_LOCKS.get()),
+            Watch::AllButClientRead => (WaitEventClient::WAIT_EVENT_CLIENT_READ + 1, u32::MAX),
+            Watch::All => (1, u32::MAX),
+        });
+    }
+
+    #[inline(always)]
+    fn list(&mut self, id: u64, may_be_listed: bool) {
+        RECORDER.list(id, may_be_listed);
+    }
+
+    #[inline(always)]
+    fn end_transaction(&mut self) {
+        RECORDER.end_transaction();
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, record: u8) {
+        SLOW.begin(record);
+    }
+
+    fn set_aside(&mut self, record: u8) {
+        SLOW.set_aside(record);
+    }
+
+    fn resume(&mut self) {
+        SLOW.resume();
+    }
+
+    #[inline(always)]
+    fn locate(&mut self, location: i32, length: i32) {
+        LOCATION.locate(location, length);
+    }
+
+    #[inline(always)]
+    fn forget_location(&mut self) {
+        LOCATION.forget();
+    }
+
+    #[inline(always)]
+    fn keep(&mut self, record: u8, text: Keep) {
+        SLOW.keep(record, text);
+    }
+
+    #[inline(always)]
+    fn end(&mut self, execution: &Execution, is_current: bool) {
+        SLOW.end(execution, is_current);
+    }
+}

@@ -1,0 +1,9 @@
+//! This process's state machine. `dispatch.rs` holds its state, `facts.rs` answers its questions about the server,
+//! and `actions.rs` carries out its decisions.
+
+mod actions;
+mod dispatch;
+mod facts;
+
+pub use actions::{is_watched, watch_all, watch_locks};
+pub use dispatch::{running_id, runs_clients_statement, send};

@@ -1,0 +1,79 @@
+//! The server's variables and functions that every statement reads. Nothing here can raise an error.
+
+use std::ffi::c_char;
+
+use pgrx::pg_sys;
+use waitaccum_attribution::Token;
+
+use crate::pg::sys;
+
+/// Their addresses. The usual place for those, the global offset table, would be one more page to touch.
+struct Imports {
+    portal: *const pg_sys::Portal,
+    proc: *const *mut pg_sys::PGPROC,
+    database: *const pg_sys::Oid,
+    track_activities: *const bool,
+    message: *const *const c_char,
+    user: unsafe extern "C-unwind" fn() -> pg_sys::Oid,
+}
+
+/// Volatile, or the compiler would know the value, and take it from that table.
+macro_rules! import {
+    ($field:ident) => {
+        (&raw const IMPORTS.$field).read_volatile()
+    };
+}
+
+#[unsafe(link_section = ".data.hot")]
+static mut IMPORTS: Imports = Imports {
+    portal: &raw const pg_sys::ActivePortal,
+    proc: &raw const pg_sys::MyProc,
+    database: &raw const pg_sys::MyDatabaseId,
+    track_activities: &raw const pg_sys::pgstat_track_activities,
+    message: &raw const pg_sys::debug_query_string,
+    user: sys::GetUserId,
+};
+
+#[inline(always)]
+pub fn token<T>(address: *const T) -> Token {
+    Token(address.expose_provenance())
+}
+
+/// The text of the client's present message, or null.
+#[inline(always)]
+pub fn message() -> *const c_char {
+    // SAFETY: a plain pointer, read on the process's only thread.
+    unsafe { *import!(message) }
+}
+
+/// Whether `pg_stat_activity` has that text.
+#[inline(always)]
+pub fn is_text_reported() -> bool {
+    // SAFETY: as in `message`.
+    unsafe { *import!(track_activities) }
+}
+
+#[inline(always)]
+pub fn active_portal() -> Option<&'static pg_sys::PortalData> {
+    // SAFETY: it is null, or valid for as long as the caller's event lasts.
+    unsafe { (*import!(portal)).as_ref() }
+}
+
+#[inline(always)]
+pub fn my_proc() -> *mut pg_sys::PGPROC {
+    // SAFETY: as in `message`.
+    unsafe { *import!(proc) }
+}
+
+#[inline(always)]
+pub fn database() -> u32 {
+    // SAFETY: as in `message`.
+    unsafe { *import!(database) }.to_u32()
+}
+
+/// Only for a process that runs statements or has a client, and so has a user.
+#[inline(always)]
+pub fn user() -> u32 {
+    // SAFETY: it reads a plain variable.
+    unsafe { import!(user)() }.to_u32()
+}

@@ -1,0 +1,95 @@
+//! The ids under which utility commands are recorded.
+//!
+//! The server's id for a command can depend on the values of its literals, so whoever reads it could test guesses at a
+//! password. Such a command gets the hash of its normalised text instead. The server's own copy of the id is left alone.
+
+use std::cell::Cell;
+use std::ffi::c_char;
+
+use pgrx::pg_sys::{self, Node, NodeTag};
+use waitaccum_text::{id_depends_on_literal, is_one_statement, is_prepare, is_utility_command};
+
+use super::location::text_from;
+use super::normalised::with_normalised;
+use super::send::Source;
+use crate::pg::local::Local;
+use crate::pg::sys;
+
+const REMEMBERED: usize = 32;
+
+#[unsafe(link_section = ".data.hot")]
+static HAS_REPLACED: Local<Cell<bool>> = Local(Cell::new(false));
+/// The server's id and ours. Each hook of a command asks again.
+static RECENT: Local<[Cell<(u64, u64)>; REMEMBERED]> = Local([const { Cell::new((0, 0)) }; REMEMBERED]);
+
+/// One that is not `is_main` may be the `NOTIFY` of a rule, which has the id of the query that fired it.
+///
+/// # Safety
+///
+/// `command` must be valid, and `source` its text.
+#[inline(always)]
+pub unsafe fn of_command(
+    command: *mut Node,
+    is_main: bool,
+    servers_id: u64,
+    source: impl FnOnce() -> Source,
+) -> u64 {
+    // SAFETY: the caller's promise. The cast follows the tag.
+    unsafe {
+        let tag = (*command).type_;
+        // Only the commands of two-phase commit have a literal.
+        if tag == NodeTag::T_TransactionStmt && (*command.cast::<pg_sys::TransactionStmt>()).gid.is_null() {
+            return servers_id;
+        }
+        if tag == NodeTag::T_NotifyStmt && !is_main {
+            return servers_id;
+        }
+        of_other_command(tag, servers_id, &source())
+    }
+}
+
+/// Ours for the id that the server advertises for the client's `message`, which is null or a C string.
+#[inline(always)]
+pub unsafe fn of_advertised(servers_id: u64, message: *const c_char) -> u64 {
+    // SAFETY: the caller's promise.
+    if HAS_REPLACED.get() { unsafe { of_message(servers_id, message) } } else { servers_id }
+}
+
+#[inline(never)]
+unsafe fn of_other_command(tag: NodeTag, servers_id: u64, source: &Source) -> u64 {
+    let id = remembered(servers_id, || {
+        // SAFETY: the promise of `of_command`'s caller.
+        let by_text = unsafe { source.bytes() }.and_then(|text| by_text(servers_id, text));
+        by_text.or(Some(sys::hash(&(tag as u32).to_le_bytes(), 0)))
+    });
+    HAS_REPLACED.update(|has| has || id != servers_id);
+    id
+}
+
+#[inline(never)]
+unsafe fn of_message(servers_id: u64, message: *const c_char) -> u64 {
+    remembered(servers_id, || {
+        // SAFETY: the promise of `of_advertised`'s caller.
+        let text = unsafe { text_from(message, 0, usize::MAX) }?;
+        // With PREPARE's text, the id may be that of the command or that of its query.
+        (is_one_statement(text) && !is_prepare(text)).then_some(())?;
+        if is_utility_command(text) { by_text(servers_id, text) } else { Some(servers_id) }
+    })
+}
+
+/// 0 if it is not known.
+fn remembered(servers_id: u64, find: impl FnOnce() -> Option<u64>) -> u64 {
+    let place = &RECENT[servers_id as usize % REMEMBERED];
+    match place.get() {
+        _ if servers_id == 0 => 0,
+        (known, id) if known == servers_id => id,
+        _ => find().inspect(|&id| place.set((servers_id, id))).unwrap_or(0),
+    }
+}
+
+fn by_text(servers_id: u64, command: &[u8]) -> Option<u64> {
+    match id_depends_on_literal(command, pg_sys::PG_MAJORVERSION_NUM) {
+        true => with_normalised(command, |text| sys::hash(text, 0).max(1)),
+        false => Some(servers_id),
+    }
+}

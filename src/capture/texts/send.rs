@@ -1,0 +1,131 @@
+//! Sends statements' normalised texts to history. One is looked at only when a handle has just been made, and
+//! history has not had it. Nothing here takes a lock, allocates or raises an error.
+
+use std::cell::Cell;
+use std::ffi::c_char;
+
+use pgrx::pg_sys::{self, Oid};
+use waitaccum_history::{Author, SentText};
+use waitaccum_text::{NORMALISED_BYTES, is_one_statement, is_utility_command, without_wrapper};
+
+use super::location::{LOCATION, text_from};
+use super::normalised::with_normalised;
+use crate::capture::server::message;
+use crate::pg::local::Local;
+use crate::pg::{settings, sys};
+use crate::queues::Queues;
+
+#[unsafe(link_section = ".data.hot")]
+static HAS_NEW_HANDLE: Local<Cell<bool>> = Local(Cell::new(false));
+
+/// A statement as a hook is given it.
+pub struct Source {
+    pub id: u64,
+    pub text: *const c_char,
+    /// -1 if it is not known, and a length of 0 means the rest.
+    pub location: i32,
+    pub length: i32,
+    pub is_utility: bool,
+}
+
+impl Source {
+    /// The statement, or without bounds all of the text that it is in.
+    ///
+    /// # Safety
+    ///
+    /// The text must be null or a C string.
+    pub unsafe fn bytes(&self) -> Option<&'static [u8]> {
+        let start = usize::try_from(self.location).unwrap_or(0);
+        let length = usize::try_from(self.length).ok().filter(|&length| length > 0 && self.location >= 0);
+        // SAFETY: the caller's promise. Bounds within the client's own message are the parser's.
+        unsafe {
+            match self.text == message() && !self.text.is_null() {
+                true => text_from(self.text.add(start), 0, length.unwrap_or(usize::MAX)),
+                false => text_from(self.text, start, length.unwrap_or(usize::MAX)),
+            }
+        }
+    }
+}
+
+pub fn note_new_handle() {
+    HAS_NEW_HANDLE.set(true);
+}
+
+/// Call this after a hook has told the machine of its statement.
+///
+/// # Safety
+///
+/// The text must be null or a C string.
+#[inline(always)]
+pub unsafe fn offer(source: impl FnOnce() -> Source) {
+    if HAS_NEW_HANDLE.get() {
+        // SAFETY: the caller's promise.
+        unsafe { send(source()) }
+    }
+}
+
+/// Sends that of the client's statement, which the server has read but given no id, and gives its hash.
+pub fn send_blocked() -> Option<u64> {
+    with_normalised(LOCATION.statement()?, |text| {
+        let id = sys::hash(text, 0).max(1);
+        send_once(id, false, |send| send(text));
+        id
+    })
+}
+
+/// Sends what stands for a blocker that runs no statement, and gives its hash. Only roles that read all statistics see it.
+pub fn send_label(bytes: &[u8]) -> u64 {
+    let id = sys::hash(bytes, 0).max(1);
+    if let Some(queues) = Queues::get().filter(|_| settings::saves_text()) {
+        // SAFETY: it reads a plain variable.
+        let encoding = unsafe { sys::GetDatabaseEncoding() } as u8;
+        let sent = SentText { id, author: Author::default(), is_borrowed: false, encoding, bytes };
+        queues.sent_texts.send_once([id, 0], || queues.texts.push(&sent));
+    }
+    id
+}
+
+#[cold]
+unsafe fn send(source: Source) {
+    HAS_NEW_HANDLE.set(source.id == 0);
+    send_once(source.id, false, |send| {
+        // SAFETY: the promise of `offer`'s caller.
+        let Some(text) = (unsafe { own_text(&source) }) else { return false };
+        if source.is_utility || !is_utility_command(text) {
+            return with_normalised(text, send) == Some(true);
+        }
+        // The server has made a query from this, and the query by itself may yet come.
+        send_once(source.id, true, |send| with_normalised(text, send) == Some(true));
+        false
+    });
+}
+
+unsafe fn own_text(source: &Source) -> Option<&'static [u8]> {
+    // SAFETY: the promise of `offer`'s caller.
+    let mut text = unsafe { source.bytes() }?;
+    // The query inside EXPLAIN has no bounds of its own, and a text may have several statements.
+    if source.location <= 0 && source.length <= 0 && !is_one_statement(text) {
+        text = LOCATION.statement().filter(|_| source.text == message())?;
+    }
+    Some(if source.is_utility { text } else { without_wrapper(text) })
+}
+
+/// `make` is given the function that sends a text.
+fn send_once(id: u64, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[u8]) -> bool) -> bool) {
+    let Some(queues) = Queues::get().filter(|_| id != 0 && settings::has_history() && settings::saves_text())
+    else {
+        return;
+    };
+    // SAFETY: these read plain variables, and `MyProc` is valid in a process that has a handle.
+    let (author, encoding) = unsafe {
+        let [dbid, userid, login_userid] =
+            [pg_sys::MyDatabaseId, sys::GetUserId(), (*pg_sys::MyProc).roleId].map(Oid::to_u32);
+        (Author { dbid, userid, login_userid }, sys::GetDatabaseEncoding() as u8)
+    };
+    let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+    let key = [id, pair(author.userid, author.login_userid), pair(author.dbid, is_borrowed.into())];
+    queues.sent_texts.send_once(key, || match queues.texts.room() {
+        ..NORMALISED_BYTES => queues.texts.drop_one(),
+        _ => make(&|bytes| queues.texts.push(&SentText { id, author, is_borrowed, encoding, bytes })),
+    });
+}

@@ -1,0 +1,350 @@
+//! Gives names to what has been collected and to what sessions have sent, and writes it to disk.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use pgrx::pg_sys::{self, TimestampTz};
+use serde::Deserialize;
+use waitaccum_history::{
+    Archive, Event, Keeps, LockWait, Mark, MarkKind, Row, Shortfall, Slow, Sums, cpu, try_collect, try_push,
+};
+use waitaccum_ledger::{Amount, Collector, HistoryKey, Ledger, Queue, SlowStatement, Statement, cores};
+
+use super::dictionary::Dictionary;
+use super::disk::Disk;
+use super::mailbox::Failure;
+use crate::lock_wait::{LockWaitRecord, going_on};
+use crate::names::Names;
+use crate::pg::time::now;
+use crate::pg::{reserve, settings};
+use crate::queues::{EndedWait, Queues, SentMark};
+use crate::slow_event::slow_event;
+
+/// Sessions are asked to send their texts and names again no more often.
+const RESEND_PAUSE: Duration = Duration::from_secs(5);
+const WAITING_PAUSE: Duration = Duration::from_millis(200);
+/// When the dictionary is crowded, so many rows of the unfinished period keep their origins.
+const ROWS_WITH_ORIGINS: usize = 25_000;
+/// In a flood of texts, so many rows get theirs before the period ends or a reader asks.
+const ROWS_WITH_TEXTS: usize = 32;
+
+/// How much of a period is written.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// It has ended.
+    Whole,
+    SoFar,
+    /// What it has added since it was last written.
+    Part,
+}
+
+pub struct Writer {
+    ledger: Ledger<'static>,
+    queues: &'static Queues,
+    disk: Disk,
+    dictionary: Dictionary,
+    /// What [`Collector::take_later_ids`] has given, and is not written yet.
+    later_ids: Vec<(u64, u64)>,
+    /// How many of each kind, and since when.
+    dropped: BTreeMap<&'static str, (u64, TimestampTz)>,
+    lacks_some: bool,
+    has_incomplete_parts: bool,
+    has_folded_parts: bool,
+    asked_to_resend: Option<Instant>,
+    /// While there is a file of lock waits that are going on.
+    wrote_waiting: Option<Instant>,
+}
+
+impl Writer {
+    pub fn new(ledger: Ledger<'static>, queues: &'static Queues) -> Self {
+        let (disk, dictionary, later_ids, dropped) = Default::default();
+        Self {
+            ledger,
+            queues,
+            disk,
+            dictionary,
+            later_ids,
+            dropped,
+            lacks_some: true,
+            has_incomplete_parts: false,
+            has_folded_parts: false,
+            asked_to_resend: None,
+            wrote_waiting: None,
+        }
+    }
+
+    /// Has a folder that is there keep to its size at once, even if no period is written.
+    pub fn tidy(&mut self) {
+        let dropped = settings::history_directory().exists().then(|| self.disk.write(Archive::tidy));
+        dropped.flatten().into_iter().flatten().for_each(|(kind, count)| self.count_dropped(kind, count));
+    }
+
+    pub fn is_pressed(&self) -> bool {
+        self.queues.is_filling() || self.has_too_many_names()
+    }
+
+    pub fn has_too_many_names(&self) -> bool {
+        self.dictionary.is_crowded()
+    }
+
+    pub fn ask_to_resend(&mut self) {
+        self.queues.sent_texts.forget_all();
+        self.queues.sent_names.forget_all();
+        self.ledger.forget_handles();
+    }
+
+    /// Takes in all that has been sent, and writes the single events.
+    pub fn collect(&mut self, is_asked: bool) {
+        // These first, since the names and texts that they need were sent before them.
+        let slow = self.take::<Slow, _>(&self.queues.slow);
+        let waiting =
+            try_collect(going_on(self.ledger).take_while(|_| !reserve::is_drawn_on())).unwrap_or_default();
+        let locks = self.take::<LockWait, _>(&self.queues.locks);
+        let marks = self.take::<Mark, _>(&self.queues.marks);
+        self.collect_names();
+        self.write_marks(&marks);
+        let names = Names::new(self.ledger);
+        self.write_events(&slow, |sent: SlowStatement, dictionary| {
+            let origin = dictionary.origin(sent.origin, sent.dbid);
+            Some(slow_event(sent, origin, &names))
+        });
+        let ledger = self.ledger;
+        self.write_events(&locks, |EndedWait { outcome, micros, note }, _| {
+            Some(
+                bytemuck::try_pod_read_unaligned::<LockWaitRecord>(note)
+                    .ok()?
+                    .in_words(ledger, outcome, micros),
+            )
+        });
+        // With history off, their ends would not be heard of.
+        self.write_waiting(if settings::has_history() { waiting } else { Vec::new() }, is_asked);
+        if is_asked {
+            self.write_dropped();
+        }
+        if self.lacks_some && self.asked_to_resend.is_none_or(|asked| asked.elapsed() >= RESEND_PAUSE) {
+            self.ask_to_resend();
+            (self.lacks_some, self.asked_to_resend) = (false, Some(Instant::now()));
+        }
+    }
+
+    pub fn after_collecting(&mut self, collector: &mut Collector, added: &mut Sums) {
+        collector.take_later_ids(|ids| self.later_ids.push(ids));
+        self.count_dropped("tags", collector.take_overflows());
+        if self.dictionary.is_crowded() {
+            added.keep_origins_of(ROWS_WITH_ORIGINS);
+            self.dictionary.sweep(collector.keys_of_cells().chain(added.iter().map(|(key, _)| key)));
+            self.ask_to_resend();
+        }
+        self.collect_names();
+    }
+
+    /// Whether the unfinished period on disk lacks names or texts that writing it anew might give it.
+    pub fn has_incomplete_parts(&self) -> bool {
+        self.has_incomplete_parts
+    }
+
+    /// Whether its first part has folded rows, to which a later part may have added under their own keys.
+    pub fn has_folded_parts(&self) -> bool {
+        self.has_folded_parts
+    }
+
+    pub fn take_failure(&mut self) -> Option<Failure> {
+        self.disk.take_failure()
+    }
+
+    /// False if the rows were not written. Unless it `is_thorough`, it may leave texts for later.
+    pub fn write_period(
+        &mut self,
+        time: Range<TimestampTz>,
+        added: &mut Sums,
+        extent: Extent,
+        is_thorough: bool,
+    ) -> bool {
+        let (names, mut named, mut is_incomplete) = (Names::new(self.ledger), HashMap::new(), false);
+        for (whole @ HistoryKey { key, .. }, _) in added.iter() {
+            named.entry(key).or_insert_with(|| self.ledger.named(key, |event| names.of(event)));
+            is_incomplete |= self.dictionary.lacks(whole);
+        }
+        self.lacks_some |= is_incomplete;
+        let name = |(whole, amount): (HistoryKey, _)| {
+            let amount = self.ledger.clock.rounded(amount);
+            (!amount.is_zero()).then(|| self.dictionary.row(whole, &named[&whole.key], amount))
+        };
+        // SAFETY: a plain variable, read on the process's only thread.
+        let (cores, cores_key) = (cores(unsafe { pg_sys::PostmasterPid } as u32), cpu::cores_key());
+        let cores = cores.map(|cores| {
+            Row::plain(
+                Statement::NONE,
+                &cores_key,
+                Amount { calls: 0, time: (cores * (time.end - time.start) as f64).round() as u64 },
+            )
+        });
+        let mut rows: Vec<Row> =
+            try_collect(added.iter().filter_map(name).chain(cores)).unwrap_or_else(|_: io::Error| {
+                added.fold_all();
+                added.iter().filter_map(name).chain(cores).collect()
+            });
+        let mut is_written = false;
+        let shortfall = self.disk.write(|archive| {
+            match extent {
+                Extent::Whole => archive.periods().append(time.start, time.end, &rows)?,
+                Extent::SoFar => archive.periods().publish_unfinished(time.start, time.end, &rows)?,
+                Extent::Part if archive.periods().extend_unfinished(time.start, time.end, &rows) => {}
+                Extent::Part => return Ok(Shortfall::default()),
+            }
+            (is_written, self.has_folded_parts) = (true, archive.periods().has_folded_unfinished());
+            if !is_thorough && rows.len() > ROWS_WITH_TEXTS && archive.has_flood_of_texts() {
+                rows.select_nth_unstable_by_key(ROWS_WITH_TEXTS, |row| Reverse(row.weight()));
+                rows.truncate(ROWS_WITH_TEXTS);
+                is_incomplete = true;
+            }
+            let shortfall = archive.keep_texts_of(time.end, &rows, &std::mem::take(&mut self.later_ids));
+            if extent == Extent::Whole {
+                archive.end_period();
+            }
+            // The worker complains of a lack of memory in other words.
+            shortfall.or_else(|error| {
+                if error.kind() == io::ErrorKind::OutOfMemory { Ok(Shortfall::default()) } else { Err(error) }
+            })
+        });
+        is_incomplete |= shortfall.is_none_or(|shortfall| shortfall.has_missing);
+        self.has_incomplete_parts = match extent {
+            Extent::Whole => false,
+            Extent::SoFar => is_incomplete,
+            Extent::Part => is_incomplete || self.has_incomplete_parts,
+        };
+        // The texts of an unfinished period will be counted when it ends.
+        self.note(
+            shortfall
+                .map(|it| Shortfall { dropped: if extent == Extent::Whole { it.dropped } else { 0 }, ..it }),
+        );
+        if extent == Extent::Whole {
+            // They would pile up while nothing can be written.
+            self.later_ids.clear();
+            self.write_dropped();
+        }
+        is_written
+    }
+
+    pub fn mark(&mut self, mark: &Mark) {
+        let dropped = self.disk.write(|archive| archive.log_mark(mark));
+        self.count_dropped(Mark::PLURAL, dropped.unwrap_or(1));
+    }
+
+    /// The messages, one after the other.
+    fn take<E: Event, const BYTES: usize>(&mut self, queue: &Queue<BYTES>) -> Vec<u8> {
+        let (mut all, mut refused) = (Vec::new(), 0);
+        let dropped = queue.drain(|message| match all.try_reserve(message.len()) {
+            Ok(()) => all.extend_from_slice(message),
+            Err(_) => refused += 1,
+        });
+        self.count_dropped(E::PLURAL, dropped + refused);
+        all
+    }
+
+    fn collect_names(&mut self) {
+        let (Self { queues, dictionary, disk, .. }, mut is_whole) = (&mut *self, true);
+        let mut dropped = queues.names.drain(|message| {
+            is_whole &= postcard::from_bytes(message).is_ok_and(|sent| dictionary.add(sent))
+        });
+        if !queues.texts.is_empty() {
+            let offer = |archive: &mut Archive| {
+                Ok(queues.texts.drain(|message| {
+                    is_whole &= postcard::from_bytes(message).is_ok_and(|sent| archive.offer_text(sent))
+                }))
+            };
+            dropped += disk.write(offer).unwrap_or_else(|| queues.texts.drain(|_| {}) + 1);
+        }
+        self.lacks_some |= !is_whole || dropped != 0;
+    }
+
+    fn write_marks(&mut self, mut messages: &[u8]) {
+        while let Ok((SentMark { kind, mut at, ended_at, detail, userid, death }, rest)) =
+            postcard::take_from_bytes(messages)
+        {
+            messages = rest;
+            let death = death.and_then(|bytes| postcard::from_bytes(bytes).ok());
+            if let (MarkKind::Crash | MarkKind::Shutdown, Some(start), None) = (kind, ended_at, &death) {
+                // Without one, this is a new cluster or the copy of another.
+                let Some(sign) = self.disk.write(Archive::last_sign_of_life).flatten() else { continue };
+                at = at.max(sign).min(start);
+            }
+            self.mark(&Mark { at, ended_at, kind, detail: detail.map(String::from), userid, death });
+        }
+    }
+
+    /// Writes the event that `make` gives for each message, and the texts that they need.
+    fn write_events<'a, Sent: Deserialize<'a>, E: Event>(
+        &mut self,
+        mut messages: &'a [u8],
+        make: impl Fn(Sent, &Dictionary) -> Option<E>,
+    ) where
+        Archive: Keeps<E>,
+    {
+        if messages.is_empty() {
+            return;
+        }
+        let mut events = std::iter::from_fn(|| {
+            let sent;
+            (sent, messages) = postcard::take_from_bytes(messages).ok()?;
+            Some(make(sent, &self.dictionary))
+        })
+        .flatten();
+        let (mut dropped, mut keys) = (0, Vec::new());
+        let shortfall = self.disk.write(|archive| {
+            for event in events.by_ref() {
+                dropped += archive.log(&event).inspect_err(|_| dropped += 1)?;
+                event.text_keys().filter(|key| key.id != 0).try_for_each(|key| try_push(&mut keys, key))?;
+            }
+            archive.keep_texts(now(), &keys, &[])
+        });
+        dropped += events.count() as u64;
+        self.count_dropped(E::PLURAL, dropped);
+        self.note(shortfall);
+    }
+
+    /// For after a crash, and for the texts that a reader is about to need.
+    fn write_waiting(&mut self, mut waits: Vec<LockWait>, is_asked: bool) {
+        let is_due = |written: Instant| is_asked || waits.is_empty() || written.elapsed() >= WAITING_PAUSE;
+        if !self.wrote_waiting.map_or(!waits.is_empty(), is_due) {
+            return;
+        }
+        waits.sort_unstable_by_key(|wait| wait.started_at);
+        let shortfall = self.disk.write(|archive| {
+            archive.set_waiting(&waits)?;
+            archive.keep_texts(
+                now(),
+                &try_collect(waits.iter().flat_map(Event::text_keys).filter(|key| key.id != 0))?,
+                &[],
+            )
+        });
+        self.wrote_waiting = (!waits.is_empty() || shortfall.is_none()).then(Instant::now);
+        self.note(shortfall.map(|shortfall| Shortfall { dropped: 0, ..shortfall }));
+    }
+
+    fn note(&mut self, shortfall: Option<Shortfall>) {
+        self.lacks_some |= shortfall.is_none_or(|shortfall| shortfall.has_missing) && settings::saves_text();
+        self.count_dropped("texts", shortfall.map_or(0, |shortfall| shortfall.dropped));
+    }
+
+    fn count_dropped(&mut self, kind: &'static str, count: u64) {
+        if count != 0 {
+            self.dropped.entry(kind).or_insert_with(|| (0, now())).0 += count;
+        }
+    }
+
+    /// What cannot be written now is tried again.
+    fn write_dropped(&mut self) {
+        for (kind, (count, since)) in std::mem::take(&mut self.dropped) {
+            let detail = Some(format!("{count} {kind}"));
+            let mark = Mark { ended_at: Some(now()), detail, ..Mark::new(MarkKind::Dropped, since) };
+            match self.disk.write(|archive| archive.log(&mark)) {
+                Some(thinned) => self.count_dropped(Mark::PLURAL, thinned),
+                None => self.dropped.entry(kind).or_insert((0, since)).0 += count,
+            }
+        }
+    }
+}
