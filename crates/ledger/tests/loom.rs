@@ -131,7 +131,7 @@ fn a_reset_puts_each_wait_on_one_side_in_every_view() {
 
 #[test]
 fn a_writer_catching_up_with_a_reset_does_not_disturb_a_reader() {
-    model(false, 2, |ledger, recorder| {
+    model_in_part(false, |ledger, recorder| {
         for value in [EVENT, 0, EVENT] {
             store(&recorder, value);
             MICROS.set(MICROS.get() + 10_000);

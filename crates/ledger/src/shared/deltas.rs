@@ -12,7 +12,7 @@ use crate::model::{Amount, Cause, HistoryKey, Key, Statement, Ticks, mix};
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Patience, Relaxed, Release, SeqCst, bump, sized};
 
 const BUCKETS: usize = sized(8192, 1);
-const WAYS: usize = sized(8, 2);
+const WAYS: usize = sized(8, 4);
 const TRIED_BUCKETS: usize = sized(6, 1);
 const SAMPLED_BUCKETS: usize = sized(256, 1);
 const KEY_WORDS: usize = 6;
@@ -125,7 +125,7 @@ impl DeltaTable {
     #[inline(always)]
     fn try_locked<R>(&self, index: usize, work: impl FnOnce(&Bucket, &[Entry; WAYS]) -> R) -> Option<R> {
         let bucket = &self.buckets[index];
-        (bucket.is_locked.swap(1, Acquire) == 0).then(|| {
+        bucket.is_locked.compare_exchange(0, 1, Acquire, Relaxed).is_ok().then(|| {
             let result = work(bucket, &self.deltas[index]);
             bucket.is_locked.store(0, Release);
             result

@@ -2,7 +2,8 @@
 
 use crate::sync::{Array, AtomicU8, Own, Relaxed, cold_path, sized};
 
-const HEADS: usize = sized(256, 1);
+/// There is one for each handle at least, so an index by handle has no collisions.
+const HEADS: usize = sized(256, 4);
 
 #[derive(Default)]
 #[repr(C)]
