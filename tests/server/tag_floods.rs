@@ -12,11 +12,12 @@ use crate::slices::marks_by;
 const SESSIONS: usize = 64;
 const ROOM_FOR_SESSIONS: &str = "max_connections = 80";
 const TENANTS: usize = 5_000;
-const MARKS_PER_TRANSACTION: i64 = 3;
+const MARKS_PER_EXECUTION: i64 = 3;
 
-/// The number of marks that [`flood`] makes, and how many of those have the tag `heavy`.
-const FLOOD_MARKS: i64 = 111_111;
-const HEAVY_MARKS: i64 = FLOOD_MARKS / 100;
+const FLOOD_STATEMENT: &str = "SELECT lab_start_wait(extension_event()), burn(pause), mark($1 - $2)";
+const FLOOD_EXECUTIONS: i64 = 111_111;
+const FLOOD_MARKS: i64 = FLOOD_EXECUTIONS * MARKS_PER_EXECUTION;
+const HEAVY_MARKS: i64 = FLOOD_EXECUTIONS / 100 * MARKS_PER_EXECUTION;
 
 /// Runs about 20,000 tagged transactions from all sessions at once, and returns how many each tag had.
 ///
@@ -36,7 +37,7 @@ fn run_tenants(server: &Server) -> BTreeMap<String, i64> {
                 start.wait();
                 for tag in tags {
                     session.run(&format!(
-                        "BEGIN; SET LOCAL pg_waitaccum.tag = '{tag}'; SELECT mark({MARKS_PER_TRANSACTION}); COMMIT"
+                        "BEGIN; SET LOCAL pg_waitaccum.tag = '{tag}'; SELECT mark({MARKS_PER_EXECUTION}); COMMIT"
                     ));
                 }
             });
@@ -48,13 +49,18 @@ fn run_tenants(server: &Server) -> BTreeMap<String, i64> {
     transactions
 }
 
-/// Makes marks in a nested statement as fast as one session can. Every hundredth has the tag `heavy`, and each of the
+/// Runs [`FLOOD_STATEMENT`] as fast as one session can. Every hundredth execution has the tag `heavy`, and each of the
 /// others has a tag of its own.
+///
+/// History keeps the heaviest rows, and a light tag's marks must outweigh the rows of running time for any to be kept.
+/// With timing off they do, because those rows have two calls at most. With timing on, a few light tags spend a
+/// millisecond in their first mark.
 fn flood(session: &mut Session) {
     session.run(&format!(
-        "DO $$ BEGIN FOR turn IN 1..{FLOOD_MARKS} LOOP
+        "DO $$ DECLARE pause int; BEGIN FOR turn IN 1..{FLOOD_EXECUTIONS} LOOP
              PERFORM set_config('pg_waitaccum.tag', CASE WHEN turn % 100 = 0 THEN 'heavy' ELSE 'light ' || turn END, true);
-             PERFORM mark(1);
+             pause := (turn % 5000 = 1)::int;
+             PERFORM lab_start_wait(extension_event()), burn(pause), mark({MARKS_PER_EXECUTION} - 1);
          END LOOP; END $$"
     ));
 }
@@ -115,8 +121,8 @@ fn assert_a_flood_keeps_the_heavy_tag_and_the_totals(timing: &str) {
         let heavy = by_tag.remove("heavy").expect("the heavy tag has lost its name");
         assert!((HEAVY_MARKS / 2..=HEAVY_MARKS).contains(&heavy), "{heavy} of {HEAVY_MARKS}");
         assert!(!by_tag.is_empty(), "no light tag has kept its name");
-        by_tag.retain(|tag, marks| !(tag.starts_with("light ") && *marks == 1));
-        assert_eq!(by_tag, BTreeMap::new(), "each light tag made one mark");
+        by_tag.retain(|tag, marks| !(tag.starts_with("light ") && *marks == MARKS_PER_EXECUTION));
+        assert_eq!(by_tag, BTreeMap::new(), "these differ from what the client ran");
         others
     };
     let mut session = connect_with_history(&server);
@@ -127,10 +133,10 @@ fn assert_a_flood_keeps_the_heavy_tag_and_the_totals(timing: &str) {
     server.restart();
     let mut session = server.connect();
     let others = check(&mut session);
-    assert_eq!(marks_by(&mut session, "statement", "{}"), [format!("SELECT mark($1) {FLOOD_MARKS}")]);
+    assert_eq!(marks_by(&mut session, "statement", "{}"), [format!("{FLOOD_STATEMENT} {FLOOD_MARKS}")]);
     assert_eq!(
         marks_by(&mut session, "statement", r#"{"tag": null}"#),
-        [format!("SELECT mark($1) {others}")]
+        [format!("{FLOOD_STATEMENT} {others}")]
     );
 }
 
@@ -151,7 +157,7 @@ fn run_both_loads(server: &Server) -> i64 {
 }
 
 fn marks_of_both_loads(transactions: i64) -> i64 {
-    transactions * MARKS_PER_TRANSACTION + FLOOD_MARKS
+    transactions * MARKS_PER_EXECUTION + FLOOD_MARKS
 }
 
 #[track_caller]
@@ -168,8 +174,8 @@ fn assert_cumulative_views_are_exact(session: &mut Session, transactions: i64) {
          WHERE marks.wait_event = 'Extension' AND executions.wait_event = 'NotWaiting' AND queryid <> 0
          ORDER BY toplevel",
     );
-    let of_tenants = format!("t {} {transactions}", transactions * MARKS_PER_TRANSACTION);
-    assert_eq!(rows, [format!("f {FLOOD_MARKS} {FLOOD_MARKS}"), of_tenants]);
+    let of_tenants = format!("t {} {transactions}", transactions * MARKS_PER_EXECUTION);
+    assert_eq!(rows, [format!("f {FLOOD_MARKS} {FLOOD_EXECUTIONS}"), of_tenants]);
 }
 
 #[test]
