@@ -1,131 +1,122 @@
-//! Instructions that a backend gains, as Valgrind counts them.
+//! Instructions that a backend runs in addition to those of a stock server, as Valgrind counts them.
 
-use std::fs;
+use std::thread;
 
-use harness::{Server, Shutdown, bindir, eventually, unprivileged};
-
+use crate::callgrind::{self, Case};
+use crate::client::Client;
 use crate::ratio::{Series, Target, report};
+use crate::setups::{LIBRARIES, use_all_cores};
+use crate::tables::{TABLES, read, table_and_key, update};
 
-const READ: &str = "SELECT abalance FROM pgbench_accounts WHERE aid = :aid";
-const FUNCTION: &str = "
-    CREATE FUNCTION reads(first int, count int) RETURNS int LANGUAGE plpgsql AS $$
-    DECLARE balance int;
-    BEGIN
-        FOR step IN 1..count LOOP
-            SELECT abalance INTO balance FROM pgbench_accounts WHERE aid = first + step;
-        END LOOP;
-        RETURN balance;
-    END $$";
-/// A young row is written often, and a server that has run for a second has none.
-const WARM_UP: u64 = 4000;
-const SHORT: u64 = 100;
-const TRANSACTIONS: u64 = 800;
-const WAITS: f64 = 100_000.0;
-const MEASURES: [(&str, f64); 4] = [
-    ("a prepared read", 600.0),
-    ("the same in 2 kB of text", 600.0),
-    ("each nested statement", 400.0),
-    ("one timed wait", 140.0),
+const MEASURES: [(&str, Target); 7] = [
+    ("a prepared read", Target::AtMost(1200.0)),
+    ("a prepared UPDATE", Target::AtMost(1200.0)),
+    ("a read by the simple protocol", Target::AtMost(3800.0)),
+    ("BEGIN, UPDATE, COMMIT by the simple protocol", Target::AtMost(6500.0)),
+    ("a prepared read in 2 kB of text", Target::None),
+    ("each nested statement", Target::AtMost(400.0)),
+    ("one timed wait", Target::AtMost(140.0)),
 ];
+/// How often each statement runs before it is counted. The server settles on a generic plan after five.
+const WARM_UP: usize = 10;
+/// How often each statement runs while it is counted.
+const COUNTED: usize = 30;
+const WAITS: usize = 20_000;
 
 /// The count repeats, so a longer run would add nothing.
 pub fn run(_length: usize) {
-    // Valgrind's processor does not promise a steady cycle counter.
-    let ours = format!("pg_waitaccum.clock = {}\npg_waitaccum.tag = 'a tenant'", harness::counter());
-    let stock = count("", "");
-    for (label, library, settings) in [
-        ("defaults", "pg_waitaccum", ours.as_str()),
-        ("empty hooks", "passthrough", ""),
-        ("pg_stat_statements.track = all", "pg_stat_statements", "pg_stat_statements.track = all"),
-    ] {
-        let counts = count(&format!(", {library}"), settings);
-        for ((measure, most), (count, stock)) in MEASURES.into_iter().zip(counts.into_iter().zip(stock)) {
-            let target = if label == "defaults" { Target::AtMost(most) } else { Target::None };
-            let detail = format!("{:.1}% of {stock:.0}", 100.0 * (count - stock) / stock);
-            report(
+    // The counts do not depend on the machine's load, so the servers can run side by side.
+    use_all_cores();
+    let contenders = LIBRARIES.map(|(_, library)| thread::spawn(|| count(library)));
+    let stock = count("");
+    let contenders = contenders.map(|thread| thread.join().unwrap());
+    for (index, (measure, target)) in MEASURES.into_iter().enumerate() {
+        for ((label, library), counts) in LIBRARIES.into_iter().zip(contenders) {
+            let target = if library == "pg_waitaccum" { target } else { Target::None };
+            report_added(
                 &format!("Instructions added to {measure}: {label}"),
-                &Series(vec![count - stock]),
+                counts[index],
+                stock[index],
                 target,
-                &detail,
             );
         }
     }
 }
 
-/// A transaction that sets the tag, against one that sets another text.
-pub fn run_tags(_length: usize) {
-    let server = launch(", pg_waitaccum", &format!("pg_waitaccum.clock = {}", harness::counter()));
-    backend(&server, "SELECT reads(:aid, 1)", WARM_UP);
-    for (case, set, target) in [
-        ("always the same", "SET LOCAL {} = 'a tenant'", Target::AtMost(1000.0)),
-        ("one of 500", "SELECT set_config('{}', 'tenant ' || :aid::int % 500, true)", Target::None),
-    ] {
-        // The server's search for a name takes longer the more its neighbours are like it.
-        let [tag, other] = ["pg_waitaccum.tag", "pg_waitaccum0.tag"].map(|name| {
-            each_once_warm(&server, &format!("BEGIN;\n{};\n{READ};\nCOMMIT", set.replace("{}", name)))
-        });
-        let detail = format!("{:.1}% of {other:.0}", 100.0 * (tag - other) / other);
-        report(
-            &format!("Instructions for a transaction's tag, {case}"),
-            &Series(vec![tag - other]),
-            target,
-            &detail,
-        );
+pub fn report_added(measure: &str, count: f64, baseline: f64, target: Target) {
+    let detail = format!("{:.1}% of {baseline:.0}", 100.0 * (count - baseline) / baseline);
+    report(measure, &Series(vec![count - baseline]), target, &detail);
+}
+
+/// One count for each of [`MEASURES`].
+fn count(library: &str) -> [f64; MEASURES.len()] {
+    let padding = ", abalance AS a_column_with_a_long_name_of_the_kind_that_tools_write".repeat(30);
+    let cases = [
+        alternating("prepared-read", |client, table, key| client.run_prepared(&read(table, "$1"), &[key])),
+        alternating("prepared-update", |client, table, key| {
+            client.run_prepared(&update(table, "$1"), &[key])
+        }),
+        alternating("simple-read", |client, table, key| client.run(&read(table, key))),
+        alternating("simple-transaction", |client, table, key| {
+            client.run("BEGIN");
+            client.run(&update(table, key));
+            client.run("COMMIT");
+        }),
+        alternating("long-text", move |client, table, key| {
+            client.run_prepared(&read(table, "$1").replace(" FROM", &format!("{padding} FROM")), &[key]);
+        }),
+        nested_reads(1),
+        nested_reads(2),
+        waits(WAITS),
+        waits(2 * WAITS),
+    ];
+    let [read, update, simple_read, transaction, long_text, one_lap, two_laps, few_waits, many_waits] =
+        callgrind::count(library, &nesting_function(), cases);
+    let (nested, wait) = ((two_laps - one_lap) / TABLES as f64, (many_waits - few_waits) / WAITS as f64);
+    [read, update, simple_read, transaction, long_text, nested, wait]
+}
+
+/// Gives each transaction the next table, and a key in it.
+fn alternating(name: &str, transaction: impl Fn(&mut Client, usize, &str) + 'static) -> Case {
+    let transaction = Box::new(move |client: &mut Client, turn| {
+        let (table, key) = table_and_key(turn);
+        transaction(client, table, &key);
+    });
+    Case { name: name.into(), warm_up: WARM_UP * TABLES, counted: COUNTED * TABLES, transaction }
+}
+
+/// Creates `reads`, which reads every table once in each lap.
+fn nesting_function() -> String {
+    let reads: String = (0..TABLES).map(|table| read(table, "key") + " INTO balance;").collect();
+    format!(
+        "CREATE FUNCTION reads(key int, laps int) RETURNS int LANGUAGE plpgsql AS $$
+         DECLARE balance int;
+         BEGIN
+             FOR lap IN 1..laps LOOP {reads} END LOOP;
+             RETURN balance;
+         END $$"
+    )
+}
+
+fn nested_reads(laps: usize) -> Case {
+    Case {
+        name: format!("nested-{}", laps * TABLES),
+        warm_up: WARM_UP,
+        counted: COUNTED,
+        transaction: Box::new(move |client, _| {
+            client.run_prepared("SELECT reads(1, $1)", &[&laps.to_string()])
+        }),
     }
 }
 
-fn launch(libraries: &str, settings: &str) -> Server {
-    let mut server = Server::start(&format!(
-        "shared_buffers = 128MB\nlog_connections = on\nlog_line_prefix = '%p '
-         shared_preload_libraries = 'waitlab{libraries}'\n{settings}"
-    ));
-    server.pgbench("--initialize --quiet");
-    server.connect().run(FUNCTION);
-    server.stop(Shutdown::Fast);
-    let mut valgrind = unprivileged("valgrind");
-    let output = format!("--callgrind-out-file={}/callgrind.%p", server.folder().display());
-    valgrind.args(["--tool=callgrind", "--quiet", &output]).arg(bindir().join("postgres"));
-    server.launch_with(valgrind);
-    server
-}
-
-/// The difference between a long connection and a short one.
-fn each(server: &Server, sql: &str) -> f64 {
-    let short = backend(server, sql, SHORT);
-    (backend(server, sql, SHORT + TRANSACTIONS) - short) / TRANSACTIONS as f64
-}
-
-fn each_once_warm(server: &Server, sql: &str) -> f64 {
-    backend(server, sql, WARM_UP);
-    each(server, sql)
-}
-
-/// One for each of [`MEASURES`].
-fn count(libraries: &str, settings: &str) -> [f64; 4] {
-    let server = launch(libraries, settings);
-    // This brings every page that the others read into the buffers.
-    backend(&server, "SELECT reads(:aid, 11)", SHORT + TRANSACTIONS);
-    let waits = |count: f64| backend(&server, &format!("SELECT lab_waits(extension_event(), {count})"), 1);
-    let padding = ", abalance AS a_column_with_a_long_name_of_the_kind_that_tools_write".repeat(30);
-    [
-        each_once_warm(&server, READ),
-        each_once_warm(&server, &READ.replace(" FROM", &format!("{padding} FROM"))),
-        (each(&server, "SELECT reads(:aid, 11)") - each(&server, "SELECT reads(:aid, 1)")) / 10.0,
-        (waits(2.0 * WAITS) - waits(WAITS)) / WAITS,
-    ]
-}
-
-/// The instructions of a backend that runs `sql` so many times. Without the pause, the
-/// slowed server would find the next query there already, and never wait.
-fn backend(server: &Server, sql: &str, transactions: u64) -> f64 {
-    let script = server.script("script", &format!("\\set aid random(1, 99000)\n{sql};\n\\sleep 1 ms"));
-    server.pgbench(&format!("{script} -M prepared -t {transactions} --random-seed 1"));
-    // pgbench's last connection did the work. Its process writes the profile as it exits.
-    let log = server.log();
-    let connected = log.lines().rfind(|line| line.contains("application_name=pgbench")).unwrap();
-    let profile = server.folder().join(format!("callgrind.{}", connected.split(' ').next().unwrap()));
-    eventually(|| {
-        let total = |line: &str| line.strip_prefix("totals: ")?.parse::<f64>().ok();
-        fs::read_to_string(&profile).unwrap_or_default().lines().find_map(total).ok_or("no profile".into())
-    })
+/// One statement that makes so many waits.
+fn waits(count: usize) -> Case {
+    Case {
+        name: format!("waits-{count}"),
+        warm_up: 2,
+        counted: 1,
+        transaction: Box::new(move |client, _| {
+            client.run(&format!("SELECT lab_waits(extension_event(), {count})"))
+        }),
+    }
 }

@@ -1,13 +1,20 @@
 //! Prints what the extension costs. `docs/performance.md` gives the method.
 
 mod accuracy;
+mod ageing;
+mod callgrind;
+mod client;
 mod instructions;
+mod pages;
 mod queue;
 mod ratio;
 mod reading;
 mod report;
 mod setups;
+mod smaps;
 mod start;
+mod tables;
+mod tags;
 mod throughput;
 mod wait;
 
@@ -17,8 +24,9 @@ type Benchmark = fn(usize);
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("wait", wait::run),
+    ("pages", pages::run),
     ("instructions", instructions::run),
-    ("tags", instructions::run_tags),
+    ("tags", tags::run),
     ("throughput", throughput::run),
     ("uncontended", throughput::run_uncontended),
     ("waiting", throughput::run_waiting),
@@ -31,6 +39,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
 ];
 
 #[derive(Parser)]
+#[command(after_help = "WAITACCUM_PROFILES=folder keeps Callgrind's profiles of `instructions` and `tags`.")]
 struct Arguments {
     /// Multiplies the number of rounds
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]

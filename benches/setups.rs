@@ -11,6 +11,13 @@ pub const DEFAULTS: &str = "shared_preload_libraries = 'pg_waitaccum'";
 pub const EMPTY_HOOKS: &str = "shared_preload_libraries = 'passthrough'";
 pub const STATEMENTS: &str = "shared_preload_libraries = 'pg_stat_statements'";
 
+/// The label and the name of each library whose pages and instructions are counted.
+pub const LIBRARIES: [(&str, &str); 3] = [
+    ("pg_waitaccum", "pg_waitaccum"),
+    ("empty hooks", "passthrough"),
+    ("pg_stat_statements", "pg_stat_statements"),
+];
+
 static CORES: LazyLock<Vec<CoreId>> = LazyLock::new(|| core_affinity::get_core_ids().unwrap());
 
 /// New servers for each round, each on another's data and in another order, so that no lucky layout lasts.
@@ -28,4 +35,14 @@ pub fn on_server_core<T>(start: impl FnOnce() -> T) -> T {
     let started = start();
     assert!(core_affinity::set_for_current(CORES[CORES.len() - 1]));
     started
+}
+
+/// Undoes [`on_server_core`] for the caller, and for the threads and processes that it starts from now on.
+pub fn use_all_cores() {
+    // SAFETY: an empty set is all zeros, and the size is that of the set.
+    unsafe {
+        let mut cores: libc::cpu_set_t = std::mem::zeroed();
+        CORES.iter().for_each(|core| libc::CPU_SET(core.id, &mut cores));
+        assert_eq!(libc::sched_setaffinity(0, size_of_val(&cores), &cores), 0);
+    }
 }
