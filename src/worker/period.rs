@@ -7,8 +7,8 @@
 use std::time::{Duration, Instant};
 
 use pgrx::pg_sys::{self, TimestampTz};
-use waitaccum_history::Sums;
-use waitaccum_ledger::{Collector, Ledger};
+use waitaccum_history::{Rounding, Sums};
+use waitaccum_ledger::{Collector, Delta, Ledger};
 
 use super::writer::{Extent, Writer};
 
@@ -36,6 +36,7 @@ pub struct Moment {
 pub struct Period {
     ledger: Ledger<'static>,
     collector: Collector<'static>,
+    rounding: Rounding,
     start: Moment,
     /// How long after `start` the last collection for the period before it was.
     lag: i64,
@@ -69,7 +70,18 @@ impl Period {
         ledger.read_cpu();
         let (now, collector, (added, unsaved)) =
             (Moment::now(), Collector::start(ledger), Default::default());
-        Self { ledger, collector, start: now, lag: 0, collected: now, added, saved: now.wall, unsaved }
+        let rounding = Rounding::new(ledger.clock);
+        Self {
+            ledger,
+            collector,
+            rounding,
+            start: now,
+            lag: 0,
+            collected: now,
+            added,
+            saved: now.wall,
+            unsaved,
+        }
     }
 
     /// For when history is turned off.
@@ -94,18 +106,16 @@ impl Period {
     /// Takes in what has been recorded since the last time. The present is `now`.
     pub fn collect(&mut self, now: Moment, writer: &mut Writer) {
         self.collected = now;
-        let mut sums = [&mut self.added, &mut self.unsaved];
-        sums.iter_mut().for_each(|sums| sums.begin_round());
-        self.collector.collect(|delta| sums.iter_mut().for_each(|sums| sums.add(delta)));
+        self.added.begin_round();
+        self.unsaved.begin_round();
+        self.collector.collect(add_to(&mut self.rounding, [&mut self.added, &mut self.unsaved]));
         writer.after_collecting(&mut self.collector, &mut self.added);
     }
 
     /// Call this before it is saved or ends. With many processes it takes long, so it comes after their waits.
     pub fn collect_cpu(&mut self) {
         self.ledger.read_cpu();
-        self.collector.collect_cpu(|delta| {
-            [&mut self.added, &mut self.unsaved].into_iter().for_each(|sums| sums.add(delta))
-        });
+        self.collector.collect_cpu(add_to(&mut self.rounding, [&mut self.added, &mut self.unsaved]));
     }
 
     /// Writes it as of the last collection, for readers and for after a crash. For a reader, it makes up for
@@ -160,5 +170,12 @@ impl Period {
 
     fn time_of(&self, moment: Moment) -> TimestampTz {
         if self.has_stepped(moment) { self.steady(moment) } else { moment.wall }
+    }
+}
+
+fn add_to(rounding: &mut Rounding, mut all: [&mut Sums; 2]) -> impl FnMut(Delta) {
+    move |delta| {
+        let delta = rounding.in_micros(delta);
+        all.iter_mut().for_each(|sums| sums.add(delta));
     }
 }

@@ -169,10 +169,7 @@ impl Writer {
             is_incomplete |= self.dictionary.lacks(whole);
         }
         self.lacks_some |= is_incomplete;
-        let name = |(whole, amount): (HistoryKey, _)| {
-            let amount = self.ledger.clock.rounded(amount);
-            (!amount.is_zero()).then(|| self.dictionary.row(whole, &named[&whole.key], amount))
-        };
+        let name = |(whole, amount): (HistoryKey, _)| self.dictionary.row(whole, &named[&whole.key], amount);
         // SAFETY: a plain variable, read on the process's only thread.
         let (cores, cores_key) = (cores(unsafe { pg_sys::PostmasterPid } as u32), cpu::cores_key());
         let cores = cores.map(|cores| {
@@ -183,9 +180,9 @@ impl Writer {
             )
         });
         let mut rows: Vec<Row> =
-            try_collect(added.iter().filter_map(name).chain(cores)).unwrap_or_else(|_: io::Error| {
+            try_collect(added.iter().map(name).chain(cores)).unwrap_or_else(|_: io::Error| {
                 added.fold_all();
-                added.iter().filter_map(name).chain(cores).collect()
+                added.iter().map(name).chain(cores).collect()
             });
         let mut is_written = false;
         let shortfall = self.disk.write(|archive| {

@@ -35,6 +35,7 @@ pub use model::dimension::{Dimension, Filter, Value};
 pub use model::row::{Row, Subject};
 pub use model::text_key::{Author, HeaviestTexts, NOT_RECORDED, TextKey};
 pub use periods::reader::segments;
+pub use periods::rounding::Rounding;
 pub use periods::segment::{Period, Segment};
 pub use periods::store::Store;
 pub use periods::sums::Sums;

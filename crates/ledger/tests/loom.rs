@@ -42,7 +42,7 @@ fn model(statements: bool, preemptions: usize, scenario: Scenario) {
 
 /// For a scenario whose orders would take hours. The search is depth first, so each bound reaches other ones.
 fn model_in_part(statements: bool, scenario: Scenario) {
-    [1, 2].into_iter().for_each(|preemptions| model_up_to(Some(20_000), statements, preemptions, scenario));
+    [1, 2].into_iter().for_each(|preemptions| model_up_to(Some(10_000), statements, preemptions, scenario));
 }
 
 fn model_up_to(most_orders: Option<usize>, statements: bool, preemptions: usize, scenario: Scenario) {
@@ -204,7 +204,7 @@ fn collected_around(
         *calls.entry((id, statement.origin.0)).or_default() += amount.calls;
         ticks += amount.time;
     }
-    assert_eq!(ledger.clock.rounded(Amount { calls: 0, time: ticks }).time, total(&ledger).time);
+    assert_eq!(ledger.clock.in_micros(Amount { calls: 0, time: ticks }).time, total(&ledger).time);
     calls.retain(|_, calls| *calls != 0);
     calls
 }

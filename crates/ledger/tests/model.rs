@@ -371,7 +371,7 @@ proptest! {
         let (mut collector, mut collected) = (Collector::start(world.ledger), Vec::new());
         for chunk in actions.chunks(stride) {
             chunk.iter().for_each(|(index, action)| world.apply(*index, action));
-            collector.collect(|Delta { key: HistoryKey { key, .. }, amount, .. }| collected.push(((key.phase, key.event), world.ledger.clock.rounded(amount))));
+            collector.collect(|Delta { key: HistoryKey { key, .. }, amount, .. }| collected.push(((key.phase, key.event), world.ledger.clock.in_micros(amount))));
             assert_eq!(sum(collected.iter().copied()), world.expected_in_history(|span| (span.phase, span.event)));
         }
     }
@@ -388,7 +388,7 @@ proptest! {
         }).collect();
         for chunk in actions.chunks(stride).chain([ending.as_slice()]) {
             chunk.iter().for_each(|(index, action)| world.apply(*index, action));
-            collector.collect(|Delta { key, amount, .. }| collected.push((key, world.ledger.clock.rounded(amount))));
+            collector.collect(|Delta { key, amount, .. }| collected.push((key, world.ledger.clock.in_micros(amount))));
             collector.take_later_ids(|(pending, id)| assert_eq!(ids.insert(pending, id), None));
         }
         let collected = collected.into_iter().map(|(HistoryKey { key, statement, cause, pending }, amount)| {
@@ -519,7 +519,7 @@ fn flood(statement: impl Fn(u64) -> u64) -> (Ledger<'static>, BTreeMap<(u64, Ori
     recorder.retire();
     let mut collected = Vec::new();
     collector.collect(|Delta { key: HistoryKey { statement, .. }, amount, .. }| {
-        collected.push(((statement.queryid, statement.origin), ledger.clock.rounded(amount)))
+        collected.push(((statement.queryid, statement.origin), ledger.clock.in_micros(amount)))
     });
     assert!(collector.take_overflows() > 0);
     (ledger, sum(collected.into_iter()))

@@ -15,6 +15,7 @@ mod file_names;
 mod folding;
 mod index;
 pub mod reader;
+pub mod rounding;
 pub mod segment;
 pub mod store;
 pub mod sums;

@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use waitaccum_ledger::{Amount, Delta, HistoryKey, Ticks};
+use waitaccum_ledger::{Amount, Delta, HistoryKey};
 
 use crate::support::memory::try_collect;
 
 /// At this many rows, the lighter half loses its origins, and if that is not enough its statements.
 const MOST_ROWS: usize = 100_000;
 
-/// Times stay in ticks until they are written, so that rounding happens once.
 /// A row for which there is no room is added to the remainder of its wait event, so each event's total stays whole.
 #[derive(Default)]
 pub struct Sums {
     rows: HashMap<HistoryKey, Sum>,
-    remainders: BTreeMap<HistoryKey, Amount<Ticks>>,
+    remainders: BTreeMap<HistoryKey, Amount>,
     /// Counts the calls of [`Self::begin_round`].
     round: u32,
     pub has_been_short_of_memory: bool,
@@ -23,23 +22,10 @@ pub struct Sums {
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
-    calls: u64,
-    /// Enough for a day of 50,000 processes.
-    ticks: u64,
+    amount: Amount,
     /// Up to this round, the rest of a wait in progress may still come. The row is not folded before, since that
     /// would leave the wait's time under one key and its count under another.
     open_until: Option<u32>,
-}
-
-impl Sum {
-    fn amount(self) -> Amount<Ticks> {
-        Amount { calls: self.calls, time: self.ticks.into() }
-    }
-
-    fn add(&mut self, amount: Amount<Ticks>) {
-        self.calls = self.calls.saturating_add(amount.calls);
-        self.ticks = self.ticks.saturating_add(amount.time as u64);
-    }
 }
 
 impl Sums {
@@ -48,7 +34,10 @@ impl Sums {
         self.round += 1;
     }
 
-    pub fn add(&mut self, Delta { key, amount, is_in_progress }: Delta) {
+    pub fn add(&mut self, Delta { key, amount, is_in_progress }: Delta<u64>) {
+        if amount.is_zero() {
+            return;
+        }
         if self.rows.len() >= MOST_ROWS && !self.rows.contains_key(&key) {
             self.keep_origins_of(MOST_ROWS / 2);
             if self.rows.len() > MOST_ROWS / 4 * 3 {
@@ -60,7 +49,7 @@ impl Sums {
             return self.add_to_remainder(key, amount);
         }
         let add = |sum: &mut Sum| {
-            sum.add(amount);
+            sum.amount += amount;
             sum.open_until = is_in_progress.then_some(self.round + 1).or(sum.open_until);
         };
         match self.rows.get_mut(&key) {
@@ -69,8 +58,8 @@ impl Sums {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (HistoryKey, Amount<Ticks>)> {
-        let rows = self.rows.iter().map(|(&key, sum)| (key, sum.amount()));
+    pub fn iter(&self) -> impl Iterator<Item = (HistoryKey, Amount)> {
+        let rows = self.rows.iter().map(|(&key, sum)| (key, sum.amount));
         rows.chain(self.remainders.iter().map(|(&key, &amount)| (key, amount)))
     }
 
@@ -79,7 +68,7 @@ impl Sums {
         self.fold_all_but(count, |sums, key, amount| {
             // A statement that has no id has its text from its origin.
             let key = if key.pending == 0 { key.without_origin() } else { key };
-            sums.rows.entry(key).or_default().add(amount);
+            sums.rows.entry(key).or_default().amount += amount;
         });
     }
 
@@ -88,25 +77,25 @@ impl Sums {
         self.has_been_short_of_memory = true;
         std::mem::take(&mut self.rows)
             .into_iter()
-            .for_each(|(key, sum)| self.add_to_remainder(key, sum.amount()));
+            .for_each(|(key, sum)| self.add_to_remainder(key, sum.amount));
     }
 
-    fn add_to_remainder(&mut self, HistoryKey { key, cause, .. }: HistoryKey, amount: Amount<Ticks>) {
+    fn add_to_remainder(&mut self, HistoryKey { key, cause, .. }: HistoryKey, amount: Amount) {
         let remainder = HistoryKey { cause: cause.unknown(), ..HistoryKey::remainder(key) };
         *self.remainders.entry(remainder).or_default() += amount;
     }
 
-    fn fold_all_but(&mut self, count: usize, fold: impl Fn(&mut Self, HistoryKey, Amount<Ticks>)) {
+    fn fold_all_but(&mut self, count: usize, fold: impl Fn(&mut Self, HistoryKey, Amount)) {
         let Ok(mut rows) = try_collect(self.rows.iter().map(|(&key, &sum)| (key, sum))) else {
             return self.fold_all();
         };
         let lighter @ 1.. = rows.len().saturating_sub(count) else { return };
         rows.select_nth_unstable_by_key(lighter, |(_, sum)| {
-            (sum.open_until >= Some(self.round), sum.ticks, sum.calls)
+            (sum.open_until >= Some(self.round), sum.amount.time, sum.amount.calls)
         });
         // Removing them one by one would leave tombstones, which make the table grow.
         self.rows.clear();
         self.rows.extend(rows.drain(lighter..));
-        rows.into_iter().for_each(|(key, sum)| fold(self, key, sum.amount()));
+        rows.into_iter().for_each(|(key, sum)| fold(self, key, sum.amount));
     }
 }

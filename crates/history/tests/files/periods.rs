@@ -205,7 +205,7 @@ fn an_unfinished_period_keeps_its_totals_its_heaviest_and_what_is_in_progress_in
         let key = Key { process_type: Label::NONE, phase: Phase::Execute, event: index as u32 % 2 };
         sums.add(Delta {
             key: HistoryKey { statement: statement(index), ..HistoryKey::remainder(key) },
-            amount: Amount { calls: 1, time: if index == 7 { 1000 } else { (index != 9).into() } },
+            amount: Amount { calls: 1, time: if index == 7 { 1000 } else { u64::from(index != 9) } },
             is_in_progress: index == 9,
         });
     }

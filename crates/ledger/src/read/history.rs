@@ -10,9 +10,9 @@ use crate::sync::Patience;
 
 /// What a key has gained.
 #[derive(Clone, Copy, Debug)]
-pub struct Delta {
+pub struct Delta<Time = Ticks> {
     pub key: HistoryKey,
-    pub amount: Amount<Ticks>,
+    pub amount: Amount<Time>,
     /// A wait, or running time, under this key has not ended. So more will come.
     pub is_in_progress: bool,
 }

@@ -103,14 +103,9 @@ impl Clock {
         ((ticks >> 64) as u64).saturating_mul(self.scale).saturating_add(self.micros(ticks as u64))
     }
 
-    /// Rounds down, as the cumulative views do.
-    pub(crate) fn in_micros(&self, amount: Amount<Ticks>) -> Amount {
+    /// Rounds down.
+    pub fn in_micros(&self, amount: Amount<Ticks>) -> Amount {
         Amount { calls: amount.calls, time: self.wide_micros(amount.time) }
-    }
-
-    /// Rounds to the nearest microsecond, so that a sum of many small amounts has no bias.
-    pub fn rounded(&self, amount: Amount<Ticks>) -> Amount {
-        Amount { calls: amount.calls, time: self.wide_micros(2 * amount.time).div_ceil(2) }
     }
 
     /// The fewest ticks that read as `micros`.
