@@ -5,6 +5,8 @@ use harness::Server;
 
 pub const TABLES: usize = 10;
 pub const ROWS: usize = 1000;
+/// So few keys of each table are used that a short warm-up brings all their pages into the buffers.
+const KEYS: usize = 4;
 
 /// Creates and fills the tables, which have the columns of `pgbench_accounts`.
 pub fn create(server: &Server) {
@@ -21,7 +23,7 @@ pub fn create(server: &Server) {
 
 /// The table and the key for a session's `turn`th transaction. They are the same in every run.
 pub fn table_and_key(turn: usize) -> (usize, String) {
-    (turn % TABLES, (1 + turn / TABLES * 61 % ROWS).to_string())
+    (turn % TABLES, (1 + turn / TABLES % KEYS * (ROWS / KEYS)).to_string())
 }
 
 /// A read by primary key. `key` is a number or a parameter.
