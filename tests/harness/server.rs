@@ -1,5 +1,6 @@
 use std::fs::{self, File};
 use std::io::Write;
+use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -33,6 +34,7 @@ pub enum Shutdown {
 pub struct Server {
     folder: TempDir,
     postmaster: Option<Child>,
+    port: u16,
     may_crash: bool,
 }
 
@@ -59,7 +61,7 @@ impl Server {
 
     /// A cluster whose data directory `fill` makes.
     pub fn from(fill: impl FnOnce(&Path)) -> Self {
-        let server = Self { folder: scratch_folder(), postmaster: None, may_crash: false };
+        let server = Self { folder: scratch_folder(), postmaster: None, port: 5432, may_crash: false };
         fill(&server.data());
         server.configure(&format!("unix_socket_directories = '{}'", server.folder().display()));
         write_file(&server.folder().join("log"), "");
@@ -91,6 +93,12 @@ impl Server {
     pub fn configure(&self, settings: &str) {
         let mut file = File::options().append(true).open(self.data().join("postgresql.conf")).unwrap();
         writeln!(file, "{settings}").unwrap();
+    }
+
+    /// From its next start, the server also accepts TCP connections on a free port of 127.0.0.1.
+    pub fn listen_on_loopback(&mut self) {
+        self.port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        self.configure(&format!("listen_addresses = '127.0.0.1'\nport = {}", self.port));
     }
 
     pub fn launch(&mut self) {
@@ -145,7 +153,7 @@ impl Server {
 
     pub fn try_connect(&self, user: &str, database: &str) -> Result<Session, String> {
         let mut config = postgres::Config::new();
-        config.host_path(self.folder()).user(user).dbname(database);
+        config.host_path(self.folder()).port(self.port).user(user).dbname(database);
         config.connect(postgres::NoTls).and_then(Session::new).map_err(|error| format!("{error:?}"))
     }
 
@@ -153,6 +161,7 @@ impl Server {
     pub fn client(&self, name: &str) -> Command {
         let mut command = program(name);
         command.env("PGHOST", self.folder()).env("PGUSER", "postgres").env("PGDATABASE", "postgres");
+        command.env("PGPORT", self.port.to_string());
         command
     }
 
