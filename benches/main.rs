@@ -5,7 +5,9 @@ mod ageing;
 mod callgrind;
 mod client;
 mod instructions;
+mod load;
 mod pages;
+mod processes;
 mod queue;
 mod ratio;
 mod reading;
@@ -16,6 +18,7 @@ mod start;
 mod tables;
 mod tags;
 mod throughput;
+mod turns;
 mod wait;
 
 use clap::Parser;
@@ -31,6 +34,8 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("uncontended", throughput::run_uncontended),
     ("waiting", throughput::run_waiting),
     ("blocking", throughput::run_blocking),
+    ("ordinary", throughput::run_ordinary),
+    ("settings", throughput::run_settings),
     ("queue", queue::run),
     ("start", start::run),
     ("reading", reading::run),

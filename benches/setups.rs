@@ -3,13 +3,18 @@
 use std::sync::LazyLock;
 
 use core_affinity::CoreId;
-use harness::Server;
+use harness::{Server, write_file};
 
 pub const STOCK: &str = "shared_preload_libraries = ''";
 pub const DEFAULTS: &str = "shared_preload_libraries = 'pg_waitaccum'";
 /// Query ids, and the same hooks as ours with nothing in them.
 pub const EMPTY_HOOKS: &str = "shared_preload_libraries = 'passthrough'";
 pub const STATEMENTS: &str = "shared_preload_libraries = 'pg_stat_statements'";
+/// What a user would run in place of pg_waitaccum.
+pub const STATEMENTS_AND_SAMPLING: &str = "
+    shared_preload_libraries = 'pg_stat_statements, pg_wait_sampling'
+    track_io_timing = on
+    log_lock_waits = on";
 
 /// The label and the name of each library whose pages and instructions are counted.
 pub const LIBRARIES: [(&str, &str); 3] = [
@@ -20,12 +25,39 @@ pub const LIBRARIES: [(&str, &str); 3] = [
 
 static CORES: LazyLock<Vec<CoreId>> = LazyLock::new(|| core_affinity::get_core_ids().unwrap());
 
+/// Where servers and pgbench run.
+#[derive(Clone, Copy)]
+pub enum Cores {
+    /// They share one. On another core, a client would add the noise of waking that core.
+    One,
+    All,
+}
+
+impl Cores {
+    /// Processes that `start` spawns inherit these cores.
+    pub fn run<T>(self, start: impl FnOnce() -> T) -> T {
+        match self {
+            Self::One => on_server_core(start),
+            Self::All => {
+                use_all_cores();
+                start()
+            }
+        }
+    }
+}
+
 /// New servers for each round, each on another's data and in another order, so that no lucky layout lasts.
-pub fn launch_all<const N: usize>(servers: &mut [Server; N], contenders: [&str; N], round: usize) {
+pub fn launch_all<const N: usize>(
+    servers: &mut [Server; N],
+    contenders: [&str; N],
+    round: usize,
+    cores: Cores,
+) {
     servers.rotate_left(2);
     for index in (0..N).map(|turn| (round + turn) % N) {
-        servers[index].configure(&format!("pg_waitaccum.track = statements\n{}", contenders[index]));
-        on_server_core(|| servers[index].launch());
+        // The file is replaced, so that no setting of the previous contender stays.
+        write_file(&servers[index].data().join("postgresql.auto.conf"), contenders[index]);
+        cores.run(|| servers[index].launch());
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use harness::{Server, Shutdown, eventually};
 
 use crate::ratio::{Series, Target, interleave, report};
-use crate::setups::{DEFAULTS, EMPTY_HOOKS, STATEMENTS, STOCK, launch_all, on_server_core};
+use crate::setups::{Cores, DEFAULTS, EMPTY_HOOKS, STATEMENTS, STOCK, launch_all, on_server_core};
 
 pub fn run(length: usize) {
     server_start(length);
@@ -40,7 +40,7 @@ fn connection(length: usize) {
     let mut servers = [(); 5].map(|()| Server::create("max_connections = 100\nshared_buffers = 128MB"));
     let mut medians = [const { Series(Vec::new()) }; 5];
     for round in 0..10 * length {
-        launch_all(&mut servers, [STOCK, STOCK, DEFAULTS, EMPTY_HOOKS, STATEMENTS], round);
+        launch_all(&mut servers, [STOCK, STOCK, DEFAULTS, EMPTY_HOOKS, STATEMENTS], round, Cores::One);
         let rounds: [Series; 5] = interleave(40, |contender| milliseconds_to_connect(&servers[contender]));
         medians.iter_mut().zip(rounds).for_each(|(medians, round)| medians.0.push(round.median()));
         servers.iter_mut().for_each(|server| _ = server.stop(Shutdown::Fast));
