@@ -14,6 +14,10 @@ struct Imports {
     database: *const pg_sys::Oid,
     track_activities: *const bool,
     message: *const *const c_char,
+    memory: *const pg_sys::MemoryContext,
+    utility_hook: *const pg_sys::ProcessUtility_hook_type,
+    is_in_parallel_mode: unsafe extern "C-unwind" fn() -> bool,
+    is_in_block: unsafe extern "C-unwind" fn() -> bool,
     user: unsafe extern "C-unwind" fn() -> pg_sys::Oid,
 }
 
@@ -31,6 +35,10 @@ static mut IMPORTS: Imports = Imports {
     database: &raw const pg_sys::MyDatabaseId,
     track_activities: &raw const pg_sys::pgstat_track_activities,
     message: &raw const pg_sys::debug_query_string,
+    memory: &raw const pg_sys::CurrentMemoryContext,
+    utility_hook: &raw const pg_sys::ProcessUtility_hook,
+    is_in_parallel_mode: sys::IsInParallelMode,
+    is_in_block: sys::IsTransactionBlock,
     user: sys::GetUserId,
 };
 
@@ -76,4 +84,28 @@ pub fn database() -> u32 {
 pub fn user() -> u32 {
     // SAFETY: it reads a plain variable.
     unsafe { import!(user)() }.to_u32()
+}
+
+#[inline(always)]
+pub fn memory_context() -> pg_sys::MemoryContext {
+    // SAFETY: as in `message`.
+    unsafe { *import!(memory) }
+}
+
+#[inline(always)]
+pub fn utility_hook() -> pg_sys::ProcessUtility_hook_type {
+    // SAFETY: as in `message`.
+    unsafe { *import!(utility_hook) }
+}
+
+#[inline(always)]
+pub fn is_in_parallel_mode() -> bool {
+    // SAFETY: it reads the transaction's state, which always exists.
+    unsafe { import!(is_in_parallel_mode)() }
+}
+
+#[inline(always)]
+pub fn is_in_transaction_block() -> bool {
+    // SAFETY: it reads the transaction's state, which always exists.
+    unsafe { import!(is_in_block)() }
 }

@@ -29,6 +29,19 @@ unsafe extern "C-unwind" fn after_analysis(
     query: *mut Query,
     jumble: compat::Jumble,
 ) {
+    // SAFETY: the server passes a valid tree, which goes on.
+    unsafe {
+        let may_name_setting =
+            (*query).utilityStmt.as_ref().is_some_and(|it| it.type_ != NodeTag::T_TransactionStmt);
+        if may_name_setting {
+            return after_command(state, query, jumble);
+        }
+        PREVIOUS.get().into_iter().for_each(|previous| previous(state, query, jumble));
+    }
+}
+
+#[inline(never)]
+unsafe extern "C-unwind" fn after_command(state: *mut ParseState, query: *mut Query, jumble: compat::Jumble) {
     // SAFETY: the server passes a valid tree. Nothing frees or writes to a node's name.
     unsafe {
         if let Some(name) = setting_name((*query).utilityStmt)
@@ -37,9 +50,7 @@ unsafe extern "C-unwind" fn after_analysis(
         {
             *name = TRACK_WAIT_TIMING_NAME.as_ptr().cast_mut();
         }
-        if let Some(previous) = PREVIOUS.get() {
-            previous(state, query, jumble);
-        }
+        PREVIOUS.get().into_iter().for_each(|previous| previous(state, query, jumble));
     }
 }
 

@@ -41,6 +41,8 @@ pub enum Keep {
 
 /// Carries out what the machine decides. In the server, most of it goes to the recorder.
 pub trait Actions {
+    /// The handle of a statement that has one. It may give `None` all the same.
+    fn find(&self, statement: &Statement) -> Option<Handle>;
     /// A handle stays good while it is `in_use`. `None` if all are.
     fn intern<I: Iterator<Item = Handle>>(
         &mut self,

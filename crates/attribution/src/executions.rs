@@ -70,6 +70,22 @@ impl Executions {
         self.current.status == Status::Running
     }
 
+    #[inline(always)]
+    pub fn is_only_one_running(&self) -> bool {
+        self.is_running() && self.aside.is_empty()
+    }
+
+    /// If the last message was the Bind that started the executor `query`, that execution goes on.
+    #[inline(always)]
+    pub fn resume_bound(&mut self, query: Token) -> bool {
+        let goes_on =
+            self.current.status == Status::Bound && self.current.query == query && self.aside.is_empty();
+        if goes_on {
+            self.current.status = Status::Running;
+        }
+        goes_on
+    }
+
     /// Whether no Sync can commit. From 18 on, the server calls a pipeline a block too.
     #[inline(always)]
     pub fn is_in_block(&self, facts: &impl Facts) -> bool {
@@ -88,6 +104,21 @@ impl Executions {
     /// The client's message does `work` for the statement `id`, which is 0 while that is not known.
     #[inline(always)]
     pub fn reach(&mut self, work: Work, id: u64, facts: &impl Facts, actions: &mut impl Actions) {
+        let Open { status, execution, .. } = self.current;
+        match status {
+            _ if !self.aside.is_empty() => self.reach_among_others(work, id, facts, actions),
+            Status::Ended => self.begin(0, id, facts, actions),
+            Status::Parsed if work != Work::Call && execution.id == id => {}
+            Status::Bound
+                if work == Work::Start && execution.id == id && self.current.query == Token::NONE => {}
+            _ => self.reach_among_others(work, id, facts, actions),
+        }
+        self.current.status = Status::Running;
+    }
+
+    #[inline(never)]
+    #[unsafe(link_section = ".text.warm")]
+    fn reach_among_others(&mut self, work: Work, id: u64, facts: &impl Facts, actions: &mut impl Actions) {
         let Open { status, execution, query } = self.current;
         let is_same = execution.id == id || execution.id == 0 || work == Work::Bind && id == 0;
         let goes_on = match (status, work) {
@@ -99,14 +130,11 @@ impl Executions {
             (Status::Bound | Status::Suspended, Work::Fetch(fetched)) => is_same && query == fetched,
             _ => false,
         };
-        if !goes_on && (status != Status::Ended || !self.aside.is_empty()) {
+        if !goes_on {
             self.make_way(work, id, facts, actions);
-        } else if !goes_on {
-            self.begin(0, id, facts, actions);
         } else if id != 0 {
             self.current.execution.id = id;
         }
-        self.current.status = Status::Running;
         if work != Work::Parse && !self.aside.is_empty() {
             self.end_aside(actions, |open| open.status == Status::Complete);
         }
@@ -261,6 +289,7 @@ impl Executions {
     }
 
     /// Ends the current execution or sets it aside, for one that goes on or a new one.
+    #[cold]
     #[inline(never)]
     fn make_way(&mut self, work: Work, id: u64, facts: &impl Facts, actions: &mut impl Actions) {
         let Open { status, execution, .. } = self.current;
@@ -286,6 +315,7 @@ impl Executions {
 
     /// Makes the latest such execution the current one. False if there is none.
     #[cold]
+    #[inline(never)]
     fn take_up(&mut self, actions: &mut impl Actions, is_wanted: impl Fn(&Open) -> bool) -> bool {
         let Some(wanted) = self.aside.iter().rposition(is_wanted).and_then(|at| self.aside.pop_at(at)) else {
             return false;
@@ -307,12 +337,14 @@ impl Executions {
     }
 
     #[cold]
+    #[inline(never)]
     fn end_aside(&mut self, actions: &mut impl Actions, ends: impl Fn(&Open) -> bool) {
         self.aside.iter().filter(|open| ends(open)).for_each(|open| actions.end(&open.execution, false));
         self.aside.retain(|open| !ends(open));
     }
 
     #[cold]
+    #[inline(never)]
     fn close_rarely(&mut self, query: Token, text: Token, actions: &mut impl Actions) {
         if self.current.status == Status::Suspended && self.current.query == query {
             self.current.status = Status::Complete;

@@ -8,6 +8,7 @@ use std::ptr::{self, fn_addr_eq};
 
 use pgrx::pg_sys;
 
+use crate::capture::server::utility_hook;
 use crate::pg::local::Local;
 use crate::pg::sys::Utility;
 
@@ -19,18 +20,25 @@ static DISPLACED: Local<Cell<Option<Utility>>> = Local(Cell::new(None));
 static OBSERVED: Local<Cell<*const c_char>> = Local(Cell::new(ptr::null()));
 
 fn is_in_front(hook: Utility) -> bool {
-    // SAFETY: a plain variable, read on the process's only thread.
-    unsafe { pg_sys::ProcessUtility_hook }.is_some_and(|front| fn_addr_eq(front, hook))
+    utility_hook().is_some_and(|front| fn_addr_eq(front, hook))
 }
 
 fn put_in_front(hook: Utility) -> Option<Utility> {
-    // SAFETY: the same.
+    // SAFETY: a plain variable, used on the process's only thread.
     unsafe { (&raw mut pg_sys::ProcessUtility_hook).replace(Some(hook)) }
 }
 
 #[inline(always)]
 pub fn overtake_once(first: Utility, second: Utility) {
-    if !is_in_front(first) && DISPLACED.get().is_none() && !is_in_front(second) {
+    if !is_in_front(first) {
+        overtake(second);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn overtake(second: Utility) {
+    if DISPLACED.get().is_none() && !is_in_front(second) {
         DISPLACED.set(put_in_front(second));
     }
 }

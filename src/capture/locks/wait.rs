@@ -156,6 +156,7 @@ pub fn after_transaction() {
 }
 
 #[cold]
+#[inline(never)]
 fn end(error: Option<Error>) {
     with_open(|ledger, open, status| {
         let Some(wait) = open else { return };

@@ -37,31 +37,25 @@ pub fn watch_locks(is_on: bool) {
     }
 }
 
-#[cold]
-#[inline(never)]
-fn intern_slowly<I: Iterator<Item = Handle>>(
-    statement: Statement,
-    in_use: impl FnOnce() -> I,
-) -> Option<Handle> {
-    let handle = RECORDER.intern(&statement, in_use)?;
-    origin::send(statement.origin, statement.dbid, 0);
-    if statement.queryid != 0 {
-        texts::note_new_handle();
-    }
-    Some(handle)
-}
-
 pub struct Recording;
 
 impl Actions for Recording {
     #[inline(always)]
+    fn find(&self, statement: &Statement) -> Option<Handle> {
+        RECORDER.find(statement)
+    }
+
     fn intern<I: Iterator<Item = Handle>>(
         &mut self,
         statement: &Statement,
         in_use: impl FnOnce() -> I,
     ) -> Option<Handle> {
-        // Copied here, so that the common case need not lay it out in memory.
-        RECORDER.find(statement).or_else(|| intern_slowly(Statement { ..*statement }, in_use))
+        let handle = RECORDER.intern(statement, in_use)?;
+        origin::send(statement.origin, statement.dbid, 0);
+        if statement.queryid != 0 {
+            texts::note_new_handle();
+        }
+        Some(handle)
     }
 
     fn begin_unnamed(&mut self, statement: &Statement) {

@@ -8,7 +8,9 @@ use waitaccum_attribution::{Facts, Portal, Token};
 use waitaccum_ledger::Origin;
 use waitaccum_text::is_replication_command;
 
-use crate::capture::server::{active_portal, database, is_text_reported, message, my_proc, token, user};
+use crate::capture::server::{
+    self, active_portal, database, is_text_reported, message, my_proc, token, user,
+};
 use crate::capture::texts::{command_ids, origin, prepared_ids, text_from};
 use crate::pg::sys;
 
@@ -105,14 +107,12 @@ impl Facts for Server {
 
     #[inline(always)]
     fn in_parallel_mode(&self) -> bool {
-        // SAFETY: it reads the transaction's state, which always exists.
-        unsafe { sys::IsInParallelMode() }
+        server::is_in_parallel_mode()
     }
 
     #[inline(always)]
     fn in_transaction_block(&self) -> bool {
-        // SAFETY: as above.
-        unsafe { sys::IsTransactionBlock() }
+        server::is_in_transaction_block()
     }
 
     #[inline(always)]
@@ -135,8 +135,7 @@ impl Facts for Server {
 
     #[inline(always)]
     fn memory(&self) -> Token {
-        // SAFETY: a plain variable, read on the process's only thread.
-        token(unsafe { pg_sys::CurrentMemoryContext })
+        token(server::memory_context())
     }
 
     fn is_preparing(&self) -> bool {

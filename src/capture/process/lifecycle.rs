@@ -45,6 +45,7 @@ pub fn follow_login() {
 }
 
 #[cold]
+#[inline(never)]
 fn log_in() {
     if follow_my_proc() {
         HAS_LOGGED_IN.set(true);
@@ -77,6 +78,7 @@ pub fn set_mode(mode: Mode) {
 }
 
 #[cold]
+#[inline(never)]
 fn change_proc(proc: *mut PGPROC) {
     KNOWN_PROC.set(proc);
     let Some(ledger) = shmem::ledger().filter(|_| !proc.is_null()) else { return RECORDER.detach() };

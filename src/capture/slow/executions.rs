@@ -45,9 +45,9 @@ pub struct Slow {
     /// Microseconds of waiting from which a statement is listed, and logged.
     list_from: Cell<u64>,
     log_from: Cell<u64>,
-    is_all_slow: Cell<bool>,
-    /// The duration from which it is kept in history, in microseconds and in ticks.
+    /// The duration from which it is kept in history, in microseconds.
     keep_from: Cell<u64>,
+    /// The least of those three, in ticks. An execution that has taken less needs no closer look.
     brief_ticks: Cell<u64>,
     latest: Cell<u8>,
     /// By record.
@@ -69,7 +69,6 @@ pub static SLOW: Local<Slow> = Local(Slow {
     has_unlogged: Cell::new(false),
     list_from: Cell::new(OFF),
     log_from: Cell::new(OFF),
-    is_all_slow: Cell::new(false),
     keep_from: Cell::new(OFF),
     brief_ticks: Cell::new(OFF),
     latest: Cell::new(0),
@@ -96,7 +95,6 @@ pub fn log_from(milliseconds: i32) {
 
 pub fn keep_from(milliseconds: i32) {
     SLOW.set_threshold(&SLOW.keep_from, milliseconds);
-    shmem::ledger().into_iter().for_each(|ledger| SLOW.use_clock(ledger.clock));
 }
 
 #[inline(always)]
@@ -114,9 +112,6 @@ impl Slow {
     #[inline(always)]
     pub fn begin(&self, record: u8) {
         RECORDER.clear_profile();
-        if self.is_all_slow.get() {
-            RECORDER.assume_waits();
-        }
         LOCATION.bounds.set(None);
         self.latest.set(record);
         self.set_origin(origin::current());
@@ -137,7 +132,7 @@ impl Slow {
 
     pub fn resume(&self) {
         RECORDER.clear_profile();
-        RECORDER.assume_waits();
+        RECORDER.assume_other_time();
         LOCATION.bounds.set(None);
     }
 
@@ -148,13 +143,13 @@ impl Slow {
     }
 
     pub fn use_clock(&self, clock: Clock) {
-        self.brief_ticks.set(clock.ticks(self.keep_from.get()).try_into().unwrap_or(OFF));
+        let least = self.keep_from.get().min(self.list_from.get()).min(self.log_from.get());
+        self.brief_ticks.set(clock.ticks(least).try_into().unwrap_or(OFF));
     }
 
-    /// Whether the current execution has run too briefly to be kept, unless it has waited.
     #[inline(always)]
-    fn is_brief(&self) -> bool {
-        RECORDER.running_ticks() < self.brief_ticks.get()
+    fn may_be_slow(&self) -> bool {
+        RECORDER.may_have_taken(self.brief_ticks.get())
     }
 
     #[inline(always)]
@@ -164,7 +159,7 @@ impl Slow {
             Keep::Text(text) => self.copy(record, ptr::with_exposed_provenance(text.0)),
             Keep::Message => self.copy(record, message()),
             Keep::FailedMessage => self.keep_failed(record),
-            _ if RECORDER.may_have_waited() && self.is_slow(record, true) => self.copy(record, message()),
+            _ if self.may_be_slow() && self.is_slow(record, true) => self.copy(record, message()),
             Keep::MessageIfSlow => {}
             Keep::Reported if is_text_reported() => self.keep_reported(record),
             Keep::Reported => self.copy(record, message()),
@@ -180,7 +175,7 @@ impl Slow {
 
     #[inline(always)]
     pub fn end(&self, execution: &Execution, is_current: bool) {
-        let may_be_slow = !is_current || RECORDER.may_have_waited() || !self.is_brief();
+        let may_be_slow = !is_current || self.may_be_slow();
         if may_be_slow && self.is_slow(index(execution.record), is_current) {
             self.publish(execution, is_current);
         }
@@ -195,6 +190,7 @@ impl Slow {
     }
 
     #[cold]
+    #[inline(never)]
     fn write_unlogged(&self) {
         self.has_unlogged.set(false);
         let next = || UNLOGGED.try_borrow_mut().ok()?.pop_at(0);
@@ -204,8 +200,8 @@ impl Slow {
         }
     }
 
+    #[cold]
     #[inline(never)]
-    #[unsafe(link_section = ".text.hot")]
     fn is_slow(&self, record: usize, is_current: bool) -> bool {
         let (mut waited, mut running) =
             if is_current { RECORDER.waited_and_running_micros() } else { (0, 0) };
@@ -234,6 +230,7 @@ impl Slow {
     }
 
     #[cold]
+    #[inline(never)]
     fn keep_failed(&self, record: usize) {
         let Some((mut all, text)) = self.records_to_keep(record, message()) else { return };
         let bounds = LOCATION.bounds.get();
@@ -293,6 +290,7 @@ impl Slow {
     }
 
     #[cold]
+    #[inline(never)]
     fn publish(&self, execution: &Execution, is_current: bool) {
         let (mode, record) = (RECORDER.mode(), index(execution.record));
         let Some(ledger) = shmem::ledger().filter(|_| mode.timed && mode.statements) else { return };
@@ -338,7 +336,6 @@ impl Slow {
 
     fn set_threshold(&self, threshold: &Cell<u64>, milliseconds: i32) {
         threshold.set(u64::try_from(milliseconds).map_or(OFF, |milliseconds| milliseconds * 1000));
-        self.is_all_slow.set(self.list_from.get().min(self.log_from.get()) == 0);
-        RECORDER.assume_waits();
+        shmem::ledger().into_iter().for_each(|ledger| self.use_clock(ledger.clock));
     }
 }

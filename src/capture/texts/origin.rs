@@ -148,6 +148,7 @@ fn describe(origin: Origin, text: u64) -> Option<SentOrigin> {
 }
 
 #[cold]
+#[inline(never)]
 fn read_comment() -> Origin {
     let Ok(mut names) = NAMES.try_borrow_mut() else { return Origin::FOLDED };
     let statement = LOCATION.statement();

@@ -23,6 +23,7 @@ static PREPARED: Local<[[Entry; 4]; SETS]> = Local([const { [const { Cell::new((
 ///
 /// `text` must be null or a C string.
 #[cold]
+#[inline(never)]
 pub unsafe fn remember(text: *const c_char, id: u64) {
     // SAFETY: the caller's promise.
     let Some(fingerprint) = (unsafe { fingerprint(text) }) else { return };
@@ -37,6 +38,7 @@ pub unsafe fn remember(text: *const c_char, id: u64) {
 ///
 /// `text` must be null or a C string.
 #[cold]
+#[inline(never)]
 pub unsafe fn recall(text: *const c_char) -> u64 {
     // SAFETY: the caller's promise.
     let Some(fingerprint) = (unsafe { fingerprint(text) }) else { return 0 };

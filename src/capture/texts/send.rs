@@ -86,6 +86,7 @@ pub fn send_label(bytes: &[u8]) -> u64 {
 }
 
 #[cold]
+#[inline(never)]
 unsafe fn send(source: Source) {
     HAS_NEW_HANDLE.set(source.id == 0);
     send_once(source.id, false, |send| {

@@ -60,14 +60,33 @@ unsafe extern "C-unwind" fn utility(
     destination: *mut DestReceiver,
     completion: *mut QueryCompletion,
 ) {
-    // SAFETY: the server passes valid arguments. The cast follows the node's tag.
+    // SAFETY: the server passes valid arguments, which go on unchanged.
+    unsafe {
+        let next =
+            if (*(*statement).utilityStmt).type_ == NodeTag::T_ExplainStmt { explain } else { NEXT.get() };
+        next(statement, text, read_only, context, parameters, environment, destination, completion)
+    }
+}
+
+#[allow(clippy::too_many_arguments, reason = "the hook's signature")]
+#[inline(never)]
+unsafe extern "C-unwind" fn explain(
+    statement: *mut PlannedStmt,
+    text: *const c_char,
+    read_only: bool,
+    context: ProcessUtilityContext::Type,
+    parameters: ParamListInfo,
+    environment: *mut QueryEnvironment,
+    destination: *mut DestReceiver,
+    completion: *mut QueryCompletion,
+) {
+    // SAFETY: the server passes valid arguments. The node is an EXPLAIN.
     unsafe {
         let next = |statement, destination| {
             NEXT.get()(statement, text, read_only, context, parameters, environment, destination, completion)
         };
         let explain = (*statement).utilityStmt.cast::<ExplainStmt>();
-        if (*(*statement).utilityStmt).type_ != NodeTag::T_ExplainStmt || option(explain, c"waits").is_none()
-        {
+        if option(explain, c"waits").is_none() {
             return next(statement, destination);
         }
         let Some(collector) = collector_for(explain).as_mut() else {

@@ -29,8 +29,6 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
         self.actions.switch(Switch { unclaimed, next, counts });
     }
 
-    #[inline(never)]
-    #[unsafe(link_section = ".text.hot")]
     pub(super) fn open(&mut self, account: Account) {
         if self.state.open != account {
             self.switch(None, account, false);
@@ -49,6 +47,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
 
     /// For when its account is no longer open.
     #[cold]
+    #[inline(never)]
     pub(super) fn name(&mut self, handle: Handle) {
         self.state.unnamed = Unnamed::None;
         self.actions.name(handle);
@@ -61,12 +60,18 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
         }
     }
 
-    /// With every handle in use, a statement is part of the one around it.
-    #[inline(never)]
-    #[unsafe(link_section = ".text.hot")]
+    #[inline(always)]
     pub(super) fn intern(&mut self, statement: &Statement) -> Handle {
+        // It is copied, so that the common case need not lay it out in memory.
+        self.actions.find(statement).unwrap_or_else(|| self.make_handle(Statement { ..*statement }))
+    }
+
+    /// With every handle in use, a statement is part of the one around it.
+    #[cold]
+    #[inline(never)]
+    fn make_handle(&mut self, statement: Statement) -> Handle {
         let state = &*self.state;
-        self.actions.intern(statement, || state.handles()).unwrap_or_else(|| state.innermost().handle())
+        self.actions.intern(&statement, || state.handles()).unwrap_or_else(|| state.innermost().handle())
     }
 
     #[inline(always)]
@@ -78,6 +83,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     }
 
     #[cold]
+    #[inline(never)]
     fn find_no_statement(&mut self) -> Handle {
         let (user, origin) = (self.facts.user(), self.facts.sessions_origin());
         let handle = self.intern(&Statement::top_level(0, user, self.facts.database(), origin));

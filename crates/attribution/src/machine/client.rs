@@ -9,22 +9,43 @@ use crate::executions::Work;
 use crate::state::{Stage, Unnamed};
 
 impl<F: Facts, B: Actions> Machine<'_, F, B> {
+    /// The client's statement `id` has reached a hook that does `work` in `phase`.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, work: Work, id: u64, phase: Phase, counts: bool) {
+        let state = &*self.state;
+        // The step before this one has done the rest.
+        let is_taken_up = !matches!(work, Work::Parse | Work::Fetch(_))
+            && state.stage == Stage::Running
+            && state.top_id == id
+            && state.is_listed_early
+            && state.unnamed == Unnamed::None
+            && state.executions.is_only_one_running();
+        if !is_taken_up {
+            self.take_up(work, id);
+        }
+        self.enter(work, phase, counts);
+    }
+
+    /// Finds the execution that the step belongs to, and the statement's handle, and adds it to its transaction's statements.
     #[inline(never)]
     #[unsafe(link_section = ".text.hot")]
-    pub(super) fn advance(&mut self, work: Work, id: u64, phase: Phase, counts: bool) {
+    fn take_up(&mut self, work: Work, id: u64) {
         self.state.executions.reach(work, id, &self.facts, &mut self.actions);
         self.adopt(id);
         if !self.state.has_counted {
-            self.list(id, matches!(work, Work::Fetch(_)), counts);
+            self.list(id, matches!(work, Work::Fetch(_)));
         }
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, work: Work, phase: Phase, counts: bool) {
         let counts = counts && !std::mem::replace(&mut self.state.has_counted, true);
+        self.state.is_listed_early &= !counts;
         // No hook sees a cached plan being checked, or a portal being looked up.
         let earlier = if matches!(work, Work::Fetch(_) | Work::Call) { phase } else { Phase::Plan };
         self.open_base(phase, Some(earlier), counts);
-        match self.state.unnamed {
-            Unnamed::None => {}
-            Unnamed::Clients => self.name(self.state.statement),
-            Unnamed::Nested => self.name(Handle::UNNAMED),
+        if self.state.unnamed != Unnamed::None {
+            self.name_as_statement();
         }
         if phase == Phase::Execute {
             self.state.last = Some(self.state.statement);
@@ -32,11 +53,28 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
         self.set_stage(Stage::Running);
     }
 
+    #[cold]
+    #[inline(never)]
+    pub(super) fn advance_rarely(&mut self, work: Work, id: u64, phase: Phase, counts: bool) {
+        self.take_up(work, id);
+        self.enter(work, phase, counts);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn name_as_statement(&mut self) {
+        self.name(if self.state.unnamed == Unnamed::Clients {
+            self.state.statement
+        } else {
+            Handle::UNNAMED
+        });
+    }
+
     /// A statement is listed once, from its first step on.
     #[inline(always)]
-    fn list(&mut self, id: u64, goes_on: bool, is_executed: bool) {
+    fn list(&mut self, id: u64, goes_on: bool) {
         self.actions.list(id, goes_on || self.state.is_listed_early);
-        self.state.is_listed_early = !goes_on && !is_executed;
+        self.state.is_listed_early = !goes_on;
     }
 
     #[inline(always)]
@@ -48,8 +86,9 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     /// The message is being prepared, and has reached no hook of its own. An id that
     /// is advertised is its statement's, unless it is that of the `nested` one at hand.
     #[cold]
+    #[inline(never)]
     pub(super) fn prepare(&mut self, nested: u64) {
-        if self.state.open.phase() == Phase::Plan {
+        if self.state.open.is_in(Phase::Plan) {
             return;
         }
         let advertised = (self.facts.message() != Token::NONE).then(|| self.facts.advertised_id());
@@ -60,7 +99,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
         if id == 0 {
             self.state.is_listed_early = false;
         }
-        self.list(id, false, false);
+        self.list(id, false);
         let mut handle = self.state.statement;
         if id == 0 {
             self.give_up_naming();
@@ -73,18 +112,20 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     }
 
     #[cold]
+    #[inline(never)]
     pub(super) fn begin_function_call(&mut self) {
         self.state.query = Token::NONE;
-        self.advance(Work::Call, 0, Phase::Execute, true);
+        self.advance_rarely(Work::Call, 0, Phase::Execute, true);
     }
 
     /// A portal that has stored its rows hands them out without any hook.
     #[cold]
+    #[inline(never)]
     pub(super) fn fetch_stored_rows(&mut self) {
         let ids = [self.facts.advertised_id(), self.state.executions.bound_id()];
         let id = ids.into_iter().find(|&id| id != 0).unwrap_or(self.state.top_id);
         self.state.query = Token::NONE;
-        self.advance(Work::Fetch(Token::NONE), id, Phase::Execute, false);
+        self.advance_rarely(Work::Fetch(Token::NONE), id, Phase::Execute, false);
     }
 
     #[inline(always)]
@@ -136,19 +177,20 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
             let id = self.facts.advertised_id();
             self.state.executions.reach(Work::Bind, id, &self.facts, &mut self.actions);
         }
-        if self.state.open.phase() == Phase::Plan && self.state.unnamed == Unnamed::None {
+        if self.state.open.is_in(Phase::Plan) && self.state.unnamed == Unnamed::None {
             self.await_next_message();
         }
     }
 
     #[cold]
+    #[inline(never)]
     fn fail(&mut self, sqlstate: [u8; 5]) {
         self.unwind(0);
         if self.state.stage == Stage::Between {
             match self.state.last {
                 _ if self.in_function_call() => self.begin_function_call(),
                 _ if self.facts.message() != Token::NONE => self.prepare(0),
-                _ if self.state.open.phase() == Phase::Plan => {}
+                _ if self.state.open.is_in(Phase::Plan) => {}
                 Some(_) if self.state.before_sync => self.begin_commit(),
                 _ => self.state.statement = self.no_statement(),
             }

@@ -14,8 +14,8 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
         match (state.stage, state.last) {
             (stage, _) if stage == Stage::Background || !state.frames.is_empty() => self.commit_within(),
             (Stage::Committing | Stage::Failed, _) | (_, None) => {}
-            // Most commits at Sync never wait. One switch at their end is enough.
-            (Stage::Between, Some(last)) if !state.open.has_running_time() => {
+            // A commit at Sync that has nothing to write hardly ever waits, so one switch at its end is enough.
+            (Stage::Between, Some(last)) if !state.open.has_running_time() && !self.facts.has_written() => {
                 state.executions.commit(&mut self.actions);
                 (state.base, state.stage) = (Account::new(last, Phase::Commit), Stage::Committing);
                 self.actions.watch(Watch::All);
@@ -42,6 +42,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     }
 
     #[cold]
+    #[inline(never)]
     fn commit_within(&mut self) {
         let innermost = self.state.frames.innermost().map(|frame| frame.account.handle());
         if let Some(handle) = self.state.last_nested.or(innermost) {
@@ -65,6 +66,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     }
 
     #[cold]
+    #[inline(never)]
     fn go_on_after_transaction(&mut self, is_abort: bool) {
         if self.state.stage == Stage::Background {
             // No reply tells of an error here. A procedure's ROLLBACK has a handler of its own.

@@ -1,6 +1,6 @@
 //! What each hook means: a step of the client's statement, or of one inside it.
 
-use waitaccum_ledger::Phase;
+use waitaccum_ledger::{Account, Phase};
 
 use super::accounts::Machine;
 use super::nested::Nested;
@@ -23,6 +23,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     }
 
     #[cold]
+    #[inline(never)]
     fn analysed_another(&mut self, id: u64) {
         let is_outside = self.state.stage == Stage::Between && self.state.frames.is_empty();
         if self.state.unnamed == Unnamed::Nested {
@@ -45,11 +46,17 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
         if !self.is_clients_text(step.text) {
             return self.nest(Nested::new(step.id, Phase::Plan));
         }
-        let is_planning = self.state.stage == Stage::Running && self.state.open.phase() == Phase::Plan;
+        let is_planning = self.state.stage == Stage::Running && self.state.open.is_in(Phase::Plan);
         if !is_planning || step.id != self.state.top_id && step.id != 0 {
-            self.advance(Work::Bind, step.id, Phase::Plan, false);
+            self.begin_planning(step.id);
         }
         None
+    }
+
+    #[inline(never)]
+    #[unsafe(link_section = ".text.warm")]
+    fn begin_planning(&mut self, id: u64) {
+        self.advance(Work::Bind, id, Phase::Plan, false);
     }
 
     #[inline(always)]
@@ -78,12 +85,32 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
                 may_pause.then(|| Return::ToDepth(state.frames.depth() - 1))
             }
             None if state.query == step.query && state.stage == Stage::Running => None,
-            _ => self.run_portal(step),
+            None => {
+                if self.resume_bound(step) {
+                    None
+                } else {
+                    self.run_portal(step)
+                }
+            }
+            Some(_) => self.run_portal(step),
         }
     }
 
+    /// An Execute that follows its Bind at once finds that statement's account still open.
+    #[inline(always)]
+    fn resume_bound(&mut self, step: Step) -> bool {
+        let state = &mut *self.state;
+        let is_open =
+            state.stage == Stage::Between && state.open == Account::new(state.statement, Phase::Execute);
+        let portal = self.facts.portal().filter(|_| is_open && self.facts.message() != Token::NONE);
+        let Some(portal) = portal.filter(|_| state.executions.resume_bound(step.query)) else { return false };
+        state.portal = portal.token;
+        self.set_stage(Stage::Running);
+        true
+    }
+
     #[inline(never)]
-    #[unsafe(link_section = ".text.hot")]
+    #[unsafe(link_section = ".text.warm")]
     fn run_portal(&mut self, step: Step) -> Option<Return> {
         // With no new start, or at Sync, the executor is saving a WITH HOLD cursor.
         let is_late = match self.state.stage {
@@ -113,14 +140,14 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
             state.query = Token::NONE;
         }
         match state.stage {
-            Stage::Running if is_clients && state.base.phase() != Phase::Plan => Some(Return::Executed),
+            Stage::Running if is_clients && !state.base.is_in(Phase::Plan) => Some(Return::Executed),
             // A portal outlives its message, until the next Bind or the commit drops it.
             Stage::Between if state.frames.is_empty() => {
                 state.closing = Some(step.id);
                 self.actions.watch(Watch::All);
                 Some(Return::Closed)
             }
-            Stage::Running if state.frames.is_empty() && state.open.phase() == Phase::Plan => None,
+            Stage::Running if state.frames.is_empty() && state.open.is_in(Phase::Plan) => None,
             _ => self.nest(Nested::new(step.id, Phase::Execute)),
         }
     }
@@ -134,7 +161,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
         };
         (self.state.query, self.state.portal) = (Token::NONE, portal);
         if let Utility::Execute(text) = kind {
-            self.advance(Work::Start, step.id, Phase::Plan, false);
+            self.advance_rarely(Work::Start, step.id, Phase::Plan, false);
             self.state.prepared_text = text;
             return None;
         }

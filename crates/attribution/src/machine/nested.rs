@@ -58,6 +58,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     /// Works out what an outermost frame runs in, where no statement of the client's is running.
     /// All that a commit runs is charged to the commit.
     #[cold]
+    #[inline(never)]
     fn may_nest(&mut self, id: u64) -> bool {
         match self.state.stage {
             Stage::Background => {
@@ -100,7 +101,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
             return;
         }
         let left = state.innermost();
-        if left.phase() == Phase::Execute {
+        if left.is_in(Phase::Execute) {
             state.last_nested = Some(left.handle());
         }
         state.frames.truncate(depth);

@@ -81,7 +81,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
         let is_frames_own = state.frames.innermost().is_some_and(|frame| frame.memory == self.facts.memory());
         if state.unnamed == Unnamed::None
             && state.open.has_running_time()
-            && state.open.phase() != Phase::Commit
+            && !state.open.is_in(Phase::Commit)
             && !is_frames_own
             && self.facts.is_preparing()
         {
@@ -106,6 +106,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     }
 
     #[cold]
+    #[inline(never)]
     pub(super) fn leave_background(&mut self) {
         self.adopt(0);
         (self.state.query, self.state.last) = (Token::NONE, None);
@@ -127,6 +128,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     }
 
     #[cold]
+    #[inline(never)]
     pub(super) fn turn_off(&mut self) {
         self.state.executions.ready(false, &mut self.actions);
         (self.state.open, self.state.base) = (Account::BACKGROUND, Account::BACKGROUND);

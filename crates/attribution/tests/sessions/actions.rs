@@ -47,6 +47,10 @@ impl Kept {
 }
 
 impl Actions for &mut Kept {
+    fn find(&self, statement: &Statement) -> Option<Handle> {
+        self.recorder.find(statement)
+    }
+
     fn intern<I: Iterator<Item = Handle>>(
         &mut self,
         statement: &Statement,
@@ -94,7 +98,6 @@ impl Actions for &mut Kept {
 
     fn resume(&mut self) {
         self.recorder.clear_profile();
-        self.recorder.assume_waits();
     }
 
     fn locate(&mut self, _: i32, _: i32) {}

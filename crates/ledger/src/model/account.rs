@@ -6,7 +6,8 @@ use crate::sync::sized;
 /// Statements that one process has handles for at once.
 pub(crate) const HANDLES: usize = sized(64, 4);
 /// A handle leaves this many low bits to an [`Account`].
-const FLAG_BITS: u32 = 5;
+const PHASE_BITS: u32 = 2;
+const _: () = assert!(HANDLES << PHASE_BITS <= 256);
 
 /// Stands for a [`crate::Statement`] within one slot. It is an index into the slot's table of statements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,11 +20,12 @@ impl Handle {
     pub const UNNAMED: Self = Self::nth(1);
 
     pub const fn nth(number: u32) -> Self {
-        Self(number << FLAG_BITS)
+        Self(number << PHASE_BITS)
     }
 
+    #[inline(always)]
     pub(crate) fn index(self) -> usize {
-        (self.0 >> FLAG_BITS) as usize % HANDLES
+        (self.0 >> PHASE_BITS) as usize % HANDLES
     }
 }
 
@@ -34,17 +36,21 @@ pub struct Account(pub(crate) u32);
 impl Account {
     pub const BACKGROUND: Self = Self::new(Handle::NONE, Phase::Background);
     pub(crate) const UNTRACKED: Self = Self::new(Handle::NONE, Phase::Untracked);
-    const ACTIVE: u32 = 1 << 3;
-    const RUNNING_TIME: u32 = 1 << 4;
+    const HANDLE: u32 = 0xff >> PHASE_BITS << PHASE_BITS;
+    /// The third bit of the phase. The other two lie below the handle.
+    const HIGH_PHASE: u32 = 1 << 8;
+    const ACTIVE: u32 = 1 << 9;
+    const RUNNING_TIME: u32 = 1 << 10;
 
     #[inline(always)]
     pub const fn new(handle: Handle, phase: Phase) -> Self {
-        // The shifts tell the compiler that the flags are constant.
-        Self(
-            handle.0 >> FLAG_BITS << FLAG_BITS
-                | phase as u32
-                | if phase.is_active() { Self::ACTIVE | Self::RUNNING_TIME } else { 0 },
-        )
+        let flags = if phase.is_active() { Self::ACTIVE | Self::RUNNING_TIME } else { 0 };
+        Self(handle.0 & Self::HANDLE | Self::bits_of(phase) | flags)
+    }
+
+    #[inline(always)]
+    const fn bits_of(phase: Phase) -> u32 {
+        phase as u32 & 3 | ((phase as u32 >> 2) * Self::HIGH_PHASE)
     }
 
     /// This account without running time: the time between its waits has no owner yet.
@@ -54,12 +60,24 @@ impl Account {
 
     #[inline(always)]
     pub fn handle(self) -> Handle {
-        Handle(self.0 >> FLAG_BITS << FLAG_BITS)
+        Handle(self.0 & Self::HANDLE)
     }
 
     #[inline(always)]
     pub fn phase(self) -> Phase {
-        Phase::from_bits(self.0.into())
+        Phase::from_bits((self.0 & 3 | (self.0 & Self::HIGH_PHASE) >> 6).into())
+    }
+
+    /// Cheaper than comparing [`Self::phase`].
+    #[inline(always)]
+    pub fn is_in(self, phase: Phase) -> bool {
+        self.0 & (Self::HIGH_PHASE | 3) == Self::bits_of(phase)
+    }
+
+    /// Tells apart all accounts that have running time.
+    #[inline(always)]
+    pub(crate) fn running_index(self) -> usize {
+        usize::from(self.0 as u8) % (HANDLES << PHASE_BITS)
     }
 
     /// Whether the time between its waits is charged to it, as `NotWaiting`.

@@ -46,6 +46,7 @@ impl<'memory> Recorder<'memory> {
     }
 
     #[cold]
+    #[inline(never)]
     fn switch_otherwise(&self, unclaimed: Option<Account>, next: Account, counts: bool) {
         let switch = Switch { unclaimed, next, counts };
         match self.attachment_for::<TIME_STATEMENTS>() {
@@ -130,7 +131,7 @@ impl<'memory> Recorder<'memory> {
         Switch { unclaimed, next, counts }: Switch,
         now: impl Fn() -> u64,
     ) -> bool {
-        let find = |account| slot.cells.find(account, NOT_WAITING, Cause::NONE);
+        let find = |account| slot.cells.find_running(account);
         slot.try_update(
             #[inline(always)]
             || {
@@ -150,7 +151,7 @@ impl<'memory> Recorder<'memory> {
                     let ticks = now.wrapping_sub(start);
                     cell.has_room(ticks).then_some(())?;
                     cell.add(ticks);
-                    self.tally.add_not_waiting(ticks);
+                    self.tally.add_active(ticks);
                 }
                 if let (Some(cell), true) = (opening, counts) {
                     cell.count();

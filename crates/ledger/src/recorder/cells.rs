@@ -19,9 +19,11 @@ impl<'memory> Attachment<'memory> {
     /// The cell for that key, which is bound if there is none.
     #[inline]
     pub fn cell_for(&self, account: Account, event: u32, cause: Cause) -> Cell<'memory> {
-        let Some(cell) = self.slot.cells.find(account, event, cause) else {
-            return self.bind(account, event, cause);
+        let found = match event {
+            NOT_WAITING => self.slot.cells.find_running(account),
+            _ => self.slot.cells.find_wait(account, event, cause),
         };
+        let Some(cell) = found else { return self.bind(account, event, cause) };
         if self.has_lost_row(cell) {
             self.flush(cell, Amount::default());
         }

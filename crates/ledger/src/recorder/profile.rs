@@ -12,40 +12,40 @@ impl Recorder<'_> {
     /// Starts the profile of the next execution.
     #[inline(always)]
     pub fn clear_profile(&self) {
-        self.tally.not_waiting.set(0);
-        if self.may_have_waited() {
-            self.clear_waits();
+        self.tally.clear();
+        if self.has_other_time() {
+            self.clear_other_time();
         }
     }
 
-    #[inline(always)]
-    fn clear_waits(&self) {
-        self.tally.clear_waits();
+    #[cold]
+    #[inline(never)]
+    fn clear_other_time(&self) {
         if let Some(Attachment { slot, .. }) = self.attachment() {
-            slot.has_waited.store(0, Relaxed);
+            slot.has_other_time.store(0, Relaxed);
             if slot.worker_waits.has_any() {
                 slot.worker_waits.clear();
             }
         }
     }
 
-    /// False only if the execution has not waited.
+    /// False only if the execution, with its parallel workers, has taken fewer ticks up to its last change of account.
     #[inline(always)]
-    pub fn may_have_waited(&self) -> bool {
-        self.attachment_for::<IGNORE>().is_none_or(|attachment| attachment.slot.may_have_waited())
+    pub fn may_have_taken(&self, ticks: u64) -> bool {
+        self.tally.active_ticks() >= ticks || self.has_other_time()
     }
 
-    /// Makes [`Self::may_have_waited`] true until the profile is cleared.
-    pub fn assume_waits(&self) {
+    /// Makes [`Self::may_have_taken`] true until the profile is cleared.
+    pub fn assume_other_time(&self) {
         if let Some(attachment) = self.attachment() {
-            attachment.slot.has_waited.store(1, Relaxed);
+            attachment.slot.has_other_time.store(1, Relaxed);
         }
     }
 
-    /// The ticks in which the execution did not wait, up to its last change of account.
     #[inline(always)]
-    pub fn running_ticks(&self) -> u64 {
-        self.tally.not_waiting.get()
+    fn has_other_time(&self) -> bool {
+        self.attachment_for::<IGNORE>()
+            .is_none_or(|attachment| attachment.slot.has_other_time.load(Relaxed) != 0)
     }
 
     /// The tick at which the open wait began, or else the last one ended.
@@ -53,13 +53,16 @@ impl Recorder<'_> {
         self.attachment().map_or(0, |attachment| attachment.slot.since())
     }
 
-    /// Those of all waits in [`Self::profile`], and of [`Self::running_ticks`], without making one.
+    /// The time of all waits in [`Self::profile`], and the running time up to the last change of account, without making a profile.
     pub fn waited_and_running_micros(&self) -> (u64, u64) {
         self.attachment().map_or((0, 0), |Attachment { slot, ledger, .. }| {
-            let waited = self.tally.waits().map(|(_, amount)| amount.time as u64).sum::<u64>()
-                + slot.worker_waits.ticks();
+            let waited = self.tally.waited_ticks() + slot.worker_waits.ticks();
             (ledger.clock.micros(waited), ledger.clock.micros(self.running_ticks()))
         })
+    }
+
+    fn running_ticks(&self) -> u64 {
+        self.tally.active_ticks().saturating_sub(self.tally.waited_ticks())
     }
 
     /// The finished waits in active phases since it was cleared. Allocates nothing.
@@ -72,8 +75,7 @@ impl Recorder<'_> {
         }
         let is_running = slot.running_cell().is_some();
         let running = if is_running { ledger.clock.now().saturating_sub(slot.start()) } else { 0 };
-        profile.elapsed_micros =
-            ledger.clock.micros(self.tally.not_waiting.get() + running) + profile.waits.micros();
+        profile.elapsed_micros = ledger.clock.micros(self.running_ticks() + running) + profile.waits.micros();
         profile
     }
 
@@ -81,7 +83,7 @@ impl Recorder<'_> {
     pub fn hand_in_profile(&self, leader: u32) {
         if let Some(leader) = self.attachment().and_then(|attachment| attachment.ledger.slot_of(leader)) {
             self.each_wait(|event, amount| leader.worker_waits.add(event, amount));
-            leader.has_waited.store(1, Relaxed);
+            leader.has_other_time.store(1, Relaxed);
         }
     }
 

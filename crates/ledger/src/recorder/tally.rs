@@ -3,16 +3,17 @@
 use std::cell::Cell;
 
 use crate::model::{Amount, Ticks};
-use crate::slot::{self, COUNTERS, Slot};
-use crate::sync::{Relaxed, cold_path};
+use crate::slot::{self, COUNTER_INDEXES, Slot};
+use crate::sync::cold_path;
 
 #[repr(C)]
 pub(super) struct Tally {
-    pub not_waiting: Cell<u64>,
+    /// The finished waits and running times together.
+    active_ticks: Cell<u64>,
     /// One more than the entry that was touched last, or 0. Entries link the earlier ones alike.
     latest: Cell<usize>,
-    /// By the slot's counter. The last is for waits that have none.
-    entries: [Entry; COUNTERS + 1],
+    /// By the index of the wait's counter in the slot. Waits that have none share one.
+    entries: [Entry; COUNTER_INDEXES],
 }
 
 struct Entry {
@@ -24,10 +25,10 @@ struct Entry {
 impl Tally {
     pub const fn new() -> Self {
         Self {
-            not_waiting: Cell::new(0),
+            active_ticks: Cell::new(0),
             latest: Cell::new(0),
             entries: [const { Entry { calls: Cell::new(0), ticks: Cell::new(0), earlier: Cell::new(0) } };
-                COUNTERS + 1],
+                COUNTER_INDEXES],
         }
     }
 
@@ -36,20 +37,29 @@ impl Tally {
         if !slot.account().is_active() {
             return;
         }
-        let index = cell.counter().min(COUNTERS);
+        let index = cell.counter();
+        self.add_active(ticks);
         let entry = &self.entries[index];
         entry.ticks.set(entry.ticks.get().wrapping_add(ticks));
         entry.calls.set(entry.calls.get().wrapping_add(1));
         if entry.calls.get() == 1 {
             cold_path();
-            slot.has_waited.store(1, Relaxed);
             entry.earlier.set(self.latest.replace(index + 1));
         }
     }
 
     #[inline(always)]
-    pub fn add_not_waiting(&self, ticks: u64) {
-        self.not_waiting.set(self.not_waiting.get().wrapping_add(ticks));
+    pub fn add_active(&self, ticks: u64) {
+        self.active_ticks.set(self.active_ticks.get().wrapping_add(ticks));
+    }
+
+    #[inline(always)]
+    pub fn active_ticks(&self) -> u64 {
+        self.active_ticks.get()
+    }
+
+    pub fn waited_ticks(&self) -> u64 {
+        self.waits().map(|(_, amount)| amount.time as u64).sum()
     }
 
     /// By the index of each counter.
@@ -57,17 +67,19 @@ impl Tally {
         self.touched().map(|(index, entry)| (index, Amount::of_ticks(entry.calls.get(), entry.ticks.get())))
     }
 
-    pub fn clear_waits(&self) {
-        for (_, entry) in self.touched() {
+    #[inline(always)]
+    pub fn clear(&self) {
+        self.active_ticks.set(0);
+        while let Some(entry) = self.entries.get(self.latest.get().wrapping_sub(1)) {
             entry.calls.set(0);
             entry.ticks.set(0);
+            self.latest.set(entry.earlier.replace(0));
         }
-        self.latest.set(0);
     }
 
     fn touched(&self) -> impl Iterator<Item = (usize, &Entry)> {
         let linked = |link: usize| self.entries.get(link.wrapping_sub(1)).map(|entry| (link - 1, entry));
         std::iter::successors(linked(self.latest.get()), move |(_, entry)| linked(entry.earlier.get()))
-            .take(COUNTERS + 1)
+            .take(COUNTER_INDEXES)
     }
 }

@@ -95,7 +95,7 @@ impl<'memory> Recorder<'memory> {
         }
         if let Some(cell) = running {
             keep_only_later(cell, start, paused);
-            self.tally.add_not_waiting(paused.saturating_sub(start));
+            self.tally.add_active(paused.saturating_sub(start));
             slot.open_account(slot.account(), running, now);
         }
         slot.begin_epoch(epoch);
@@ -118,6 +118,6 @@ impl<'memory> Recorder<'memory> {
 
     pub(super) fn add_running_time(&self, attachment: &Attachment, cell: Cell, ticks: u64) {
         attachment.add_ended(cell, Amount::of_ticks(0, ticks));
-        self.tally.add_not_waiting(ticks);
+        self.tally.add_active(ticks);
     }
 }

@@ -51,7 +51,7 @@ impl<'memory> Recorder<'memory> {
                 #[inline(always)]
                 || {
                     // No time will ever use up the cell's room, so the loss of its row must be noticed here.
-                    let cell = slot.cells.find(slot.account(), event, Cause::NONE);
+                    let cell = slot.cells.find_wait(slot.account(), event, Cause::NONE);
                     let cell = cell.filter(|&cell| !attachment.has_lost_row(cell))?;
                     cell.count();
                     self.tally.add_wait(slot, cell, 0);
@@ -136,7 +136,7 @@ impl<'memory> Recorder<'memory> {
 #[inline(always)]
 fn start_timed<T: Ticker>(slot: &Slot, event: u32) -> Option<()> {
     (!slot.is_waiting()).then_some(())?;
-    let cell = slot.cells.find(slot.account(), event, Cause::NONE)?;
+    let cell = slot.cells.find_wait(slot.account(), event, Cause::NONE)?;
     cell.count();
     slot.open_wait(cell, T::now());
     Some(())

@@ -31,7 +31,9 @@ use crate::sync::{
 
 /// In a cell's copy of its account. It keeps the fast path, which knows of no causes, from finding the cell.
 const HAS_CAUSE: u16 = 1 << 15;
-const HISTOGRAM_BITS: u32 = 6;
+const HISTOGRAM_BITS: u32 = 7;
+/// [`Cell::counter`] is below this.
+pub(crate) const COUNTER_INDEXES: usize = 1 << (16 - HISTOGRAM_BITS);
 /// In `kind`, above the key's type of process and phase.
 const IS_BOUND: u32 = 1 << 31;
 

@@ -2,8 +2,8 @@
 
 use super::cell::{Cell, ColdPart, HotPart};
 use super::hash_index::HashIndex;
-use crate::model::{Account, Cause, Handle, Key};
-use crate::sync::{Acquire, Array, AtomicU64, Own, Release, sized};
+use crate::model::{Account, Cause, HANDLES, Handle, Key, NOT_WAITING};
+use crate::sync::{Acquire, Array, AtomicU8, AtomicU64, Own, Relaxed, Release, sized};
 
 /// The cell at index 0 is never used.
 const CELLS: usize = sized(208, 4);
@@ -11,6 +11,9 @@ const CELLS: usize = sized(208, 4);
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Cells {
+    /// The cells for running time, by their account, or 0.
+    running: Array<AtomicU8, { 4 * HANDLES }>,
+    /// The cells for waits.
     by_key: HashIndex<CELLS>,
     /// How many have been considered for a new key. They are taken in turn, so the oldest goes first.
     turns: AtomicU64,
@@ -25,8 +28,15 @@ impl Cells {
         (index < CELLS).then(|| self.nth(index))
     }
 
+    /// The cell for the running time of an account that has such.
     #[inline(always)]
-    pub fn find(&self, account: Account, event: u32, cause: Cause) -> Option<Cell<'_>> {
+    pub fn find_running(&self, account: Account) -> Option<Cell<'_>> {
+        let index = usize::from(self.running[account.running_index()].own());
+        (1..CELLS).contains(&index).then(|| self.nth(index))
+    }
+
+    #[inline(always)]
+    pub fn find_wait(&self, account: Account, event: u32, cause: Cause) -> Option<Cell<'_>> {
         let index = self.by_key.find(
             hash(account, event, cause),
             #[inline(always)]
@@ -62,19 +72,26 @@ impl Cells {
     /// Gives a free cell its key. Call this inside [`Cell::change`].
     pub fn bind(&self, cell: Cell, account: Account, key: Key, cause: Cause) {
         cell.set_key(account, key, cause);
-        self.by_key.link(hash(account, key.event, cause), cell.index);
+        match key.event {
+            NOT_WAITING => self.running[account.running_index()].store(cell.index as u8, Relaxed),
+            event => self.by_key.link(hash(account, event, cause), cell.index),
+        }
         self.by_handle.link(account.handle().index() as u8, cell.index);
     }
 
     /// Call this inside [`Cell::change`].
     pub fn free(&self, cell: Cell) {
-        self.by_key.unlink(hash(cell.account(), cell.key().event, cell.cause()), cell.index);
+        match cell.key().event {
+            NOT_WAITING => self.running[cell.account().running_index()].store(0, Relaxed),
+            event => self.by_key.unlink(hash(cell.account(), event, cell.cause()), cell.index),
+        }
         self.by_handle.unlink(cell.account().handle().index() as u8, cell.index);
         cell.clear_key();
     }
 
     /// For after an update that never ended. No cell is found again, so the caller must retire them all.
     pub fn repair(&self) {
+        self.running.iter().for_each(|index| index.store(0, Relaxed));
         self.by_key.clear();
         self.by_handle.clear();
         self.all().for_each(Cell::repair);

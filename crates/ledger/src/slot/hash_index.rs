@@ -16,19 +16,24 @@ impl<const N: usize> HashIndex<N> {
     /// Gives an index below `N`. The index 0 is tried too, which saves a comparison on the way to any other.
     #[inline(always)]
     pub fn find(&self, hash: u8, is_wanted: impl Fn(usize) -> bool) -> Option<usize> {
-        let mut index = usize::from(self.head(hash).own());
-        loop {
+        let checked = |link: &AtomicU8| {
+            let index = usize::from(link.own());
             // SAFETY: chains hold only 0 and what `link` has used as an index into `next`.
             unsafe { std::hint::assert_unchecked(index < N) };
+            index
+        };
+        let mut index = checked(self.head(hash));
+        if is_wanted(index) {
+            return Some(index);
+        }
+        cold_path();
+        while index != 0 {
+            index = checked(&self.next[index]);
             if is_wanted(index) {
                 return Some(index);
             }
-            cold_path();
-            if index == 0 {
-                return None;
-            }
-            index = usize::from(self.next[index].own());
         }
+        None
     }
 
     /// The chain for `hash`. The caller may unlink the index that it was just given.

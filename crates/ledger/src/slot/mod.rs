@@ -11,7 +11,7 @@ mod protocol;
 mod session_info;
 mod worker_waits;
 
-pub(crate) use cell::Cell;
+pub(crate) use cell::{COUNTER_INDEXES, Cell};
 pub(crate) use counters::{COUNTERS, SlotCounter};
 pub(crate) use cpu_marks::{CpuMark, CpuMarkReading};
 pub(crate) use histograms::HISTOGRAMS;

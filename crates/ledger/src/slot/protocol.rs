@@ -58,8 +58,8 @@ pub(crate) struct Slot {
     running: AtomicU32,
     account: AtomicU32,
     alerts: AtomicU32,
-    /// Set by the owner and its parallel workers once the present execution may have waited.
-    pub has_waited: AtomicU32,
+    /// Set once the present execution has time that the recorder's tally lacks, such as that of parallel workers.
+    pub has_other_time: AtomicU32,
     has_had_owner: AtomicU32,
     pub session: SessionInfo,
     epoch: AtomicU64,
@@ -151,11 +151,11 @@ impl Slot {
     /// False, having done nothing, if an update is under way.
     #[inline(always)]
     pub fn begin_update(&self) -> bool {
-        let sequence = self.sequence.own();
-        if sequence & 1 == 1 {
+        if self.sequence.own() & 1 == 1 {
+            cold_path();
             return false;
         }
-        self.sequence.store(sequence + 1, Relaxed);
+        bump(&self.sequence, 1);
         fence(Release);
         compiler_fence(SeqCst);
         true
@@ -170,18 +170,16 @@ impl Slot {
     /// An update on the fast path. False if `change` gives up, the slot has been alerted, or an update is under way.
     #[inline(always)]
     pub fn try_update(&self, change: impl FnOnce() -> Option<()>) -> bool {
-        let sequence = self.sequence.own();
-        if sequence & 1 == 1 {
-            cold_path();
+        if !self.begin_update() {
             return false;
         }
-        self.sequence.store(sequence + 1, Relaxed);
-        fence(Release);
-        compiler_fence(SeqCst);
-        let is_done = !self.is_alerted() && change().is_some();
-        compiler_fence(SeqCst);
-        self.sequence.store(sequence + 2, Release);
-        is_done
+        if !self.is_alerted() && change().is_some() {
+            self.end_update();
+            return true;
+        }
+        cold_path();
+        self.end_update();
+        false
     }
 
     #[inline(always)]
@@ -194,11 +192,6 @@ impl Slot {
         let alerts = self.alerts.swap(0, Relaxed);
         fence(SeqCst);
         Alerts(alerts)
-    }
-
-    #[inline(always)]
-    pub fn may_have_waited(&self) -> bool {
-        self.has_waited.load(Relaxed) != 0
     }
 
     #[inline(always)]
