@@ -18,6 +18,7 @@ struct Imports {
     utility_hook: *const pg_sys::ProcessUtility_hook_type,
     is_in_parallel_mode: unsafe extern "C-unwind" fn() -> bool,
     is_in_block: unsafe extern "C-unwind" fn() -> bool,
+    query_id: unsafe extern "C-unwind" fn() -> u64,
     user: unsafe extern "C-unwind" fn() -> pg_sys::Oid,
 }
 
@@ -39,6 +40,7 @@ static mut IMPORTS: Imports = Imports {
     utility_hook: &raw const pg_sys::ProcessUtility_hook,
     is_in_parallel_mode: sys::IsInParallelMode,
     is_in_block: sys::IsTransactionBlock,
+    query_id: sys::pgstat_get_my_query_id,
     user: sys::GetUserId,
 };
 
@@ -108,4 +110,11 @@ pub fn is_in_parallel_mode() -> bool {
 pub fn is_in_transaction_block() -> bool {
     // SAFETY: it reads the transaction's state, which always exists.
     unsafe { import!(is_in_block)() }
+}
+
+/// The one in `pg_stat_activity`.
+#[inline(always)]
+pub fn advertised_query_id() -> u64 {
+    // SAFETY: it reads this process's own status entry.
+    unsafe { import!(query_id)() }
 }

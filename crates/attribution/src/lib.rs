@@ -1,6 +1,6 @@
 //! Decides whose time it is. Calls no server, reads no clock and touches no shared memory.
 //!
-//! [`Event`] and [`Facts`] → [`step`] → [`Actions`]. The table of transitions heads `machine/mod.rs`.
+//! [`Event`] and [`Facts`] → [`Machine::step`] → [`Actions`]. The table of transitions heads `machine/mod.rs`.
 
 mod actions;
 mod event;
@@ -11,5 +11,4 @@ mod state;
 
 pub use actions::{Actions, Execution, Keep, RECORDS, Watch};
 pub use event::{Event, Facts, Portal, Reply, Return, Step, Token, Utility, Wait};
-pub use machine::step;
-pub use state::State;
+pub use machine::Machine;

@@ -75,12 +75,6 @@ pub struct State {
     pub(crate) executions: Executions,
 }
 
-impl Default for State {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl State {
     pub const fn new() -> Self {
         Self {
@@ -108,16 +102,6 @@ impl State {
             handler_depth: 0,
             executions: Executions::new(),
         }
-    }
-
-    /// Whether the client's own statement is at work, and none inside it.
-    pub fn runs_clients_statement(&self) -> bool {
-        self.executions.is_running() && self.frames.depth() <= 1
-    }
-
-    /// That of the client's statement, while one is at work.
-    pub fn running_id(&self) -> Option<u64> {
-        self.executions.is_running().then_some(self.top_id)
     }
 
     /// The account of the innermost statement.

@@ -327,16 +327,17 @@ unsafe fn prepared(node: *mut Node) -> Option<Source> {
 
 #[unsafe(link_section = ".text.hot")]
 extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
+    use XactEvent::*;
+    if event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE {
+        send(|| Event::BeforeCommit);
+        return;
+    }
     // A process ends a transaction before it can run a statement, but need not have waited by then.
     follow_login();
     locks::after_transaction();
-    match event {
-        XactEvent::XACT_EVENT_PRE_COMMIT | XactEvent::XACT_EVENT_PRE_PREPARE => send(|| Event::BeforeCommit),
-        XactEvent::XACT_EVENT_COMMIT | XactEvent::XACT_EVENT_PREPARE | XactEvent::XACT_EVENT_ABORT => {
-            send(|| Event::AfterTransaction { is_abort: event == XactEvent::XACT_EVENT_ABORT })
-        }
-        _ => None,
-    };
+    if matches!(event, XACT_EVENT_COMMIT | XACT_EVENT_PREPARE | XACT_EVENT_ABORT) {
+        send(|| Event::AfterTransaction { is_abort: event == XACT_EVENT_ABORT });
+    }
 }
 
 extern "C-unwind" fn on_subtransaction(

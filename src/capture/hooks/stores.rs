@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys::{self, LockTagType, WaitEventClient};
 use waitaccum_attribution::{Event, Wait};
+use waitaccum_ledger::Cause;
 use waitaccum_ledger::clock::{Counter, Monotonic, Source, Ticker};
 use waitaccum_patch::process::Handlers;
 
@@ -55,13 +56,11 @@ extern "C" fn full(value: u32) {
                 checkpoints::follow();
             }
         }
-        if class_of(value) == pg_sys::PG_WAIT_LOCK {
-            RECORDER.record_with_cause(value, locks::before_sleep(value, describe_unnamed));
-        } else {
-            RECORDER.record(value);
-            if locks::is_open() {
-                locks::after_store(value);
-            }
+        let is_lock = class_of(value) == pg_sys::PG_WAIT_LOCK;
+        let cause = if is_lock { locks::before_sleep(value, describe_unnamed) } else { Cause::NONE };
+        RECORDER.record_with_cause(value, cause);
+        if !is_lock && locks::is_open() {
+            locks::after_store(value);
         }
         if explain::is_explaining() {
             explain::after_store(value);

@@ -117,7 +117,7 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
             .into_iter()
             .for_each(|session| session.set_lock_wait(bytemuck::cast_slice(std::slice::from_ref(&note))));
     }
-    let (cause, tag) = (send_cause(&note, statement), tag.as_ref().map(bits));
+    let (cause, tag) = (send_cause(event, &note, statement), tag.as_ref().map(bits));
     let (last_seen, signs) = (note.start_ticks, Signs::default());
     *open = Some(Open { note, cause, tag, timer_start, last_seen, is_waiting: true, signs });
     set_open(true);
@@ -195,21 +195,27 @@ fn finish(ledger: &Ledger, open: &mut Option<Open>, outcome: Outcome) {
     *open = None;
 }
 
-fn send_cause(note: &LockWaitRecord, statement: Option<StatementId>) -> Cause {
+/// Gives the cause, and tells history its names unless this process has done so lately.
+#[inline(always)]
+fn send_cause(event: u32, note: &LockWaitRecord, statement: Option<StatementId>) -> Cause {
     let number = statement.map_or(u64::MAX, StatementId::number);
     let words = [number, note.root.userid.into(), note.relation[0].into(), note.relation[1].into()];
     let name =
         &note.root.application[..note.root.application.iter().position(|&byte| byte == 0).unwrap_or(63)];
     let cause = Cause(sys::hash(name, sys::hash(bytemuck::cast_slice(&words), 0)).max(2)).first();
-    if let Some(queues) = Queues::get() {
-        queues.sent_names.send_once([cause.0, u64::MAX], || {
-            let blocker = statement.map(|statement| Blocker {
-                statement,
-                userid: note.root.userid,
-                application: application(&note.root.application),
-            });
-            queues.names.push(&SentName::Cause(cause, NamedCause { blocker, relation: note.relation() }))
-        });
+    if !RECORDER.knows_cause(event, cause) {
+        send_names(cause, note, statement);
     }
     cause
+}
+
+#[cold]
+#[inline(never)]
+fn send_names(cause: Cause, note: &LockWaitRecord, statement: Option<StatementId>) {
+    let Some(queues) = Queues::get() else { return };
+    queues.sent_names.send_once([cause.0, u64::MAX], || {
+        let application = application(&note.root.application);
+        let blocker = statement.map(|statement| Blocker { statement, userid: note.root.userid, application });
+        queues.names.push(&SentName::Cause(cause, NamedCause { blocker, relation: note.relation() }))
+    });
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use pgrx::pg_sys::{self, WaitEventClient};
 use waitaccum_attribution::{Actions, Execution, Keep, Watch};
-use waitaccum_ledger::{Handle, Statement, Switch};
+use waitaccum_ledger::{Account, Handle, Statement, Switch};
 
 use crate::capture::recorder::RECORDER;
 use crate::capture::slow::SLOW;
@@ -14,14 +14,15 @@ use crate::pg::local::Local;
 
 /// The events that take the slow path: the first, and how many follow. The range can wrap around.
 #[unsafe(link_section = ".data.hot")]
-static WATCHED: Local<Cell<(u32, u32)>> = Local(Cell::new((pg_sys::PG_WAIT_LOCK, 0)));
-/// How many lock events are watched even if the machine does not ask for them. The slow path finds their roots.
-#[unsafe(link_section = ".data.hot")]
-static WATCHED_LOCKS: Local<Cell<u32>> = Local(Cell::new(0));
+static WATCHED: Local<Cell<(u32, u32)>> = Local(Cell::new(LOCKS));
+/// These are watched even if the machine does not ask for them, because the slow path finds their roots.
+const LOCKS: (u32, u32) = (pg_sys::PG_WAIT_LOCK, CLASS_SIZE);
 
 #[inline(always)]
 pub fn is_watched(event: u32) -> bool {
     event.wrapping_sub(WATCHED.get().0) < WATCHED.get().1
+        // Roots are wanted only while statements are tracked.
+        && (WATCHED.get().0 != LOCKS.0 || RECORDER.mode().statements)
 }
 
 /// For a process that runs no statements, and so never changes what is watched.
@@ -29,12 +30,27 @@ pub fn watch_all() {
     Recording.watch(Watch::All);
 }
 
-/// Roots are only wanted while statements are tracked.
-pub fn watch_locks(is_on: bool) {
-    WATCHED_LOCKS.set(if is_on { CLASS_SIZE } else { 0 });
-    if WATCHED.get().0 == pg_sys::PG_WAIT_LOCK {
-        Recording.watch(Watch::Locks);
+/// Each kind of switch has one copy of the fast path, without the branches that it does not need.
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+fn switch_to_running(unclaimed: Option<Account>, next: Account, counts: bool) {
+    if !(next.has_running_time() && RECORDER.switch_fast(Switch { unclaimed, next, counts })) {
+        switch_slowly(unclaimed, next, counts);
     }
+}
+
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+fn switch_to_idle(unclaimed: Option<Account>, next: Account) {
+    if next.has_running_time() || !RECORDER.switch_fast(Switch { unclaimed, next, counts: false }) {
+        switch_slowly(unclaimed, next, false);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn switch_slowly(unclaimed: Option<Account>, next: Account, counts: bool) {
+    RECORDER.switch(Switch { unclaimed, next, counts });
 }
 
 pub struct Recording;
@@ -67,8 +83,12 @@ impl Actions for Recording {
     }
 
     #[inline(always)]
-    fn switch(&mut self, switch: Switch) {
-        RECORDER.switch(switch);
+    fn switch(&mut self, Switch { unclaimed, next, counts }: Switch) {
+        if next.has_running_time() {
+            switch_to_running(unclaimed, next, counts)
+        } else {
+            switch_to_idle(unclaimed, next)
+        }
     }
 
     fn lead(&mut self, handle: Option<Handle>) {
@@ -78,7 +98,7 @@ impl Actions for Recording {
     #[inline(always)]
     fn watch(&mut self, watch: Watch) {
         WATCHED.set(match watch {
-            Watch::Nothing | Watch::Locks => (pg_sys::PG_WAIT_LOCK, WATCHED_LOCKS.get()),
+            Watch::Nothing | Watch::Locks => LOCKS,
             Watch::AllButClientRead => (WaitEventClient::WAIT_EVENT_CLIENT_READ + 1, u32::MAX),
             Watch::All => (1, u32::MAX),
         });

@@ -51,10 +51,10 @@ impl Facts for Server {
 
     #[inline(always)]
     fn advertised_id(&self) -> u64 {
-        // SAFETY: it reads this process's own status entry, and the message is null or a C string.
+        // SAFETY: the message is null or a C string.
         unsafe {
             match is_text_reported() {
-                true => command_ids::of_advertised(sys::pgstat_get_my_query_id(), message()),
+                true => command_ids::of_advertised(server::advertised_query_id(), message()),
                 false => prepared_ids::recall(message()),
             }
         }

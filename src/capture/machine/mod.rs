@@ -5,5 +5,5 @@ mod actions;
 mod dispatch;
 mod facts;
 
-pub use actions::{is_watched, watch_all, watch_locks};
+pub use actions::{is_watched, watch_all};
 pub use dispatch::{running_id, runs_clients_statement, send};

@@ -10,7 +10,7 @@ use waitaccum_attribution::Event;
 use waitaccum_ledger::{Account, Label, Mode, Owner, Phase, Switch};
 
 use super::last_text;
-use crate::capture::machine::{send, watch_all, watch_locks};
+use crate::capture::machine::{send, watch_all};
 use crate::capture::recorder::RECORDER;
 use crate::capture::server::my_proc;
 use crate::capture::slow::SLOW;
@@ -57,6 +57,7 @@ fn log_in() {
 }
 
 /// Tells those that this process blocks where the server reports on it. No hook marks when that begins.
+#[inline(always)]
 pub fn show_status() {
     // SAFETY: a plain pointer, read on the process's only thread.
     RECORDER
@@ -65,6 +66,7 @@ pub fn show_status() {
         .for_each(|session| session.set_status(unsafe { pg_sys::MyBEEntry }.expose_provenance()));
 }
 
+#[inline(always)]
 pub fn is_checkpointer() -> bool {
     // SAFETY: a plain variable, read on the process's only thread.
     unsafe { pg_sys::MyBackendType == pg_sys::BackendType::B_CHECKPOINTER }
@@ -116,7 +118,6 @@ fn change_proc(proc: *mut PGPROC) {
 /// All that a parallel worker does is for its leader's statement, so its hooks are not listened to.
 fn resume() {
     let leader = parallel_leader();
-    watch_locks(RECORDER.mode().statements);
     send(|| Event::Tracking(RECORDER.mode().statements && leader.is_none()));
     if is_checkpointer() {
         watch_all();

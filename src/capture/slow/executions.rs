@@ -60,8 +60,13 @@ struct Records {
     /// What each had when it was last set aside.
     earlier: [Option<Profile>; RECORDS],
     texts: [Text; RECORDS],
-    /// A text as it was sent, and whose it is.
-    copy: (ArrayVec<u8, COPIED_BYTES>, usize),
+}
+
+/// A text as it was sent, and the record that it belongs to.
+#[repr(C)]
+struct Copied {
+    record: usize,
+    text: ArrayVec<u8, COPIED_BYTES>,
 }
 
 #[unsafe(link_section = ".data.hot")]
@@ -80,8 +85,8 @@ pub static SLOW: Local<Slow> = Local(Slow {
 static ALL: Local<RefCell<Records>> = Local(RefCell::new(Records {
     earlier: [const { None }; RECORDS],
     texts: [const { Text::new() }; RECORDS],
-    copy: (ArrayVec::new_const(), 0),
 }));
+static COPY: Local<RefCell<Copied>> = Local(RefCell::new(Copied { record: 0, text: ArrayVec::new_const() }));
 static UNLOGGED: Local<RefCell<ArrayVec<SlowStatement, RECORDS>>> =
     Local(RefCell::new(ArrayVec::new_const()));
 
@@ -157,12 +162,12 @@ impl Slow {
         let record = index(record);
         match keep {
             Keep::Text(text) => self.copy(record, ptr::with_exposed_provenance(text.0)),
-            Keep::Message => self.copy(record, message()),
+            Keep::Message => self.copy_message(record),
             Keep::FailedMessage => self.keep_failed(record),
             _ if self.may_be_slow() && self.is_slow(record, true) => self.copy(record, message()),
             Keep::MessageIfSlow => {}
             Keep::Reported if is_text_reported() => self.keep_reported(record),
-            Keep::Reported => self.copy(record, message()),
+            Keep::Reported => self.copy_message(record),
         }
     }
 
@@ -242,6 +247,26 @@ impl Slow {
         self.sources[record].set(Source::Kept);
     }
 
+    /// Every write outside a transaction block comes here. Mostly no other text has to make way, and this one is short.
+    #[inline(never)]
+    #[unsafe(link_section = ".text.warm")]
+    fn copy_message(&self, record: usize) {
+        let (text, source) = (message(), &self.sources[record % RECORDS]);
+        if let (Ok(mut copy), false, None) = (COPY.try_borrow_mut(), text.is_null(), LOCATION.bounds.get())
+            && copy.record == record
+            && source.get() == Source::Nowhere
+        {
+            // SAFETY: the message is a C string.
+            let text = unsafe { CStr::from_ptr(text) }.to_bytes();
+            copy.text.clear();
+            if copy.text.try_extend_from_slice(text).is_ok() {
+                return source.set(Source::Copied);
+            }
+        }
+        self.copy(record, text);
+    }
+
+    #[cold]
     #[inline(never)]
     fn copy(&self, record: usize, text: *const c_char) {
         let Some((mut all, text)) = self.records_to_keep(record, text) else { return };
@@ -250,15 +275,19 @@ impl Slow {
             return self.sources[record].set(Source::Kept);
         }
         self.keep_copy(&mut all);
-        all.copy.0.clear();
-        _ = all.copy.0.try_extend_from_slice(&text[..text.len().min(COPIED_BYTES)]);
-        all.copy.1 = record;
-        self.sources[record].set(Source::Copied);
+        if let Ok(mut copy) = COPY.try_borrow_mut() {
+            copy.text.clear();
+            _ = copy.text.try_extend_from_slice(&text[..text.len().min(COPIED_BYTES)]);
+            copy.record = record;
+            self.sources[record].set(Source::Copied);
+        }
     }
 
-    fn keep_copy(&self, Records { texts, copy: (text, record), .. }: &mut Records) {
-        if self.sources[*record].get() == Source::Copied {
-            texts[*record].keep(text, None, syntax_of_start(text, COPIED_BYTES));
+    fn keep_copy(&self, all: &mut Records) {
+        if let Ok(Copied { record, text }) = COPY.try_borrow().as_deref()
+            && self.sources[*record].get() == Source::Copied
+        {
+            all.texts[*record].keep(text, None, syntax_of_start(text, COPIED_BYTES));
             self.sources[*record].set(Source::Kept);
         }
     }

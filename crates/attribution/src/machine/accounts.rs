@@ -6,13 +6,19 @@ use crate::actions::{Actions, Watch};
 use crate::event::Facts;
 use crate::state::{Stage, State, Unnamed};
 
-pub(super) struct Machine<'a, F, B> {
-    pub state: &'a mut State,
+/// Decides which account a process's time goes to. It asks `facts` about the server, and tells `actions` what to do.
+#[repr(C)]
+pub struct Machine<F, A> {
+    pub(super) state: State,
     pub facts: F,
-    pub actions: B,
+    pub actions: A,
 }
 
-impl<F: Facts, B: Actions> Machine<'_, F, B> {
+impl<F: Facts, A: Actions> Machine<F, A> {
+    pub const fn new(facts: F, actions: A) -> Self {
+        Self { state: State::new(), facts, actions }
+    }
+
     #[inline(always)]
     pub(super) fn set_stage(&mut self, stage: Stage) {
         self.state.stage = stage;
@@ -70,7 +76,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     #[cold]
     #[inline(never)]
     fn make_handle(&mut self, statement: Statement) -> Handle {
-        let state = &*self.state;
+        let state = &self.state;
         self.actions.intern(&statement, || state.handles()).unwrap_or_else(|| state.innermost().handle())
     }
 

@@ -8,11 +8,11 @@ use crate::event::{Facts, Reply, Return, Token};
 use crate::executions::Work;
 use crate::state::{Stage, Unnamed};
 
-impl<F: Facts, B: Actions> Machine<'_, F, B> {
+impl<F: Facts, A: Actions> Machine<F, A> {
     /// The client's statement `id` has reached a hook that does `work` in `phase`.
     #[inline(always)]
     pub(super) fn advance(&mut self, work: Work, id: u64, phase: Phase, counts: bool) {
-        let state = &*self.state;
+        let state = &self.state;
         // The step before this one has done the rest.
         let is_taken_up = !matches!(work, Work::Parse | Work::Fetch(_))
             && state.stage == Stage::Running

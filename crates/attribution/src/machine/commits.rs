@@ -7,10 +7,10 @@ use crate::actions::{Actions, Watch};
 use crate::event::Facts;
 use crate::state::{Stage, Unnamed};
 
-impl<F: Facts, B: Actions> Machine<'_, F, B> {
+impl<F: Facts, A: Actions> Machine<F, A> {
     #[inline(always)]
     pub(super) fn before_commit(&mut self) {
-        let state = &mut *self.state;
+        let state = &mut self.state;
         match (state.stage, state.last) {
             (stage, _) if stage == Stage::Background || !state.frames.is_empty() => self.commit_within(),
             (Stage::Committing | Stage::Failed, _) | (_, None) => {}

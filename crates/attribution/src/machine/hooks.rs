@@ -9,7 +9,7 @@ use crate::event::{Facts, Return, Step, Token, Utility};
 use crate::executions::Work;
 use crate::state::{Stage, Unnamed};
 
-impl<F: Facts, B: Actions> Machine<'_, F, B> {
+impl<F: Facts, A: Actions> Machine<F, A> {
     #[inline(always)]
     pub(super) fn analysed(&mut self, step: Step, location: i32, length: i32) {
         if self.is_clients_text(step.text) {
@@ -79,7 +79,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
 
     #[inline(always)]
     pub(super) fn run(&mut self, step: Step, may_pause: bool) -> Option<Return> {
-        let state = &*self.state;
+        let state = &self.state;
         match state.frames.innermost() {
             Some(frame) if frame.query == step.query => {
                 may_pause.then(|| Return::ToDepth(state.frames.depth() - 1))
@@ -99,7 +99,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     /// An Execute that follows its Bind at once finds that statement's account still open.
     #[inline(always)]
     fn resume_bound(&mut self, step: Step) -> bool {
-        let state = &mut *self.state;
+        let state = &mut self.state;
         let is_open =
             state.stage == Stage::Between && state.open == Account::new(state.statement, Phase::Execute);
         let portal = self.facts.portal().filter(|_| is_open && self.facts.message() != Token::NONE);
@@ -130,7 +130,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
 
     #[inline(always)]
     pub(super) fn end(&mut self, step: Step) -> Option<Return> {
-        let state = &mut *self.state;
+        let state = &mut self.state;
         if state.frames.innermost().is_some_and(|frame| frame.query == step.query) {
             return Some(Return::ToDepth(state.frames.depth() - 1));
         }

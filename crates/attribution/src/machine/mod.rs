@@ -36,34 +36,45 @@ mod hooks;
 mod nested;
 mod waits;
 
-use self::accounts::Machine;
+pub use self::accounts::Machine;
 use crate::actions::Actions;
 use crate::event::{Event, Facts, Reply, Return};
-use crate::state::{Stage, State};
+use crate::state::Stage;
 
-/// If it gives a [`Return`], the hook must hand that back once the server has done its part.
-#[inline(always)]
-pub fn step(state: &mut State, event: Event, facts: impl Facts, actions: impl Actions) -> Option<Return> {
-    let mut machine = Machine { state, facts, actions };
-    match event {
-        Event::Subtransaction(id) => machine.state.subtransaction = id,
-        Event::SubtransactionAborted { id, parent } => machine.abort_subtransaction(id, parent),
-        Event::Tracking(is_tracked) => machine.track(is_tracked),
-        Event::Relabelled => machine.state.no_statement = None,
-        Event::Replied(Reply::Ready { in_transaction }) => machine.ready(in_transaction),
-        _ if machine.state.stage == Stage::Off => {}
-        Event::Analysed { step, location, length } => machine.analysed(step, location, length),
-        Event::Plan(step) => return machine.plan(step),
-        Event::Start { step, is_main, is_dry_run } => return machine.start(step, is_main, is_dry_run),
-        Event::Run { step, may_pause } => return machine.run(step, may_pause),
-        Event::End(step) => return machine.end(step),
-        Event::Utility { step, kind, is_main } => return machine.utility(step, kind, is_main),
-        Event::Returned(to) => machine.returned(to),
-        Event::Replied(reply) => machine.replied(reply),
-        Event::BeforeCommit => machine.before_commit(),
-        Event::AfterTransaction { is_abort } => machine.after_transaction(is_abort),
-        Event::Wait(wait) => machine.wait(wait),
-        Event::Exit => machine.exit(),
+impl<F: Facts, A: Actions> Machine<F, A> {
+    /// If it gives a [`Return`], the hook must hand that back once the server has done its part.
+    #[inline(always)]
+    pub fn step(&mut self, event: Event) -> Option<Return> {
+        match event {
+            Event::Subtransaction(id) => self.state.subtransaction = id,
+            Event::SubtransactionAborted { id, parent } => self.abort_subtransaction(id, parent),
+            Event::Tracking(is_tracked) => self.track(is_tracked),
+            Event::Relabelled => self.state.no_statement = None,
+            Event::Replied(Reply::Ready { in_transaction }) => self.ready(in_transaction),
+            _ if self.state.stage == Stage::Off => {}
+            Event::Analysed { step, location, length } => self.analysed(step, location, length),
+            Event::Plan(step) => return self.plan(step),
+            Event::Start { step, is_main, is_dry_run } => return self.start(step, is_main, is_dry_run),
+            Event::Run { step, may_pause } => return self.run(step, may_pause),
+            Event::End(step) => return self.end(step),
+            Event::Utility { step, kind, is_main } => return self.utility(step, kind, is_main),
+            Event::Returned(to) => self.returned(to),
+            Event::Replied(reply) => self.replied(reply),
+            Event::BeforeCommit => self.before_commit(),
+            Event::AfterTransaction { is_abort } => self.after_transaction(is_abort),
+            Event::Wait(wait) => self.wait(wait),
+            Event::Exit => self.exit(),
+        }
+        None
     }
-    None
+
+    /// Whether the client's own statement is at work, and none inside it.
+    pub fn runs_clients_statement(&self) -> bool {
+        self.state.executions.is_running() && self.state.frames.depth() <= 1
+    }
+
+    /// That of the client's statement, while one is at work.
+    pub fn running_id(&self) -> Option<u64> {
+        self.state.executions.is_running().then_some(self.state.top_id)
+    }
 }

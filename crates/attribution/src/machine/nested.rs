@@ -25,7 +25,7 @@ impl Nested {
     }
 }
 
-impl<F: Facts, B: Actions> Machine<'_, F, B> {
+impl<F: Facts, A: Actions> Machine<F, A> {
     #[inline(never)]
     #[unsafe(link_section = ".text.hot")]
     pub(super) fn nest(&mut self, Nested { id, phase, counts, query }: Nested) -> Option<Return> {
@@ -96,7 +96,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     #[inline(never)]
     #[unsafe(link_section = ".text.hot")]
     pub(super) fn unwind(&mut self, depth: u32) {
-        let state = &mut *self.state;
+        let state = &mut self.state;
         if depth >= state.frames.depth() && state.unnamed != Unnamed::Nested {
             return;
         }

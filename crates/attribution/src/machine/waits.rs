@@ -7,7 +7,7 @@ use crate::actions::{Actions, Watch};
 use crate::event::{Facts, Token, Wait};
 use crate::state::{Stage, Unnamed};
 
-impl<F: Facts, B: Actions> Machine<'_, F, B> {
+impl<F: Facts, A: Actions> Machine<F, A> {
     pub(super) fn wait(&mut self, wait: Wait) {
         let is_lock = matches!(wait, Wait::TableLock | Wait::OtherLock);
         match self.state.stage {
@@ -30,7 +30,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
     }
 
     fn wait_between(&mut self, wait: Wait, is_lock: bool) {
-        let (state, has_message) = (&*self.state, self.facts.message() != Token::NONE);
+        let (state, has_message) = (&self.state, self.facts.message() != Token::NONE);
         // Outside its triggers, a commit waits for no table.
         let may_be_sync = state.before_sync
             && state.last.is_some()
@@ -77,7 +77,7 @@ impl<F: Facts, B: Actions> Machine<'_, F, B> {
 
     /// A nested statement takes its locks before any hook tells of it.
     fn lock_within(&mut self) {
-        let state = &*self.state;
+        let state = &self.state;
         let is_frames_own = state.frames.innermost().is_some_and(|frame| frame.memory == self.facts.memory());
         if state.unnamed == Unnamed::None
             && state.open.has_running_time()

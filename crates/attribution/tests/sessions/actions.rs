@@ -46,7 +46,7 @@ impl Kept {
     }
 }
 
-impl Actions for &mut Kept {
+impl Actions for Kept {
     fn find(&self, statement: &Statement) -> Option<Handle> {
         self.recorder.find(statement)
     }

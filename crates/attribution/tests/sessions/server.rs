@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use waitaccum_attribution::{
-    Event, Facts, Portal, Reply, Return, State, Step, Token, Utility, Wait, Watch, step,
+    Event, Facts, Machine, Portal, Reply, Return, Step, Token, Utility, Wait, Watch,
 };
 use waitaccum_ledger::{NOT_WAITING, Origin, Phase};
 
@@ -100,8 +100,7 @@ impl Facts for Variables {
 }
 
 pub struct Server {
-    state: State,
-    actions: Kept,
+    machine: Machine<Variables, Kept>,
     variables: Variables,
     addresses: usize,
     subtransactions: (u32, u32),
@@ -122,8 +121,7 @@ pub struct Server {
 impl Server {
     pub fn new() -> Self {
         let mut server = Self {
-            state: State::new(),
-            actions: Kept::new(),
+            machine: Machine::new(Variables::default(), Kept::new()),
             variables: Variables { handlers: 1, ..Variables::default() },
             addresses: 1,
             subtransactions: (1, 1),
@@ -141,7 +139,7 @@ impl Server {
 
     #[track_caller]
     pub fn check(&mut self) {
-        let rows = self.actions.ledger.all_statements().unwrap().into_iter().map(|row| {
+        let rows = self.machine.actions.ledger.all_statements().unwrap().into_iter().map(|row| {
             let statement = row.statement.unwrap();
             assert!(statement.nested || statement.queryid == statement.top_queryid);
             let whose = (statement.queryid, statement.nested.then_some(statement.top_queryid), row.key.phase);
@@ -149,7 +147,7 @@ impl Server {
         });
         assert_eq!(rows.collect::<BTreeMap<_, _>>(), self.expected);
         let mut missing = self.executions.clone();
-        for ended in &self.actions.ended {
+        for ended in &self.machine.actions.ended {
             let position = missing.iter().position(|execution| execution == ended);
             missing.remove(position.unwrap_or_else(|| panic!("{ended:?} is not among {missing:?}")));
         }
@@ -157,7 +155,8 @@ impl Server {
     }
 
     fn send(&mut self, event: Event) -> Option<Return> {
-        step(&mut self.state, event, self.variables, &mut self.actions)
+        self.machine.facts = self.variables;
+        self.machine.step(event)
     }
 
     fn hook(&mut self, event: Event, inside: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
@@ -187,7 +186,7 @@ impl Server {
     }
 
     fn wait(&mut self, wait: Wait) {
-        let is_watched = match self.actions.watch {
+        let is_watched = match self.machine.actions.watch {
             Watch::Nothing => false,
             Watch::Locks => matches!(wait, Wait::TableLock | Wait::OtherLock),
             Watch::AllButClientRead => wait != Wait::ClientRead,
@@ -197,12 +196,12 @@ impl Server {
             self.send(Event::Wait(wait));
         }
         let event = wait as u32 + 1;
-        if is_watched || !self.actions.recorder.start_quickly::<Manual>(event) {
-            self.actions.recorder.record(event);
+        if is_watched || !self.machine.actions.recorder.start_quickly::<Manual>(event) {
+            self.machine.actions.recorder.record(event);
         }
         self.charge(event, 1, 50);
-        if !self.actions.recorder.end_quickly::<Manual>() {
-            self.actions.recorder.record(0);
+        if !self.machine.actions.recorder.end_quickly::<Manual>() {
+            self.machine.actions.recorder.record(0);
         }
     }
 

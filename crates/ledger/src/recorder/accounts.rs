@@ -1,7 +1,7 @@
 //! Handles, and changes of account.
 
 use super::state::{Attachment, Recorder, TIME_BY_COUNTER, TIME_STATEMENTS};
-use crate::model::{Account, Amount, Cause, Handle, HistoryKey, NOT_WAITING, Origin, Statement, Switch};
+use crate::model::{Amount, Cause, Handle, HistoryKey, NOT_WAITING, Origin, Statement, Switch};
 use crate::os::clock::{Counter, Ticker};
 use crate::slot::{Cell, Slot};
 
@@ -29,31 +29,22 @@ impl<'memory> Recorder<'memory> {
     }
 
     /// Also ends a wait that an error has jumped out of.
-    #[inline(always)]
-    pub fn switch(&self, Switch { unclaimed, next, counts }: Switch) {
-        self.switch_out_of_line::<Counter>(unclaimed, next, counts);
-    }
-
-    /// It is generic so that it is compiled with its callers, and lies beside them.
     #[inline(never)]
-    #[unsafe(link_section = ".text.hot")]
-    fn switch_out_of_line<T: Ticker>(&self, unclaimed: Option<Account>, next: Account, counts: bool) {
-        match self.attachment_for::<TIME_BY_COUNTER>() {
-            Some(attachment)
-                if self.try_switch(attachment.slot, Switch { unclaimed, next, counts }, T::now) => {}
-            _ => self.switch_otherwise(unclaimed, next, counts),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn switch_otherwise(&self, unclaimed: Option<Account>, next: Account, counts: bool) {
-        let switch = Switch { unclaimed, next, counts };
+    pub fn switch(&self, switch: Switch) {
         match self.attachment_for::<TIME_STATEMENTS>() {
             Some(attachment)
                 if self.try_switch(attachment.slot, switch, || attachment.ledger.clock.now()) => {}
             _ => self.with_statements(|attachment| self.switch_slowly(attachment, switch)),
         }
+    }
+
+    /// The fast path of [`Self::switch`], where the clock is the processor's counter. False if it has done nothing.
+    #[inline(always)]
+    pub fn switch_fast(&self, switch: Switch) -> bool {
+        self.attachment_for::<TIME_BY_COUNTER>().is_some_and(
+            #[inline(always)]
+            |attachment| self.try_switch(attachment.slot, switch, Counter::now),
+        )
     }
 
     /// Makes [`Handle::UNNAMED`] stand for a statement that has no id yet.

@@ -17,7 +17,6 @@ const MOST_MISSES: u32 = 64;
 
 impl<'memory> Attachment<'memory> {
     /// The cell for that key, which is bound if there is none.
-    #[inline]
     pub fn cell_for(&self, account: Account, event: u32, cause: Cause) -> Cell<'memory> {
         let found = match event {
             NOT_WAITING => self.slot.cells.find_running(account),
@@ -36,7 +35,7 @@ impl<'memory> Attachment<'memory> {
     }
 
     /// Adds the time of a wait or of running time that has just ended. Its calls have been counted already.
-    #[inline]
+    #[inline(always)]
     pub fn add_ended(&self, cell: Cell, ended: Amount<Ticks>) {
         let ticks = ended.time as u64;
         if cell.has_room(ticks) && !self.has_lost_row(cell) {
@@ -87,7 +86,7 @@ impl<'memory> Attachment<'memory> {
     }
 
     /// Counts a finished wait in its histogram.
-    #[inline]
+    #[inline(always)]
     pub fn count_length(&self, cell: Cell, ticks: u64) {
         let bucket = bucket_of(self.ledger.clock.micros(ticks));
         match self.slot.histograms.get(cell.histogram()) {

@@ -1,9 +1,8 @@
 //! The profile of the execution at hand.
 
-use super::state::{Attachment, IGNORE, Recorder};
+use super::state::{Attachment, Recorder};
 use crate::model::{Amount, Key, Profile, Ticks};
-use crate::slot::COUNTERS;
-use crate::sync::Relaxed;
+use crate::slot::{Alert, COUNTERS};
 
 /// Has room for every event that a process can tell apart, so that two can be subtracted.
 pub type WholeProfile = Profile<{ COUNTERS + 1 }>;
@@ -13,7 +12,7 @@ impl Recorder<'_> {
     #[inline(always)]
     pub fn clear_profile(&self) {
         self.tally.clear();
-        if self.has_other_time() {
+        if self.has_other_time.get() {
             self.clear_other_time();
         }
     }
@@ -21,31 +20,21 @@ impl Recorder<'_> {
     #[cold]
     #[inline(never)]
     fn clear_other_time(&self) {
-        if let Some(Attachment { slot, .. }) = self.attachment() {
-            slot.has_other_time.store(0, Relaxed);
-            if slot.worker_waits.has_any() {
-                slot.worker_waits.clear();
-            }
+        self.has_other_time.set(false);
+        if let Some(Attachment { slot, .. }) = self.attachment().filter(|it| it.slot.worker_waits.has_any()) {
+            slot.worker_waits.clear();
         }
     }
 
     /// False only if the execution, with its parallel workers, has taken fewer ticks up to its last change of account.
     #[inline(always)]
     pub fn may_have_taken(&self, ticks: u64) -> bool {
-        self.tally.active_ticks() >= ticks || self.has_other_time()
+        self.tally.active_ticks() >= ticks || self.has_other_time.get()
     }
 
     /// Makes [`Self::may_have_taken`] true until the profile is cleared.
     pub fn assume_other_time(&self) {
-        if let Some(attachment) = self.attachment() {
-            attachment.slot.has_other_time.store(1, Relaxed);
-        }
-    }
-
-    #[inline(always)]
-    fn has_other_time(&self) -> bool {
-        self.attachment_for::<IGNORE>()
-            .is_none_or(|attachment| attachment.slot.has_other_time.load(Relaxed) != 0)
+        self.has_other_time.set(true);
     }
 
     /// The tick at which the open wait began, or else the last one ended.
@@ -83,7 +72,7 @@ impl Recorder<'_> {
     pub fn hand_in_profile(&self, leader: u32) {
         if let Some(leader) = self.attachment().and_then(|attachment| attachment.ledger.slot_of(leader)) {
             self.each_wait(|event, amount| leader.worker_waits.add(event, amount));
-            leader.has_other_time.store(1, Relaxed);
+            leader.alert(Alert::WorkerWaits);
         }
     }
 

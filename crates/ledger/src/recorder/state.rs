@@ -71,6 +71,8 @@ pub struct Recorder<'memory> {
     pub(super) mode: Cell<Mode>,
     pub(super) is_detached: Cell<bool>,
     pub(super) slow_path_reasons: Cell<u8>,
+    /// Whether the present execution has time that the tally lacks, such as that of parallel workers.
+    pub(super) has_other_time: Cell<bool>,
     /// How many statements the present transaction has had.
     pub(super) listed: Cell<u32>,
     attachment: OnceCell<Attachment<'memory>>,
@@ -90,6 +92,7 @@ impl<'memory> Recorder<'memory> {
             mode: Cell::new(Mode::OFF),
             is_detached: Cell::new(false),
             slow_path_reasons: Cell::new(0),
+            has_other_time: Cell::new(false),
             listed: Cell::new(0),
             attachment: OnceCell::new(),
             tally: Tally::new(),

@@ -17,8 +17,7 @@ impl<'memory> Recorder<'memory> {
         is_free
     }
 
-    #[inline(never)]
-    #[unsafe(link_section = ".text.warm")]
+    #[inline(always)]
     pub(super) fn catch_up(&self, attachment: &Attachment<'memory>) {
         let (slot, was_waiting) = (attachment.slot, attachment.slot.is_waiting());
         if slot.is_alerted() {
@@ -58,6 +57,9 @@ impl<'memory> Recorder<'memory> {
         }
         if alerts.has(Alert::ForgetHandles) {
             slot.handles.forget_all();
+        }
+        if alerts.has(Alert::WorkerWaits) {
+            self.assume_other_time();
         }
         if alerts.has(Alert::Traces) {
             self.follow_traces(attachment);

@@ -13,15 +13,16 @@ impl<'memory> Recorder<'memory> {
     }
 
     /// The slow path, for the start of a wait that history is to keep apart from those with another cause.
-    #[inline(never)]
-    #[unsafe(link_section = ".text.warm")]
+    #[inline(always)]
     pub fn record_with_cause(&self, value: u32, cause: Cause) {
         let (Some(attachment), mode) = (self.attachment().filter(|_| self.mode().waits), self.mode()) else {
             return;
         };
         let slot = attachment.slot;
         let start = || {
-            let cell = attachment.cell_for(slot.account(), value, cause);
+            // If a timed wait's row is gone, its end will notice.
+            let known = slot.cells.find_wait(slot.account(), value, cause).filter(|_| mode.timed);
+            let cell = known.unwrap_or_else(|| attachment.cell_for(slot.account(), value, cause));
             cell.count();
             if mode.timed {
                 slot.open_wait(cell, attachment.ledger.clock.now());
@@ -33,6 +34,14 @@ impl<'memory> Recorder<'memory> {
         if !self.update(attachment, || (value != 0).then(start).unwrap_or_default()) {
             attachment.record_interrupting(mode, value);
         }
+    }
+
+    /// Whether the open account has had a wait for that event and cause lately.
+    #[inline(always)]
+    pub fn knows_cause(&self, event: u32, cause: Cause) -> bool {
+        self.attachment().is_some_and(|Attachment { slot, .. }| {
+            slot.cells.find_wait(slot.account(), event, cause).is_some()
+        })
     }
 
     /// The fast path for the start of a wait. False if it has done nothing. `T` must be the ledger's clock.

@@ -23,16 +23,24 @@ pub(crate) struct Cells {
 }
 
 impl Cells {
+    /// The cell whose index the recorder has stored, unless that is 0.
     #[inline(always)]
-    pub fn get(&self, index: usize) -> Option<Cell<'_>> {
-        (index < CELLS).then(|| self.nth(index))
+    pub(super) fn at(&self, index: &AtomicU8) -> Option<Cell<'_>> {
+        let index = index.own();
+        // SAFETY: the slot stores only 0 and the indexes of cells.
+        unsafe { std::hint::assert_unchecked(usize::from(index) < CELLS) };
+        (index != 0).then(|| self.nth(index.into()))
+    }
+
+    /// For readers, who trust nothing.
+    pub fn get(&self, index: u8) -> Option<Cell<'_>> {
+        (1..CELLS).contains(&index.into()).then(|| self.nth(index.into()))
     }
 
     /// The cell for the running time of an account that has such.
     #[inline(always)]
     pub fn find_running(&self, account: Account) -> Option<Cell<'_>> {
-        let index = usize::from(self.running[account.running_index()].own());
-        (1..CELLS).contains(&index).then(|| self.nth(index))
+        self.at(&self.running[account.running_index()])
     }
 
     #[inline(always)]

@@ -32,7 +32,7 @@ use super::session_info::SessionInfo;
 use super::worker_waits::WorkerWaits;
 use crate::model::{Account, Epoch, Handle, Key, Label, Statement};
 use crate::sync::{
-    Acquire, AtomicU32, AtomicU64, Own, Patience, Relaxed, Release, SeqCst, bump, cold_path, fence,
+    Acquire, AtomicU8, AtomicU32, AtomicU64, Own, Patience, Relaxed, Release, SeqCst, bump, cold_path, fence,
 };
 
 /// The process that writes a slot.
@@ -53,13 +53,11 @@ pub(crate) struct Slot {
     since: AtomicU64,
     /// When the account was opened, plus the length of its finished waits.
     start: AtomicU64,
-    /// The indexes of the cells for the open wait and for the account's running time, or [`NO_CELL`].
-    wait: AtomicU32,
-    running: AtomicU32,
+    /// The indexes of the cells for the open wait and for the account's running time, or 0.
+    wait: AtomicU8,
+    running: AtomicU8,
     account: AtomicU32,
     alerts: AtomicU32,
-    /// Set once the present execution has time that the recorder's tally lacks, such as that of parallel workers.
-    pub has_other_time: AtomicU32,
     has_had_owner: AtomicU32,
     pub session: SessionInfo,
     epoch: AtomicU64,
@@ -82,7 +80,6 @@ pub(crate) struct Slot {
 #[cfg(not(loom))]
 const _: () = assert!(size_of::<Slot>() == 48 << 10);
 
-const NO_CELL: u32 = u32::MAX;
 const IS_LED: u64 = 1 << 32;
 
 /// Why a recorder must take the slow path. Each is a bit of `alerts`.
@@ -95,6 +92,8 @@ pub(crate) enum Alert {
     ForgetHandles = 4,
     /// A trace has started or stopped.
     Traces = 8,
+    /// A parallel worker has handed in its waits.
+    WorkerWaits = 16,
 }
 
 #[derive(Clone, Copy)]
@@ -196,21 +195,21 @@ impl Slot {
 
     #[inline(always)]
     pub fn is_waiting(&self) -> bool {
-        self.wait.own() != NO_CELL
+        self.wait.own() != 0
     }
 
     #[inline(always)]
     pub fn wait_cell(&self) -> Option<Cell<'_>> {
-        self.cells.get(self.wait.own() as usize)
+        self.cells.at(&self.wait)
     }
 
     #[inline(always)]
     pub fn running_cell(&self) -> Option<Cell<'_>> {
-        self.cells.get(self.running.own() as usize)
+        self.cells.at(&self.running)
     }
 
     pub fn is_open(&self, cell: Cell) -> bool {
-        [self.wait.own(), self.running.own()].contains(&(cell.index as u32))
+        [self.wait.own(), self.running.own()].contains(&(cell.index as u8))
     }
 
     #[inline(always)]
@@ -231,13 +230,13 @@ impl Slot {
     #[inline(always)]
     pub fn open_wait(&self, cell: Cell, now: u64) {
         self.since.store(now, Relaxed);
-        self.wait.store(cell.index as u32, Relaxed);
+        self.wait.store(cell.index as u8, Relaxed);
     }
 
     #[inline(always)]
     pub fn close_wait(&self, now: u64, ticks: u64) {
         self.since.store(now, Relaxed);
-        self.wait.store(NO_CELL, Relaxed);
+        self.wait.store(0, Relaxed);
         bump(&self.start, ticks);
     }
 
@@ -246,7 +245,7 @@ impl Slot {
     pub fn open_account(&self, account: Account, running: Option<Cell>, now: u64) {
         self.since.store(now, Relaxed);
         self.start.store(now, Relaxed);
-        self.running.store(running.map_or(NO_CELL, |cell| cell.index as u32), Relaxed);
+        self.running.store(running.map_or(0, |cell| cell.index as u8), Relaxed);
         self.set_account(account);
     }
 
@@ -303,7 +302,7 @@ impl Slot {
         }
         self.moving.store(0, Release);
         self.wait_cell().into_iter().chain(self.running_cell()).for_each(|cell| cell.change(|| {}));
-        self.wait.store(NO_CELL, Relaxed);
+        self.wait.store(0, Relaxed);
         self.open_account(Account::UNTRACKED, None, self.since());
         was_whole
     }
@@ -389,8 +388,8 @@ impl Slot {
         patience.retry(|| {
             let sequence = self.sequence();
             let (is_owned, since) = (self.pid.load(Relaxed) != 0, self.since.load(Relaxed));
-            let open_time = |index: &AtomicU32, from, until| {
-                let cell = self.cells.get(index.load(Relaxed) as usize).filter(|_| is_owned)?;
+            let open_time = |index: &AtomicU8, from, until| {
+                let cell = self.cells.get(index.load(Relaxed)).filter(|_| is_owned)?;
                 Some(OpenTime { cell, ticks_before: cell.ticks(), from, until })
             };
             let wait = open_time(&self.wait, since, u64::MAX);
