@@ -15,6 +15,7 @@ use crate::pg::{compat, settings};
 type Startup = (pg_sys::shmem_startup_hook_type, fn());
 
 static STARTUP: Local<OnceCell<Startup>> = Local(OnceCell::new());
+#[unsafe(link_section = ".data.hot")]
 static LEDGER: Local<Cell<Option<Ledger<'static>>>> = Local(Cell::new(None));
 
 /// Asks for the ledger's memory and `MORE` bytes, and has `start` called whenever shared memory has been made.

@@ -15,8 +15,8 @@
 //! calls the server unguarded, keeps no destructor on the stack, and never raises.
 //!
 //! After a context switch, each page that is touched costs a miss in the TLB, and those outweigh the instructions. So the code
-//! that an ordinary statement runs lies together in the section `.text.hot`, what a lock wait adds lies in `.text.warm`, and
-//! the variables of both lie in `.data.hot`.
+//! that an ordinary statement runs lies together in the section `.text.hot`, what only some run lies next to it in `.text.warm`, and
+//! what a lock wait adds lies in `.text.lock`. The variables of all three lie in `.data.hot`.
 
 pub mod explain;
 mod hooks;
@@ -35,6 +35,8 @@ pub use recorder::RECORDER;
 
 std::arch::global_asm!(
     ".pushsection .text.hot, \"ax\", %progbits; .balign 4096; .popsection",
+    ".pushsection .text.warm, \"ax\", %progbits; .popsection",
+    ".pushsection .text.lock, \"ax\", %progbits; .balign 4096; .popsection",
     ".pushsection .data.hot, \"aw\", %progbits; .balign 4096; .popsection"
 );
 

@@ -87,6 +87,8 @@ impl Proc {
     }
 
     /// A holder of a conflicting lock, or else the first conflicting waiter ahead of it.
+    #[inline(never)]
+    #[unsafe(link_section = ".text.lock")]
     pub fn obstacle(self, transaction_start: impl Fn(Proc) -> Option<TimestampTz>) -> Obstacle {
         for _ in 0..MOST_ATTEMPTS {
             let Some((lock, tag)) = self.wanted_lock().filter(|(_, tag)| !self.is_idle_on(tag)) else {
@@ -120,6 +122,8 @@ impl Proc {
 
     /// For when the partition is busy, mostly because its holder was preempted by a process that it woke. The list may
     /// be changing, so no pointer is trusted. But an entry that names this lock and a conflicting mode does hold it.
+    #[cold]
+    #[inline(never)]
     fn evident_obstacle(self, lock: *const LOCK, tag: &LOCKTAG) -> Option<Obstacle> {
         // SAFETY: each address is checked to lie within shared memory before it is read, and the PGPROC to be one
         // of the array. The tag's method and the mode are checked to be ones that exist.
@@ -167,6 +171,7 @@ impl Proc {
     /// # Safety
     ///
     /// The caller must hold the lock of `lock`'s partition, and this process must wait for it.
+    #[inline(always)]
     unsafe fn obstacle_on(
         self,
         lock: &LOCK,

@@ -20,9 +20,11 @@ struct XactLockTableWaitInfo {
     row: *const ItemPointerData,
 }
 
+#[unsafe(link_section = ".data.hot")]
 static KNOWN_CALLBACK: Local<Cell<usize>> = Local(Cell::new(0));
 
 /// A database and an OID, and a block and an offset. Zeros are what is not known.
+#[inline(always)]
 pub fn locked_by(tag: &LOCKTAG) -> ([u32; 2], [u32; 2]) {
     let relation = [tag.locktag_field1, tag.locktag_field2];
     match u32::from(tag.locktag_type) {
@@ -36,6 +38,7 @@ pub fn locked_by(tag: &LOCKTAG) -> ([u32; 2], [u32; 2]) {
 }
 
 /// Only the argument of the error callback around the lock manager's tells, if `XactLockTableWait` pushed it.
+#[inline(always)]
 fn row_of_this_wait() -> Option<([u32; 2], [u32; 2])> {
     // SAFETY: the stack of callbacks is valid, and the code is followed by more code. The callback that this
     // function names is given that struct, whose relation is open and whose pointer is valid while it waits.

@@ -31,6 +31,7 @@ static CLOCK: GucSetting<ClockChoice> = GucSetting::<ClockChoice>::new(ClockChoi
 pub static SAVE: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static MAX: GucSetting<i32> = GucSetting::<i32>::new(20_000);
 /// In seconds. As an integer, "400ms" would be rounded to off.
+#[unsafe(link_section = ".data.hot")]
 static HISTORY_INTERVAL: Local<Cell<f64>> = Local(Cell::new(10.0));
 /// In kilobytes.
 pub static HISTORY_SIZE: GucSetting<i32> = GucSetting::<i32>::new(64 * 1024);

@@ -44,6 +44,7 @@ pub struct Plan {
     pub is_incomplete: Cell<bool>,
 }
 
+#[unsafe(link_section = ".data.hot")]
 static INNERMOST: Local<Cell<Option<&'static Explaining>>> = Local(Cell::new(None));
 static DISPLACED: Local<Cell<Option<(Start, End)>>> = Local(Cell::new(None));
 /// For a parallel worker, its leader's pid.

@@ -139,7 +139,7 @@ unsafe extern "C-unwind" fn assign_tag_key(key: *const c_char, _: *mut c_void) {
 ///
 /// `value` must be null or a C string.
 #[inline(never)]
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.warm")]
 unsafe fn assign(label: Label, value: *const c_char) {
     // SAFETY: the caller's promise.
     let value = if value.is_null() { c"" } else { unsafe { CStr::from_ptr(value) } };

@@ -33,9 +33,9 @@ pub fn install() {
     }
 }
 
-/// A bit for each kind of reply that ends something, and so for a few others.
-const OBSERVED: u64 = {
-    let (mut bits, mut kinds) = (0, b"12CEIVZs".as_slice());
+/// A bit for each further kind of reply that ends something, and so for a few others.
+const RARE: u64 = {
+    let (mut bits, mut kinds) = (0, b"1EIVs".as_slice());
     while let [kind, rest @ ..] = kinds {
         (bits, kinds) = (bits | 1 << (*kind % 64), rest);
     }
@@ -48,10 +48,10 @@ unsafe extern "C-unwind" fn put(kind: c_char, body: *const c_char, length: usize
     // SAFETY: the server's arguments go on unchanged.
     unsafe {
         match kind as u8 {
-            other if OBSERVED >> (other % 64) & 1 == 0 => NEXT_PUT.get()(kind, body, length),
             b'2' => put_bound(kind, body, length),
             b'C' => put_complete(kind, body, length),
             b'Z' => put_ready(kind, body, length),
+            other if RARE >> (other % 64) & 1 == 0 => NEXT_PUT.get()(kind, body, length),
             _ => put_rare(kind, body, length),
         }
     }
@@ -79,7 +79,7 @@ reply_observer!(put_ready, |body, length| Reply::Ready {
 });
 
 #[inline(never)]
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.warm")]
 unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: usize) -> c_int {
     // SAFETY: the server passes `length` valid bytes, which go on unchanged.
     unsafe {

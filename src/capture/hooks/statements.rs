@@ -15,7 +15,7 @@ use waitaccum_attribution::{Event, Return, Step, Token, Utility};
 use super::late_hook;
 use crate::capture::explain::{NEXT_END, NEXT_START};
 use crate::capture::locks;
-use crate::capture::machine::send;
+use crate::capture::machine::{ignores, send};
 use crate::capture::process::follow_login;
 use crate::capture::server::token;
 use crate::capture::texts::{self, Source, command_ids};
@@ -96,11 +96,20 @@ unsafe extern "C-unwind" fn after_analysis(
             location: (*query).stmt_location,
             length: (*query).stmt_len,
         });
-        texts::offer(|| match prepared((*query).utilityStmt) {
+        texts::offer(move || match prepared((*query).utilityStmt) {
             Some(prepared) => prepared,
             None => Source { id, ..source_of_query(query, (*state).p_sourcetext) },
         });
     }
+}
+
+/// # Safety
+///
+/// `query` must be valid.
+#[inline(always)]
+unsafe fn planning(query: *mut Query, text: *const c_char) -> Event {
+    // SAFETY: the caller's promise.
+    Event::Plan(Step { id: query_id(unsafe { (*query).queryId }), text: token(text), query: Token::NONE })
 }
 
 macro_rules! define_plan {
@@ -115,12 +124,24 @@ macro_rules! define_plan {
         unsafe extern "C-unwind" fn plan(
             query: *mut Query, text: *const c_char, options: c_int, parameters: ParamListInfo $(, $last: $type)?
         ) -> *mut PlannedStmt {
+            #[inline(never)]
+            #[unsafe(link_section = ".text.warm")]
+            unsafe extern "C-unwind" fn observe(
+                query: *mut Query, text: *const c_char, options: c_int, parameters: ParamListInfo $(, $last: $type)?
+            ) -> *mut PlannedStmt {
+                // SAFETY: as below.
+                unsafe {
+                    let to = send(|| planning(query, text));
+                    texts::offer(move || source_of_query(query, text));
+                    around(to, || NEXT_PLANNER.get()(query, text, options, parameters $(, $last)?))
+                }
+            }
             // SAFETY: the server passes valid arguments, which go on unchanged.
             unsafe {
-                let step = || Step { id: query_id((*query).queryId), text: token(text), query: Token::NONE };
-                let to = send(|| Event::Plan(step()));
-                texts::offer(|| source_of_query(query, text));
-                around(to, || NEXT_PLANNER.get()(query, text, options, parameters $(, $last)?))
+                match ignores(|| planning(query, text)) {
+                    true => NEXT_PLANNER.get()(query, text, options, parameters $(, $last)?),
+                    false => observe(query, text, options, parameters $(, $last)?),
+                }
             }
         }
     };
@@ -183,8 +204,22 @@ unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
             is_main: (*(*query).plannedstmt).canSetTag,
             is_dry_run: flags as u32 & pg_sys::EXEC_FLAG_EXPLAIN_ONLY != 0,
         });
-        texts::offer(|| source_of_plan((*query).plannedstmt, (*query).sourceText));
+        texts::offer(move || source_of_plan((*query).plannedstmt, (*query).sourceText));
         around(to, || NEXT_START.get()(query, flags));
+    }
+}
+
+/// # Safety
+///
+/// `query` must be one that the executor is given.
+#[inline(always)]
+unsafe fn running(query: *mut QueryDesc, count: u64) -> Event {
+    // SAFETY: the caller's promise.
+    unsafe {
+        Event::Run {
+            step: execution(query),
+            may_pause: count != 0 && (*(*query).dest).mydest == CommandDest::DestSQLFunction,
+        }
     }
 }
 
@@ -201,13 +236,18 @@ macro_rules! define_run {
 
         #[unsafe(link_section = ".text.hot")]
         unsafe extern "C-unwind" fn run(query: *mut QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64 $(, $once: $type)?) {
+            #[inline(never)]
+            #[unsafe(link_section = ".text.hot")]
+            unsafe extern "C-unwind" fn observe(query: *mut QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64 $(, $once: $type)?) {
+                // SAFETY: as below.
+                unsafe { around(send(|| running(query, count)), || NEXT_RUN.get()(query, direction, count, $($once)?)) }
+            }
             // SAFETY: the server passes valid arguments, which go on unchanged.
             unsafe {
-                let to = send(|| Event::Run {
-                    step: execution(query),
-                    may_pause: ((*(*query).dest).mydest == CommandDest::DestSQLFunction) & (count != 0),
-                });
-                around(to, || NEXT_RUN.get()(query, direction, count, $($once)?));
+                match ignores(|| running(query, count)) {
+                    true => NEXT_RUN.get()(query, direction, count, $($once)?),
+                    false => observe(query, direction, count, $($once)?),
+                }
             }
         }
     };
@@ -217,7 +257,11 @@ compat::with_last_executor_run_parameter!(define_run);
 #[unsafe(link_section = ".text.hot")]
 unsafe extern "C-unwind" fn end(query: *mut QueryDesc) {
     // SAFETY: the server passes a valid argument, which goes on unchanged.
-    unsafe { around(send(|| Event::End(execution(query))), || NEXT_END.get()(query)) }
+    unsafe {
+        let Some(to) = send(|| Event::End(execution(query))) else { return NEXT_END.get()(query) };
+        NEXT_END.get()(query);
+        send(|| Event::Returned(to));
+    }
 }
 
 macro_rules! define_utility {
@@ -289,7 +333,7 @@ unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Op
         send(|| Event::Utility { step: Step { id, text: token(text), query: Token::NONE }, kind, is_main });
     // SAFETY: the caller's promise.
     unsafe {
-        texts::offer(|| {
+        texts::offer(move || {
             prepared((*statement).utilityStmt).unwrap_or(Source { id, ..source_of_plan(statement, text) })
         });
     }

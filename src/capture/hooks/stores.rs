@@ -11,7 +11,7 @@ use crate::capture::process::{checkpoints, follow_my_proc, is_checkpointer, show
 use crate::capture::recorder::RECORDER;
 use crate::capture::slow::SLOW;
 use crate::capture::texts::{self, origin};
-use crate::capture::{explain, locks};
+use crate::capture::{explain, locks, server};
 use crate::names;
 use crate::pg::events::class_of;
 
@@ -42,7 +42,7 @@ extern "C" fn end<T: Ticker>() -> bool {
     RECORDER.end_fast::<T>()
 }
 
-#[unsafe(link_section = ".text.warm")]
+#[unsafe(link_section = ".text.lock")]
 extern "C" fn full(value: u32) {
     // SAFETY: errno's location is always valid.
     let errno = unsafe { &mut *libc::__errno_location() };
@@ -71,19 +71,23 @@ extern "C" fn full(value: u32) {
 }
 
 /// Sends the text of the client's statement if that has no id yet, and gives its hash. Or else 0.
+#[inline(always)]
 fn describe_unnamed() -> u64 {
-    let mut text = 0;
-    RECORDER.describe_unnamed(|| {
-        text = texts::send_blocked()?;
-        RECORDER.session()?.set_text(text);
-        // SAFETY: a plain variable, read on the process's only thread.
-        let described = origin::send(origin::current(), unsafe { pg_sys::MyDatabaseId }.to_u32(), text);
-        SLOW.set_origin(described);
-        Some(described)
-    });
-    text
+    if RECORDER.is_clients_unnamed() { send_unnamed().unwrap_or(0) } else { 0 }
 }
 
+#[cold]
+#[inline(never)]
+fn send_unnamed() -> Option<u64> {
+    let text = texts::send_blocked()?;
+    RECORDER.session()?.set_text(text);
+    let described = origin::send(origin::current(), server::database(), text);
+    SLOW.set_origin(described);
+    RECORDER.describe_unnamed(described);
+    Some(text)
+}
+
+#[inline(always)]
 fn kind_of(event: u32) -> Wait {
     const TABLE_LOCK: u32 = pg_sys::PG_WAIT_LOCK | LockTagType::LOCKTAG_RELATION;
     match event {

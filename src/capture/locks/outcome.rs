@@ -23,6 +23,7 @@ pub struct Signs {
 }
 
 impl Signs {
+    #[inline(always)]
     pub fn look(&mut self) {
         // SAFETY: these read flags of this process's own, and change none.
         unsafe {

@@ -18,6 +18,7 @@ const LONGEST_CHAIN: usize = 64;
 const ACTIVITY_BYTES: usize = 200;
 
 /// The blocker, and the root.
+#[inline(always)]
 pub fn find(ledger: &Ledger, waiter: Proc) -> (Option<Proc>, Option<Proc>) {
     let transaction_start = |proc: Proc| {
         // SAFETY: see `with_status`.
@@ -46,6 +47,7 @@ pub fn find(ledger: &Ledger, waiter: Proc) -> (Option<Proc>, Option<Proc>) {
 }
 
 /// Also gives the statement that stands for it.
+#[inline(always)]
 pub fn describe(ledger: &Ledger, root: Proc) -> (RootRecord, StatementId) {
     let mut note =
         RootRecord { pid: root.pid(), userid: root.login(), state: UNKNOWN, ..RootRecord::zeroed() };
@@ -80,6 +82,8 @@ pub fn describe(ledger: &Ledger, root: Proc) -> (RootRecord, StatementId) {
 }
 
 /// What autovacuum reports, which names a table and has no literal.
+#[cold]
+#[inline(never)]
 fn activity(ledger: &Ledger, worker: Proc) -> Option<ArrayVec<u8, ACTIVITY_BYTES>> {
     // SAFETY: see `with_status`. The text ends within its room, since the last byte of that is never changed.
     with_status(ledger, worker, |status| unsafe {
@@ -94,6 +98,7 @@ fn activity(ledger: &Ledger, worker: Proc) -> Option<ArrayVec<u8, ACTIVITY_BYTES
 
 /// Passes its entry for `pg_stat_activity`, which is in shared memory for good, as are the texts that it
 /// points to. The result counts only if the entry was not changed meanwhile.
+#[inline(always)]
 fn with_status<T>(ledger: &Ledger, proc: Proc, read: impl Fn(*const PgBackendStatus) -> T) -> Option<T> {
     let status = ptr::with_exposed_provenance::<PgBackendStatus>(ledger.session(proc.index())?.1.status());
     (!status.is_null()).then_some(())?;

@@ -41,7 +41,9 @@ struct Open {
 
 #[unsafe(link_section = ".data.hot")]
 static IS_OPEN: Local<Cell<bool>> = Local(Cell::new(false));
+#[unsafe(link_section = ".data.hot")]
 static OPEN: Local<RefCell<Option<Open>>> = Local(RefCell::new(None));
+#[unsafe(link_section = ".data.hot")]
 static THRESHOLD: Local<Cell<u64>> = Local(Cell::new(u64::MAX));
 
 pub fn keep_from(milliseconds: i32) {
@@ -60,6 +62,7 @@ fn set_open(is_open: bool) {
 }
 
 /// Call this before a `Lock` event is recorded. `text` is the hash of its statement's, if that has no id.
+#[inline(always)]
 pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
     let (Some(ledger), Some(me), Ok(mut open)) = (shmem::ledger(), Proc::mine(), OPEN.try_borrow_mut())
     else {
@@ -125,6 +128,7 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
 }
 
 /// Call this after any other store has been recorded, while a wait is open.
+#[inline(always)]
 pub fn after_store(value: u32) {
     with_open(|ledger, open, status| {
         let Some(wait) = open else { return };
@@ -171,12 +175,15 @@ fn end(error: Option<Error>) {
     });
 }
 
+#[inline(always)]
 fn with_open(work: impl FnOnce(&Ledger<'static>, &mut Option<Open>, ProcWaitStatus::Type)) {
     if let (Some(ledger), Some(me), Ok(mut open)) = (shmem::ledger(), Proc::mine(), OPEN.try_borrow_mut()) {
         work(&ledger, &mut open, me.wait_status());
     }
 }
 
+#[inline(never)]
+#[unsafe(link_section = ".text.lock")]
 fn finish(ledger: &Ledger, open: &mut Option<Open>, outcome: Outcome) {
     set_open(false);
     if let Some(Open { note, last_seen, .. }) = open.as_ref().filter(|wait| wait.note.threshold != u64::MAX) {

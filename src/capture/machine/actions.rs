@@ -34,7 +34,7 @@ pub fn watch_all() {
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
 fn switch_to_running(unclaimed: Option<Account>, next: Account, counts: bool) {
-    if !(next.has_running_time() && RECORDER.switch_fast(Switch { unclaimed, next, counts })) {
+    if !RECORDER.switch_fast::<true>(Switch { unclaimed, next, counts }) {
         switch_slowly(unclaimed, next, counts);
     }
 }
@@ -42,7 +42,7 @@ fn switch_to_running(unclaimed: Option<Account>, next: Account, counts: bool) {
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
 fn switch_to_idle(unclaimed: Option<Account>, next: Account) {
-    if next.has_running_time() || !RECORDER.switch_fast(Switch { unclaimed, next, counts: false }) {
+    if !RECORDER.switch_fast::<false>(Switch { unclaimed, next, counts: false }) {
         switch_slowly(unclaimed, next, false);
     }
 }

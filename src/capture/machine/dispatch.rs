@@ -22,6 +22,7 @@ static IS_BUSY: Local<Cell<bool>> = Local(Cell::new(false));
 #[inline(always)]
 pub fn send(event: impl FnOnce() -> Event) -> Option<Return> {
     with_machine(
+        None,
         #[inline(always)]
         |machine| {
             let event = event();
@@ -32,21 +33,31 @@ pub fn send(event: impl FnOnce() -> Event) -> Option<Return> {
             }
             to
         },
-    )?
+    )
+}
+
+/// True only if [`send`] would do nothing.
+#[inline(always)]
+pub fn ignores(event: impl FnOnce() -> Event) -> bool {
+    with_machine(
+        true,
+        #[inline(always)]
+        |machine| machine.ignores(event()),
+    )
 }
 
 pub fn runs_clients_statement() -> bool {
-    with_machine(|machine| machine.runs_clients_statement()) == Some(true)
+    with_machine(false, |machine| machine.runs_clients_statement())
 }
 
 pub fn running_id() -> Option<u64> {
-    with_machine(|machine| machine.running_id())?
+    with_machine(None, |machine| machine.running_id())
 }
 
 #[inline(always)]
-fn with_machine<R>(work: impl FnOnce(&mut Machine<Server, Recording>) -> R) -> Option<R> {
+fn with_machine<R>(if_busy: R, work: impl FnOnce(&mut Machine<Server, Recording>) -> R) -> R {
     if IS_BUSY.get() {
-        return None;
+        return if_busy;
     }
     IS_BUSY.set(true);
     compiler_fence(SeqCst);
@@ -54,5 +65,5 @@ fn with_machine<R>(work: impl FnOnce(&mut Machine<Server, Recording>) -> R) -> O
     let result = work(unsafe { &mut *MACHINE.get() });
     compiler_fence(SeqCst);
     IS_BUSY.set(false);
-    Some(result)
+    result
 }

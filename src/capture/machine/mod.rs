@@ -6,4 +6,4 @@ mod dispatch;
 mod facts;
 
 pub use actions::{is_watched, watch_all};
-pub use dispatch::{running_id, runs_clients_statement, send};
+pub use dispatch::{ignores, running_id, runs_clients_statement, send};

@@ -58,9 +58,15 @@ pub fn note_new_handle() {
 /// The text must be null or a C string.
 #[inline(always)]
 pub unsafe fn offer(source: impl FnOnce() -> Source) {
+    #[cold]
+    #[inline(never)]
+    unsafe fn send_made(source: impl FnOnce() -> Source) {
+        // SAFETY: the promise of `offer`'s caller.
+        unsafe { send(source()) }
+    }
     if HAS_NEW_HANDLE.get() {
         // SAFETY: the caller's promise.
-        unsafe { send(source()) }
+        unsafe { send_made(source) }
     }
 }
 

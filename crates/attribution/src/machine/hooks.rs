@@ -5,7 +5,7 @@ use waitaccum_ledger::{Account, Phase};
 use super::accounts::Machine;
 use super::nested::Nested;
 use crate::actions::{Actions, Watch};
-use crate::event::{Facts, Return, Step, Token, Utility};
+use crate::event::{Event, Facts, Return, Step, Token, Utility};
 use crate::executions::Work;
 use crate::state::{Stage, Unnamed};
 
@@ -46,17 +46,35 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         if !self.is_clients_text(step.text) {
             return self.nest(Nested::new(step.id, Phase::Plan));
         }
-        let is_planning = self.state.stage == Stage::Running && self.state.open.is_in(Phase::Plan);
-        if !is_planning || step.id != self.state.top_id && step.id != 0 {
-            self.begin_planning(step.id);
+        if !self.is_planning(step) {
+            self.advance(Work::Bind, step.id, Phase::Plan, false);
         }
         None
     }
 
-    #[inline(never)]
-    #[unsafe(link_section = ".text.warm")]
-    fn begin_planning(&mut self, id: u64) {
-        self.advance(Work::Bind, id, Phase::Plan, false);
+    #[inline(always)]
+    fn is_planning(&self, step: Step) -> bool {
+        let state = &self.state;
+        state.stage == Stage::Running
+            && state.open.is_in(Phase::Plan)
+            && (step.id == state.top_id || step.id == 0)
+    }
+
+    /// True only if [`Self::step`] would do nothing. It is much cheaper, so a hook that mostly changes nothing asks this first.
+    #[inline(always)]
+    pub fn ignores(&self, event: Event) -> bool {
+        let state = &self.state;
+        let is_idle = match event {
+            Event::Plan(step) if self.is_planning(step) => {
+                step.text == self.facts.message() && self.is_clients_text(step.text)
+            }
+            Event::Run { step, may_pause } => match state.frames.innermost() {
+                Some(frame) => frame.query == step.query && !may_pause,
+                None => state.query == step.query && state.stage == Stage::Running,
+            },
+            _ => false,
+        };
+        is_idle || state.stage == Stage::Off && matches!(event, Event::Plan(_) | Event::Run { .. })
     }
 
     #[inline(always)]

@@ -26,19 +26,25 @@ impl Nested {
 }
 
 impl<F: Facts, A: Actions> Machine<F, A> {
-    #[inline(never)]
-    #[unsafe(link_section = ".text.hot")]
+    #[inline(always)]
     pub(super) fn nest(&mut self, Nested { id, phase, counts, query }: Nested) -> Option<Return> {
+        self.open_frame(id, Account::new(Handle::NONE, phase), counts, query)
+    }
+
+    /// `in_phase` is the frame's account, but for its handle.
+    #[inline(never)]
+    #[unsafe(link_section = ".text.warm")]
+    fn open_frame(&mut self, id: u64, in_phase: Account, counts: bool, query: Token) -> Option<Return> {
         let depth = self.state.frames.depth();
         if depth == 0 && self.state.stage != Stage::Running && !self.may_nest(id) {
             return None;
         }
         let is_top = depth == 0 && self.state.stage == Stage::Background;
         let account = match id {
-            _ if is_top => Account::new(self.intern(&self.top_level(id)), phase),
+            _ if is_top => in_phase.with_handle(self.intern_top_level(id)),
             // A step with no id is part of the statement around it.
             0 => self.state.innermost(),
-            _ => Account::new(self.intern_nested(id), phase),
+            _ => in_phase.with_handle(self.intern_nested(id)),
         };
         self.lead_if_parallel();
         self.push(account, query).then_some(())?;
@@ -117,6 +123,12 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         if depth == 0 && self.state.stage != Stage::Running {
             self.set_stage(self.state.stage);
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn intern_top_level(&mut self, id: u64) -> Handle {
+        self.intern(&self.top_level(id))
     }
 
     #[inline(always)]

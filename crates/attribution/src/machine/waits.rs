@@ -8,10 +8,19 @@ use crate::event::{Facts, Token, Wait};
 use crate::state::{Stage, Unnamed};
 
 impl<F: Facts, A: Actions> Machine<F, A> {
+    #[inline(always)]
     pub(super) fn wait(&mut self, wait: Wait) {
         let is_lock = matches!(wait, Wait::TableLock | Wait::OtherLock);
+        if self.state.stage != Stage::Running && self.state.frames.is_empty() {
+            self.wait_outside_statement(wait, is_lock);
+        } else if is_lock {
+            self.lock_within();
+        }
+    }
+
+    #[inline(never)]
+    fn wait_outside_statement(&mut self, wait: Wait, is_lock: bool) {
         match self.state.stage {
-            stage if stage == Stage::Running || !self.state.frames.is_empty() => {}
             Stage::Between if self.facts.is_exiting() => return self.exit(),
             Stage::Between => self.wait_between(wait, is_lock),
             Stage::Executed if self.facts.portal().is_some() || wait == Wait::ClientWrite => {}
@@ -38,7 +47,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             && !state.executions.is_in_block(&self.facts)
             && (wait != Wait::TableLock || self.facts.in_trigger());
         let account = match state.closing {
-            Some(id) => Account::new(self.intern(&self.top_level(id)), Phase::Execute),
+            Some(id) => Account::new(self.intern_top_level(id), Phase::Execute),
             None if wait == Wait::ClientRead => return self.read_between(),
             // Replication commands pass no hook.
             None if has_message && self.facts.in_replication_command() => return self.enter_background(),
@@ -50,7 +59,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             }
             // The portal is being described.
             None if state.executions.is_bound() && !has_message && !is_lock && !self.facts.in_trigger() => {
-                Account::new(self.intern(&self.top_level(state.executions.bound_id())), Phase::Plan)
+                Account::new(self.intern_top_level(state.executions.bound_id()), Phase::Plan)
             }
             None if may_be_sync => {
                 self.charge_commit();
@@ -76,6 +85,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     }
 
     /// A nested statement takes its locks before any hook tells of it.
+    #[inline(always)]
     fn lock_within(&mut self) {
         let state = &self.state;
         let is_frames_own = state.frames.innermost().is_some_and(|frame| frame.memory == self.facts.memory());
@@ -85,11 +95,17 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             && !is_frames_own
             && self.facts.is_preparing()
         {
-            self.lead_if_parallel();
-            self.actions.begin_unnamed(&self.nested(0));
-            self.state.unnamed = Unnamed::Nested;
-            self.open(Account::new(Handle::UNNAMED, Phase::Plan));
+            self.begin_unnamed_nested();
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn begin_unnamed_nested(&mut self) {
+        self.lead_if_parallel();
+        self.actions.begin_unnamed(&self.nested(0));
+        self.state.unnamed = Unnamed::Nested;
+        self.open(Account::new(Handle::UNNAMED, Phase::Plan));
     }
 
     pub(super) fn enter_background(&mut self) {

@@ -13,8 +13,8 @@ proptest! {
     #![proptest_config(Config { cases: 1500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn each_tick_of_a_client_is_charged_once_to_its_statement_and_execution(script in transactions()) {
-        let mut server = Server::new();
+    fn each_tick_of_a_client_is_charged_once_to_its_statement_and_execution(script in transactions(), asks_first: bool) {
+        let mut server = Server::new(asks_first);
         server.connect();
         for transaction in &script {
             server.play(transaction);
@@ -24,7 +24,7 @@ proptest! {
 
     #[test]
     fn so_is_each_of_a_process_that_has_no_client_to_hear_of_errors(jobs in background_jobs()) {
-        let mut server = Server::new();
+        let mut server = Server::new(true);
         for job in &jobs {
             server.play_job(job);
             server.check();
@@ -36,7 +36,7 @@ proptest! {
 fn an_outer_statement_keeps_its_handle_while_many_others_come_and_go() {
     let inner = |id| Op::Query { id, parse: None, body: vec![Op::Work(id), Op::Wait] };
     let outer = Op::Query { id: 7, parse: None, body: (100..400).map(inner).chain([Op::Work(5)]).collect() };
-    let mut server = Server::new();
+    let mut server = Server::new(true);
     server.play_job(&script::Job { id: 1, body: vec![outer, Op::Work(3)] });
     server.check();
 }

@@ -101,6 +101,8 @@ impl Facts for Variables {
 
 pub struct Server {
     machine: Machine<Variables, Kept>,
+    /// Whether hooks ask if the machine ignores their event.
+    asks_first: bool,
     variables: Variables,
     addresses: usize,
     subtransactions: (u32, u32),
@@ -119,9 +121,10 @@ pub struct Server {
 
 /// The primitives.
 impl Server {
-    pub fn new() -> Self {
+    pub fn new(asks_first: bool) -> Self {
         let mut server = Self {
             machine: Machine::new(Variables::default(), Kept::new()),
+            asks_first,
             variables: Variables { handlers: 1, ..Variables::default() },
             addresses: 1,
             subtransactions: (1, 1),
@@ -156,7 +159,8 @@ impl Server {
 
     fn send(&mut self, event: Event) -> Option<Return> {
         self.machine.facts = self.variables;
-        self.machine.step(event)
+        let is_ignored = self.asks_first && self.machine.ignores(event);
+        if is_ignored { None } else { self.machine.step(event) }
     }
 
     fn hook(&mut self, event: Event, inside: impl FnOnce(&mut Self) -> Outcome) -> Outcome {

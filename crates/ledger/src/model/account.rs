@@ -53,6 +53,12 @@ impl Account {
         phase as u32 & 3 | ((phase as u32 >> 2) * Self::HIGH_PHASE)
     }
 
+    /// For an account whose handle is [`Handle::NONE`].
+    #[inline(always)]
+    pub fn with_handle(self, handle: Handle) -> Self {
+        Self(self.0 | handle.0)
+    }
+
     /// This account without running time: the time between its waits has no owner yet.
     pub fn for_waits_only(self) -> Self {
         Self(self.0 & !Self::RUNNING_TIME)

@@ -10,6 +10,7 @@ pub type Histogram = [u64; BUCKETS];
 pub(crate) type Buckets = Array<AtomicU64, BUCKETS>;
 
 /// Bucket 0 is below one microsecond, and each further one is twice as wide as the last.
+#[inline]
 pub(crate) fn bucket_of(micros: u64) -> usize {
     ((micros << 1 | 1).ilog2() as usize).min(BUCKETS - 1)
 }

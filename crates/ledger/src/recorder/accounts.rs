@@ -33,17 +33,20 @@ impl<'memory> Recorder<'memory> {
     pub fn switch(&self, switch: Switch) {
         match self.attachment_for::<TIME_STATEMENTS>() {
             Some(attachment)
-                if self.try_switch(attachment.slot, switch, || attachment.ledger.clock.now()) => {}
+                if self.try_switch(attachment.slot, switch, switch.next.has_running_time(), || {
+                    attachment.ledger.clock.now()
+                }) => {}
             _ => self.with_statements(|attachment| self.switch_slowly(attachment, switch)),
         }
     }
 
     /// The fast path of [`Self::switch`], where the clock is the processor's counter. False if it has done nothing.
+    /// `RUNS` must say whether the next account has running time.
     #[inline(always)]
-    pub fn switch_fast(&self, switch: Switch) -> bool {
+    pub fn switch_fast<const RUNS: bool>(&self, switch: Switch) -> bool {
         self.attachment_for::<TIME_BY_COUNTER>().is_some_and(
             #[inline(always)]
-            |attachment| self.try_switch(attachment.slot, switch, Counter::now),
+            |attachment| self.try_switch(attachment.slot, switch, RUNS, Counter::now),
         )
     }
 
@@ -55,16 +58,17 @@ impl<'memory> Recorder<'memory> {
         });
     }
 
-    /// Gives the statement that has no id another origin, if it is the client's and its account is open.
+    /// Whether the open account is that of the client's own statement, which has no id yet.
     #[inline(always)]
-    pub fn describe_unnamed(&self, describe: impl FnOnce() -> Option<Origin>) {
-        let Some(Attachment { slot, .. }) = self.attachment() else { return };
-        if slot.account().handle() == Handle::UNNAMED
-            && !slot.handles.statement(Handle::UNNAMED).nested
-            && let Some(origin) = describe()
-        {
-            self.with_statements(|_| slot.handles.set_origin(Handle::UNNAMED, origin));
-        }
+    pub fn is_clients_unnamed(&self) -> bool {
+        self.attachment().is_some_and(|Attachment { slot, .. }| {
+            slot.account().handle() == Handle::UNNAMED && !slot.handles.statement(Handle::UNNAMED).nested
+        })
+    }
+
+    /// Gives the statement that has no id another origin. That also goes for what history has not claimed of it yet.
+    pub fn describe_unnamed(&self, origin: Origin) {
+        self.with_statements(|attachment| attachment.slot.handles.set_origin(Handle::UNNAMED, origin));
     }
 
     /// Gives all that the statement without an id was charged to `handle`. Its account must be closed.
@@ -120,6 +124,7 @@ impl<'memory> Recorder<'memory> {
         &self,
         slot: &Slot,
         Switch { unclaimed, next, counts }: Switch,
+        runs: bool,
         now: impl Fn() -> u64,
     ) -> bool {
         let find = |account| slot.cells.find_running(account);
@@ -127,7 +132,7 @@ impl<'memory> Recorder<'memory> {
             #[inline(always)]
             || {
                 (!slot.is_waiting()).then_some(())?;
-                let opening = if next.has_running_time() { Some(find(next)?) } else { None };
+                let opening = if runs { Some(find(next)?) } else { None };
                 let ending = match (slot.running_cell(), unclaimed) {
                     (Some(cell), _) => Some((cell, slot.start())),
                     (None, Some(account)) => Some((find(account)?, slot.since())),

@@ -19,6 +19,7 @@ struct StoredStatement {
 }
 
 impl StoredStatement {
+    #[inline]
     fn get(&self) -> Statement {
         let words = self.words.each_ref().map(|word| word.load(Relaxed));
         Statement::from_words(words, self.nested.load(Relaxed) != 0)
@@ -62,6 +63,7 @@ impl Handles {
         index.map(|index| Handle::nth(index as u32))
     }
 
+    #[inline]
     pub fn statement(&self, handle: Handle) -> Statement {
         self.statements[handle.index()].get()
     }

@@ -255,6 +255,7 @@ impl Slot {
     }
 
     /// The statement of the open account.
+    #[inline]
     pub fn statement(&self) -> Statement {
         self.handles.statement(self.account().handle())
     }
@@ -358,6 +359,7 @@ impl Slot {
         self.moving.load(Acquire) != 0
     }
 
+    #[inline]
     pub fn owner(&self) -> Option<Owner> {
         let pid = self.pid.load(Acquire);
         let process_type = Label(self.process_type.load(Relaxed));

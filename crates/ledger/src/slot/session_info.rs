@@ -66,6 +66,7 @@ impl SessionInfo {
     }
 
     /// The ids of the present or last transaction, in order. Empty if they keep changing.
+    #[inline]
     pub fn statements(&self) -> ArrayVec<u64, LISTED> {
         let read = |_| {
             let count = self.count.load(Acquire);
@@ -82,10 +83,12 @@ impl SessionInfo {
     }
 
     /// The address of the process's entry for `pg_stat_activity`.
+    #[inline]
     pub fn set_status(&self, address: usize) {
         self.status.store(address as u64, Release);
     }
 
+    #[inline]
     pub fn status(&self) -> usize {
         self.status.load(Acquire) as usize
     }
@@ -99,6 +102,7 @@ impl SessionInfo {
         self.text_encoding.load(Relaxed).checked_sub(1)?.try_into().ok()
     }
 
+    #[inline]
     pub fn set_lock_wait(&self, words: &[u64]) {
         self.clear_lock_wait();
         fence(Release);
@@ -106,6 +110,7 @@ impl SessionInfo {
         self.lock_wait_version.store(self.lock_wait_version.load(Relaxed) + 1, Release);
     }
 
+    #[inline]
     pub fn clear_lock_wait(&self) {
         self.lock_wait_version.store(self.lock_wait_version.load(Relaxed).next_multiple_of(2), Release);
     }
