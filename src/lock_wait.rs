@@ -12,7 +12,7 @@ use crate::pg::sys;
 /// For a pid or a state that is not known.
 pub const UNKNOWN: u32 = u32::MAX;
 
-/// Padded with zeros.
+/// A C string.
 pub type ApplicationName = [u8; 64];
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -63,10 +63,10 @@ pub fn application(name: &ApplicationName) -> Name {
 /// Those that have lasted long enough by now.
 pub fn going_on(ledger: Ledger<'static>) -> impl Iterator<Item = LockWait> {
     ledger.sessions().filter_map(move |session| {
-        let note: LockWaitRecord =
+        let record: LockWaitRecord =
             bytemuck::pod_read_unaligned(bytemuck::cast_slice(&session.lock_wait()?[..WORDS]));
-        let micros = ledger.clock.micros(ledger.clock.now().saturating_sub(note.start_ticks));
-        (micros >= note.threshold).then(|| note.in_words(ledger, Outcome::Waiting, micros))
+        let micros = ledger.clock.micros(ledger.clock.now().saturating_sub(record.start_ticks));
+        (micros >= record.threshold).then(|| record.in_words(ledger, Outcome::Waiting, micros))
     })
 }
 

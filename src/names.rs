@@ -30,12 +30,18 @@ fn is_extensions_tranche(event: u32) -> bool {
 
 /// Before 19, an extension's LWLock tranche has a name only in the processes that registered it,
 /// so one that waits for it tells the others. Safe to call from the recorder.
-#[inline]
+#[inline(always)]
 pub fn publish_if_local(event: u32) {
+    if !compat::SHARES_TRANCHE_NAMES && is_extensions_tranche(event) {
+        publish(event);
+    }
+}
+
+#[inline(never)]
+fn publish(event: u32) {
     static LAST_PUBLISHED: Local<Cell<u32>> = Local(Cell::new(0));
 
-    if !compat::SHARES_TRANCHE_NAMES && is_extensions_tranche(event) && LAST_PUBLISHED.replace(event) != event
-    {
+    if LAST_PUBLISHED.replace(event) != event {
         // SAFETY: for such a tranche, the lookup reads a private array and returns a C string.
         let name = unsafe { CStr::from_ptr(sys::GetLWLockIdentifier(pg_sys::PG_WAIT_LWLOCK, event as u16)) };
         if let Some(ledger) = shmem::ledger().filter(|_| name != UNREGISTERED_TRANCHE) {

@@ -50,7 +50,7 @@ pub struct EndedWait<'a> {
     pub outcome: Outcome,
     pub micros: u64,
     /// A `LockWaitRecord`.
-    pub note: &'a [u8],
+    pub record: &'a [u8],
 }
 
 #[derive(Serialize, Deserialize)]

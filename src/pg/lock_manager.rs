@@ -87,9 +87,14 @@ impl Proc {
     }
 
     /// A holder of a conflicting lock, or else the first conflicting waiter ahead of it.
+    #[inline(always)]
+    pub fn obstacle(self, transaction_start: impl Fn(Proc) -> Option<TimestampTz>) -> Obstacle {
+        if field!(self, waitLock).is_null() { Obstacle::None } else { self.find_obstacle(transaction_start) }
+    }
+
     #[inline(never)]
     #[unsafe(link_section = ".text.lock")]
-    pub fn obstacle(self, transaction_start: impl Fn(Proc) -> Option<TimestampTz>) -> Obstacle {
+    fn find_obstacle(self, transaction_start: impl Fn(Proc) -> Option<TimestampTz>) -> Obstacle {
         for _ in 0..MOST_ATTEMPTS {
             let Some((lock, tag)) = self.wanted_lock().filter(|(_, tag)| !self.is_idle_on(tag)) else {
                 return Obstacle::None;
@@ -197,12 +202,23 @@ impl Proc {
                 unseen -= (holder.holdMask & conflicts).count_ones() as i32;
                 NonNull::new(holder.tag.myProc).map(Proc)
             });
-            let oldest = holders.filter(is_other).min_by_key(|&holder| match holder.pid() {
+            let age = |holder: Proc| match holder.pid() {
                 0 => TimestampTz::MIN,
                 _ => transaction_start(holder).unwrap_or(TimestampTz::MIN + 1),
-            });
+            };
+            // A single holder's age is not needed, and would cost a miss in the cache.
+            let mut oldest: Option<(Proc, Option<TimestampTz>)> = None;
+            for holder in holders.filter(is_other) {
+                oldest = Some(match oldest {
+                    None => (holder, None),
+                    Some((known, its_age)) => {
+                        let (its_age, other) = (its_age.unwrap_or_else(|| age(known)), age(holder));
+                        if other < its_age { (holder, Some(other)) } else { (known, Some(its_age)) }
+                    }
+                });
+            }
             // A holder that the walk did not reach comes before any waiter.
-            oldest.or_else(|| {
+            oldest.map(|(holder, _)| holder).or_else(|| {
                 (unseen <= 0).then_some(())?;
                 let waiters = items::<PGPROC>((&raw const lock.waitProcs).cast(), compat::WAIT_QUEUE_LINK);
                 let ahead = waiters

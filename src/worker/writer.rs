@@ -112,9 +112,9 @@ impl Writer {
             Some(slow_event(sent, origin, &names))
         });
         let ledger = self.ledger;
-        self.write_events(&locks, |EndedWait { outcome, micros, note }, _| {
+        self.write_events(&locks, |EndedWait { outcome, micros, record }, _| {
             Some(
-                bytemuck::try_pod_read_unaligned::<LockWaitRecord>(note)
+                bytemuck::try_pod_read_unaligned::<LockWaitRecord>(record)
                     .ok()?
                     .in_words(ledger, outcome, micros),
             )

@@ -119,6 +119,8 @@ pub fn is_explaining() -> bool {
 }
 
 /// Call this after each store has been recorded. Takes no lock and allocates nothing.
+#[cold]
+#[inline(never)]
 pub fn after_store(value: u32) {
     let now = RECORDER.last_change();
     for plan in all().filter_map(|explaining| explaining.running.get()) {

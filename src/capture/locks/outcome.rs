@@ -15,7 +15,6 @@ pub struct Error {
 }
 
 /// What has been noticed since the wait's last sleep began.
-#[derive(Default)]
 pub struct Signs {
     interrupt: Option<Outcome>,
     is_deadlock_check_due: bool,
@@ -23,6 +22,9 @@ pub struct Signs {
 }
 
 impl Signs {
+    pub const NONE: Self =
+        Self { interrupt: None, is_deadlock_check_due: false, has_had_deadlock_check: false };
+
     #[inline(always)]
     pub fn look(&mut self) {
         // SAFETY: these read flags of this process's own, and change none.
@@ -42,7 +44,7 @@ impl Signs {
     pub fn sleep_again(&mut self) {
         *self = Self {
             has_had_deadlock_check: self.has_had_deadlock_check || self.is_deadlock_check_due,
-            ..Self::default()
+            ..Self::NONE
         };
     }
 

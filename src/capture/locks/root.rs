@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
 use arrayvec::ArrayVec;
-use bytemuck::Zeroable;
 use pgrx::pg_sys::{BackendType, PgBackendStatus, TimestampTz};
 use waitaccum_history::StatementId;
-use waitaccum_ledger::Ledger;
+use waitaccum_ledger::{Ledger, SessionInfo};
 
 use crate::capture::texts;
 use crate::lock_wait::{ApplicationName, RootRecord, UNKNOWN};
@@ -20,13 +19,7 @@ const ACTIVITY_BYTES: usize = 200;
 /// The blocker, and the root.
 #[inline(always)]
 pub fn find(ledger: &Ledger, waiter: Proc) -> (Option<Proc>, Option<Proc>) {
-    let transaction_start = |proc: Proc| {
-        // SAFETY: see `with_status`.
-        with_status(ledger, proc.leader(), |status| unsafe {
-            (&raw const (*status).st_xact_start_timestamp).read_volatile()
-        })
-        .filter(|&start: &TimestampTz| start != 0)
-    };
+    let transaction_start = |proc| transaction_start(ledger, proc);
     let Obstacle::Proc(blocker) = waiter.obstacle(transaction_start) else { return (None, None) };
     let (mut passed, mut last) = (ArrayVec::<Proc, LONGEST_CHAIN>::new(), blocker);
     let root = loop {
@@ -46,47 +39,64 @@ pub fn find(ledger: &Ledger, waiter: Proc) -> (Option<Proc>, Option<Proc>) {
     (Some(blocker.leader()), root.map(Proc::leader))
 }
 
-/// Also gives the statement that stands for it.
+/// Only needed to choose among several holders.
+#[inline(never)]
+fn transaction_start(ledger: &Ledger, proc: Proc) -> Option<TimestampTz> {
+    // SAFETY: see `with_status`.
+    let read = |status: *const PgBackendStatus| unsafe {
+        (&raw const (*status).st_xact_start_timestamp).read_volatile()
+    };
+    with_status(ledger.session(proc.leader().index())?.1, proc.leader(), read).filter(|&start| start != 0)
+}
+
+/// Fills in a record that is all zeros, and gives the statement that stands for the root.
 #[inline(always)]
-pub fn describe(ledger: &Ledger, root: Proc) -> (RootRecord, StatementId) {
-    let mut note =
-        RootRecord { pid: root.pid(), userid: root.login(), state: UNKNOWN, ..RootRecord::zeroed() };
-    let Some((owner, session)) = ledger.session(root.index()).filter(|(owner, _)| owner.pid == note.pid)
+pub fn describe(ledger: &Ledger, root: Proc, record: &mut RootRecord) -> StatementId {
+    (record.pid, record.userid, record.state) = (root.pid(), root.login(), UNKNOWN);
+    let Some((owner, session)) = ledger.session(root.index()).filter(|(owner, _)| owner.pid == record.pid)
     else {
-        return (
-            note,
-            StatementId::new(0, if note.pid == 0 { texts::send_label(b"(prepared transaction)") } else { 0 }),
+        return StatementId::new(
+            0,
+            if record.pid == 0 { texts::send_label(b"(prepared transaction)") } else { 0 },
         );
     };
-    let (statements, (id, text)) = (session.statements(), session.statement());
-    note.statements[..statements.len()].copy_from_slice(&statements);
-    note.process_type = owner.process_type.0;
+    session.copy_statements(&mut record.statements);
+    let (id, text) = session.statement();
+    record.process_type = owner.process_type.0;
     // SAFETY: see `with_status`. The name has room for that many bytes.
-    let status = with_status(ledger, root, |status| unsafe {
-        let PgBackendStatus { st_state, st_xact_start_timestamp, st_appname, st_backendType, .. } = *status;
-        (st_state, st_xact_start_timestamp, st_appname.cast::<ApplicationName>().read(), st_backendType)
-    });
-    let mut statement = StatementId::new(id, text);
-    if let Some((state, xact_start, application, kind)) = status {
-        (note.state, note.xact_start, note.application) = (state, xact_start, application);
-        if kind == BackendType::B_STARTUP {
-            statement = StatementId::new(0, texts::send_label(b"(replay)"));
-        } else if kind == BackendType::B_AUTOVAC_WORKER
-            && let Some(activity) = activity(ledger, root)
-        {
-            statement = StatementId::new(0, texts::send_label(&activity));
-            note.statements[0] = statement.number();
-        }
+    let status = with_status(
+        session,
+        root,
+        #[inline(always)]
+        |status| unsafe {
+            record.application = (*status).st_appname.cast::<ApplicationName>().read();
+            ((*status).st_state, (*status).st_xact_start_timestamp, (*status).st_backendType)
+        },
+    );
+    let Some((state, xact_start, kind)) = status else {
+        record.application = [0; _];
+        return StatementId::new(id, text);
+    };
+    (record.state, record.xact_start) = (state, xact_start);
+    if kind == BackendType::B_STARTUP {
+        StatementId::new(0, texts::send_label(b"(replay)"))
+    } else if kind == BackendType::B_AUTOVAC_WORKER
+        && let Some(activity) = activity(session, root)
+    {
+        let statement = StatementId::new(0, texts::send_label(&activity));
+        record.statements[0] = statement.number();
+        statement
+    } else {
+        StatementId::new(id, text)
     }
-    (note, statement)
 }
 
 /// What autovacuum reports, which names a table and has no literal.
 #[cold]
 #[inline(never)]
-fn activity(ledger: &Ledger, worker: Proc) -> Option<ArrayVec<u8, ACTIVITY_BYTES>> {
+fn activity(session: &SessionInfo, worker: Proc) -> Option<ArrayVec<u8, ACTIVITY_BYTES>> {
     // SAFETY: see `with_status`. The text ends within its room, since the last byte of that is never changed.
-    with_status(ledger, worker, |status| unsafe {
+    with_status(session, worker, |status| unsafe {
         let text = (*status).st_activity_raw.cast::<u8>();
         (0..ACTIVITY_BYTES)
             .map(|index| text.add(index).read_volatile())
@@ -99,8 +109,12 @@ fn activity(ledger: &Ledger, worker: Proc) -> Option<ArrayVec<u8, ACTIVITY_BYTES
 /// Passes its entry for `pg_stat_activity`, which is in shared memory for good, as are the texts that it
 /// points to. The result counts only if the entry was not changed meanwhile.
 #[inline(always)]
-fn with_status<T>(ledger: &Ledger, proc: Proc, read: impl Fn(*const PgBackendStatus) -> T) -> Option<T> {
-    let status = ptr::with_exposed_provenance::<PgBackendStatus>(ledger.session(proc.index())?.1.status());
+fn with_status<T>(
+    session: &SessionInfo,
+    proc: Proc,
+    mut read: impl FnMut(*const PgBackendStatus) -> T,
+) -> Option<T> {
+    let status = ptr::with_exposed_provenance::<PgBackendStatus>(session.status());
     (!status.is_null()).then_some(())?;
     // SAFETY: as above.
     let look = || unsafe {
@@ -109,11 +123,14 @@ fn with_status<T>(ledger: &Ledger, proc: Proc, read: impl Fn(*const PgBackendSta
             (&raw const (*status).st_procpid).read_volatile(),
         )
     };
-    (0..3).find_map(|_| {
+    for _ in 0..3 {
         let (changes, pid) = look();
         fence(Acquire);
         let result = read(status);
         fence(Acquire);
-        (changes & 1 == 0 && pid as u32 == proc.pid() && look() == (changes, pid)).then_some(result)
-    })
+        if changes & 1 == 0 && pid as u32 == proc.pid() && look() == (changes, pid) {
+            return Some(result);
+        }
+    }
+    None
 }

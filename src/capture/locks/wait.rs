@@ -1,19 +1,21 @@
-//! This process's lock wait, from its first sleep to its outcome. All of it runs inside the stubs' slow path.
+//! This process's lock wait, from its first sleep to its outcome. All of it runs on the stubs' slow path.
 //!
-//! The server tells of no outcome. It is read from the PGPROC at each store, and a wait that fails is ended by its
-//! error, or else by the end of its transaction.
+//! The server does not report an outcome. So it is read from the PGPROC at each store, and a wait that fails is ended by its
+//! error, or else by the end of its transaction. Most lock waits are over within a millisecond, so the record that is made for
+//! each is plain numbers, written in place. Only the history worker turns it into words.
 
 use std::cell::{Cell, RefCell};
 
-use bytemuck::Zeroable;
 use pgrx::pg_sys::{self, ProcWaitStatus};
 use waitaccum_history::{Blocker, NamedCause, Outcome, StatementId};
+use waitaccum_ledger::clock::Clock;
 use waitaccum_ledger::{Cause, Ledger, SlowPathReason};
 
 use super::outcome::{Error, Signs};
 use super::root;
 use crate::capture::recorder::RECORDER;
-use crate::lock_wait::{LockWaitRecord, RootRecord, UNKNOWN, application};
+use crate::capture::server;
+use crate::lock_wait::{LockWaitRecord, UNKNOWN, application};
 use crate::pg::events::APPLY_TRANSACTION;
 use crate::pg::local::Local;
 use crate::pg::lock_manager::{Proc, bits};
@@ -25,11 +27,14 @@ use crate::shmem;
 
 /// A wait this long may have been shown as going on, so it is not dropped for being short among others.
 const SHOWN_MICROS: u64 = 250_000;
+/// As a threshold: no wait gets a row of its own in history.
+const NEVER: u64 = u64::MAX;
 
-struct Open {
-    note: LockWaitRecord,
+/// The present lock wait, if [`IS_OPEN`].
+struct OpenWait {
+    record: LockWaitRecord,
     cause: Cause,
-    /// These tell a further sleep from the next wait.
+    /// These two tell a further sleep from the next wait.
     tag: Option<(u32, u32, u32, u16, u8)>,
     timer_start: i64,
     /// The latest time at which it is known to have been in the queue, in ticks.
@@ -42,12 +47,20 @@ struct Open {
 #[unsafe(link_section = ".data.hot")]
 static IS_OPEN: Local<Cell<bool>> = Local(Cell::new(false));
 #[unsafe(link_section = ".data.hot")]
-static OPEN: Local<RefCell<Option<Open>>> = Local(RefCell::new(None));
+static WAIT: Local<RefCell<OpenWait>> = Local(RefCell::new(OpenWait {
+    record: bytemuck::zeroed(),
+    cause: Cause::NONE,
+    tag: None,
+    timer_start: 0,
+    last_seen: 0,
+    is_waiting: false,
+    signs: Signs::NONE,
+}));
 #[unsafe(link_section = ".data.hot")]
-static THRESHOLD: Local<Cell<u64>> = Local(Cell::new(u64::MAX));
+static THRESHOLD: Local<Cell<u64>> = Local(Cell::new(NEVER));
 
 pub fn keep_from(milliseconds: i32) {
-    THRESHOLD.set(u64::try_from(milliseconds).map_or(u64::MAX, |milliseconds| milliseconds * 1000));
+    THRESHOLD.set(u64::try_from(milliseconds).map_or(NEVER, |milliseconds| milliseconds * 1000));
 }
 
 #[inline(always)]
@@ -61,68 +74,46 @@ fn set_open(is_open: bool) {
     RECORDER.set_slow_path_only(SlowPathReason::LockWait, is_open);
 }
 
-/// Call this before a `Lock` event is recorded. `text` is the hash of its statement's, if that has no id.
+/// Call this before a `Lock` event is recorded. `text` gives the hash of the statement's text, if that has no id.
 #[inline(always)]
 pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
-    let (Some(ledger), Some(me), Ok(mut open)) = (shmem::ledger(), Proc::mine(), OPEN.try_borrow_mut())
+    let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), Proc::mine(), WAIT.try_borrow_mut())
     else {
         return Cause::NONE;
     };
     // SAFETY: it reads this process's own table of timers.
     let (tag, timer_start) = (me.wanted(), unsafe { sys::get_timeout_start_time(Timeout::Deadlock) });
-    match open.as_mut() {
-        Some(same)
-            if same.timer_start == timer_start && tag.is_none_or(|tag| Some(bits(&tag)) == same.tag) =>
-        {
-            same.is_waiting = true;
-            same.signs.sleep_again();
-            return same.cause.resumed();
+    if is_open() {
+        if wait.timer_start == timer_start && tag.is_none_or(|tag| Some(bits(&tag)) == wait.tag) {
+            wait.is_waiting = true;
+            wait.signs.sleep_again();
+            return wait.cause.resumed();
         }
         // A failure would have ended it.
-        _ => finish(&ledger, &mut open, Outcome::Granted),
+        wait.finish(ledger.clock, Outcome::Granted);
     }
     let is_idle = event == APPLY_TRANSACTION && tag.is_none_or(|tag| me.is_idle_on(&tag));
     if is_idle || !RECORDER.mode().statements || !settings::has_history() {
         return Cause::NONE;
     }
-    let (blocker, root) = root::find(&ledger, me);
+    let record = &mut wait.record;
+    let statement = describe_blockers(&ledger, me, record);
     me.report_again(event);
-    let (root, statement) = root.map(|root| root::describe(&ledger, root)).unzip();
-    let ((relation, row), own) = (tag.as_ref().map(locked_by).unwrap_or_default(), RECORDER.statement());
-    let mut note = LockWaitRecord {
-        threshold: if RECORDER.mode().timed { THRESHOLD.get() } else { u64::MAX },
-        queryid: own.top_queryid,
-        text: text(),
-        pid: me.pid(),
-        userid: own.userid,
-        login_userid: me.login(),
-        relation,
-        row,
-        blocker_pid: blocker.map_or(UNKNOWN, Proc::pid),
-        locktype: event as u16,
-        mode: me.wanted_mode(),
-        root: root.unwrap_or(RootRecord { pid: UNKNOWN, ..RootRecord::zeroed() }),
-        ..LockWaitRecord::zeroed()
+    (record.relation, record.row) = match &tag {
+        Some(tag) => locked_by(tag),
+        None => Default::default(),
     };
-    if note.threshold != u64::MAX {
-        // SAFETY: these read the clock and plain variables. A setting's value is a C string.
-        unsafe {
-            (note.started_at, note.dbid) = (sys::GetCurrentTimestamp(), pg_sys::MyDatabaseId.to_u32());
-            libc::strncpy(
-                note.application.as_mut_ptr().cast(),
-                pg_sys::application_name,
-                note.application.len() - 1,
-            );
-        }
-        note.start_ticks = ledger.clock.now();
-        RECORDER
-            .session()
-            .into_iter()
-            .for_each(|session| session.set_lock_wait(bytemuck::cast_slice(std::slice::from_ref(&note))));
+    record.text = text();
+    record.threshold = if RECORDER.mode().timed { THRESHOLD.get() } else { NEVER };
+    if record.threshold != NEVER {
+        publish(ledger.clock, me, event, record);
     }
-    let (cause, tag) = (send_cause(event, &note, statement), tag.as_ref().map(bits));
-    let (last_seen, signs) = (note.start_ticks, Signs::default());
-    *open = Some(Open { note, cause, tag, timer_start, last_seen, is_waiting: true, signs });
+    let cause = cause_of(record, statement);
+    if !RECORDER.knows_cause(event, cause) {
+        send_names(cause, record, statement);
+    }
+    (wait.cause, wait.tag, wait.timer_start) = (cause, tag.as_ref().map(bits), timer_start);
+    (wait.last_seen, wait.is_waiting, wait.signs) = (wait.record.start_ticks, true, Signs::NONE);
     set_open(true);
     cause
 }
@@ -130,18 +121,20 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
 /// Call this after any other store has been recorded, while a wait is open.
 #[inline(always)]
 pub fn after_store(value: u32) {
-    with_open(|ledger, open, status| {
-        let Some(wait) = open else { return };
-        let is_queued = status == ProcWaitStatus::PROC_WAIT_STATUS_WAITING;
-        if (wait.is_waiting || is_queued) && RECORDER.mode().timed {
-            wait.last_seen = ledger.clock.now();
-        }
-        wait.is_waiting = is_queued && value != 0;
-        wait.signs.look();
-        if status == ProcWaitStatus::PROC_WAIT_STATUS_OK && !wait.signs.is_interrupted() {
-            finish(ledger, open, Outcome::Granted);
-        }
-    });
+    let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), Proc::mine(), WAIT.try_borrow_mut())
+    else {
+        return;
+    };
+    let status = me.wait_status();
+    let is_queued = status == ProcWaitStatus::PROC_WAIT_STATUS_WAITING;
+    if (wait.is_waiting || is_queued) && RECORDER.mode().timed {
+        wait.last_seen = RECORDER.last_change();
+    }
+    wait.is_waiting = is_queued && value != 0;
+    wait.signs.look();
+    if status == ProcWaitStatus::PROC_WAIT_STATUS_OK && !wait.signs.is_interrupted() {
+        wait.finish(ledger.clock, Outcome::Granted);
+    }
 }
 
 /// For an error that no function has caught.
@@ -162,67 +155,109 @@ pub fn after_transaction() {
 #[cold]
 #[inline(never)]
 fn end(error: Option<Error>) {
-    with_open(|ledger, open, status| {
-        let Some(wait) = open else { return };
-        if status == ProcWaitStatus::PROC_WAIT_STATUS_OK && !wait.signs.is_interrupted() {
-            return finish(ledger, open, Outcome::Granted);
-        }
-        if RECORDER.mode().timed {
-            wait.last_seen = ledger.clock.now();
-        }
-        let outcome = wait.signs.failure(error, wait.timer_start);
-        finish(ledger, open, outcome);
-    });
+    let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), Proc::mine(), WAIT.try_borrow_mut())
+    else {
+        return;
+    };
+    if me.wait_status() == ProcWaitStatus::PROC_WAIT_STATUS_OK && !wait.signs.is_interrupted() {
+        return wait.finish(ledger.clock, Outcome::Granted);
+    }
+    if RECORDER.mode().timed {
+        wait.last_seen = ledger.clock.now();
+    }
+    let outcome = wait.signs.failure(error, wait.timer_start);
+    wait.finish(ledger.clock, outcome);
 }
 
+impl OpenWait {
+    #[inline(always)]
+    fn finish(&self, clock: Clock, outcome: Outcome) {
+        set_open(false);
+        if self.record.threshold != NEVER {
+            let micros = clock.micros(self.last_seen.saturating_sub(self.record.start_ticks));
+            if micros >= self.record.threshold {
+                self.send(outcome, micros);
+            }
+            // Only now, so that a reader who misses it in the slot finds it in the queue.
+            RECORDER.session().into_iter().for_each(|session| session.clear_lock_wait());
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn send(&self, outcome: Outcome, micros: u64) {
+        let Some(Queues { locks, .. }) = Queues::get() else { return };
+        let ended = EndedWait { outcome, micros, record: bytemuck::bytes_of(&self.record) };
+        _ = if micros >= SHOWN_MICROS { locks.push(&ended) } else { locks.push_weighted(&ended, micros) };
+    }
+}
+
+/// Gives the root's statement, if there is a root.
 #[inline(always)]
-fn with_open(work: impl FnOnce(&Ledger<'static>, &mut Option<Open>, ProcWaitStatus::Type)) {
-    if let (Some(ledger), Some(me), Ok(mut open)) = (shmem::ledger(), Proc::mine(), OPEN.try_borrow_mut()) {
-        work(&ledger, &mut open, me.wait_status());
-    }
+fn describe_blockers(ledger: &Ledger, me: Proc, record: &mut LockWaitRecord) -> Option<StatementId> {
+    let (blocker, root) = root::find(ledger, me);
+    record.blocker_pid = blocker.map_or(UNKNOWN, Proc::pid);
+    record.root = bytemuck::zeroed();
+    record.root.pid = UNKNOWN;
+    Some(root::describe(ledger, root?, &mut record.root))
 }
 
-#[inline(never)]
-#[unsafe(link_section = ".text.lock")]
-fn finish(ledger: &Ledger, open: &mut Option<Open>, outcome: Outcome) {
-    set_open(false);
-    if let Some(Open { note, last_seen, .. }) = open.as_ref().filter(|wait| wait.note.threshold != u64::MAX) {
-        let micros = ledger.clock.micros(last_seen.saturating_sub(note.start_ticks));
-        if let Some(queues) = Queues::get().filter(|_| micros >= note.threshold) {
-            let ended = EndedWait { outcome, micros, note: bytemuck::bytes_of(note) };
-            _ = if micros >= SHOWN_MICROS {
-                queues.locks.push(&ended)
-            } else {
-                queues.locks.push_weighted(&ended, micros)
-            };
-        }
-        // Only now, so that a reader who misses it here finds it there.
-        RECORDER.session().into_iter().for_each(|session| session.clear_lock_wait());
-    }
-    *open = None;
-}
-
-/// Gives the cause, and tells history its names unless this process has done so lately.
+/// Completes the record, and shows it in the slot, where the history worker finds it if the wait lasts.
 #[inline(always)]
-fn send_cause(event: u32, note: &LockWaitRecord, statement: Option<StatementId>) -> Cause {
-    let number = statement.map_or(u64::MAX, StatementId::number);
-    let words = [number, note.root.userid.into(), note.relation[0].into(), note.relation[1].into()];
-    let name =
-        &note.root.application[..note.root.application.iter().position(|&byte| byte == 0).unwrap_or(63)];
-    let cause = Cause(sys::hash(name, sys::hash(bytemuck::cast_slice(&words), 0)).max(2)).first();
-    if !RECORDER.knows_cause(event, cause) {
-        send_names(cause, note, statement);
+fn publish(clock: Clock, me: Proc, event: u32, record: &mut LockWaitRecord) {
+    let own = RECORDER.statement();
+    (record.queryid, record.userid, record.dbid) = (own.top_queryid, own.userid, server::database());
+    (record.pid, record.login_userid) = (me.pid(), me.login());
+    (record.locktype, record.mode) = (event as u16, me.wanted_mode());
+    // SAFETY: it reads the clock. A setting's value is a C string, and the last byte of the copy stays 0.
+    unsafe {
+        record.started_at = sys::GetCurrentTimestamp();
+        libc::strncpy(
+            record.application.as_mut_ptr().cast(),
+            pg_sys::application_name,
+            record.application.len() - 1,
+        );
     }
-    cause
+    record.start_ticks = clock.now();
+    if let Some(session) = RECORDER.session() {
+        session.set_lock_wait(bytemuck::cast_slice(std::slice::from_ref(record)));
+    }
+}
+
+/// A hash of all that [`send_names`] tells.
+#[inline(always)]
+fn cause_of(record: &LockWaitRecord, statement: Option<StatementId>) -> Cause {
+    let mix = |hash: u64, word: u64| {
+        let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
+        (product >> 64) as u64 ^ product as u64
+    };
+    let [database, relation] = record.relation.map(u64::from);
+    let words = [
+        statement.map_or(u64::MAX, StatementId::number),
+        record.root.userid.into(),
+        database << 32 | relation,
+    ];
+    let mut hash = words.into_iter().fold(1, mix);
+    // After the name's end come the remains of longer ones.
+    for bytes in record.root.application.as_chunks::<8>().0 {
+        let word = u64::from_le_bytes(*bytes);
+        let ends = word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080;
+        hash = mix(hash, word & (ends ^ ends.wrapping_sub(1)));
+        if ends != 0 {
+            break;
+        }
+    }
+    Cause(hash.max(2)).first()
 }
 
 #[cold]
 #[inline(never)]
-fn send_names(cause: Cause, note: &LockWaitRecord, statement: Option<StatementId>) {
+fn send_names(cause: Cause, record: &LockWaitRecord, statement: Option<StatementId>) {
     let Some(queues) = Queues::get() else { return };
     queues.sent_names.send_once([cause.0, u64::MAX], || {
-        let application = application(&note.root.application);
-        let blocker = statement.map(|statement| Blocker { statement, userid: note.root.userid, application });
-        queues.names.push(&SentName::Cause(cause, NamedCause { blocker, relation: note.relation() }))
+        let application = application(&record.root.application);
+        let blocker =
+            statement.map(|statement| Blocker { statement, userid: record.root.userid, application });
+        queues.names.push(&SentName::Cause(cause, NamedCause { blocker, relation: record.relation() }))
     });
 }

@@ -138,9 +138,10 @@ impl Facts for Server {
         token(server::memory_context())
     }
 
+    #[inline(always)]
     fn is_preparing(&self) -> bool {
         // SAFETY: the current context is valid, and its name is a C string.
-        let name = unsafe { CStr::from_ptr((*pg_sys::CurrentMemoryContext).name) }.to_bytes();
+        let name = unsafe { CStr::from_ptr((*server::memory_context()).name) }.to_bytes();
         name == b"SPI Exec" || name.starts_with(b"SQL function")
     }
 

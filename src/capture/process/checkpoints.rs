@@ -16,6 +16,7 @@ static OPEN: Local<Cell<Option<(i64, i64, i32)>>> = Local(Cell::new(None));
 static LAST_MARKED: Local<Cell<i64>> = Local(Cell::new(0));
 
 /// Safe to call from the recorder.
+#[inline(never)]
 pub fn follow() {
     // SAFETY: plain numbers, read on the process's only thread.
     let (

@@ -80,6 +80,8 @@ pub fn send_blocked() -> Option<u64> {
 }
 
 /// Sends what stands for a blocker that runs no statement, and gives its hash. Only roles that read all statistics see it.
+#[cold]
+#[inline(never)]
 pub fn send_label(bytes: &[u8]) -> u64 {
     let id = sys::hash(bytes, 0).max(1);
     if let Some(queues) = Queues::get().filter(|_| settings::saves_text()) {

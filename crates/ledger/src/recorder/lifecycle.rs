@@ -83,7 +83,7 @@ impl<'memory> Recorder<'memory> {
     }
 
     /// Keeps every store off the fast path while there is any such `reason`, for a caller that must hear of each.
-    #[inline]
+    #[inline(always)]
     pub fn set_slow_path_only(&self, reason: SlowPathReason, is_on: bool) {
         self.slow_path_reasons.update(|bits| bits & !(reason as u8) | if is_on { reason as u8 } else { 0 });
         if let Some(attachment) = self.attachment().filter(|attachment| attachment.slot.owner().is_some()) {

@@ -38,6 +38,7 @@ impl Recorder<'_> {
     }
 
     /// The tick at which the open wait began, or else the last one ended.
+    #[inline]
     pub fn last_change(&self) -> u64 {
         self.attachment().map_or(0, |attachment| attachment.slot.since())
     }

@@ -19,19 +19,28 @@ impl<'memory> Recorder<'memory> {
             return;
         };
         let slot = attachment.slot;
-        let start = || {
-            // If a timed wait's row is gone, its end will notice.
-            let known = slot.cells.find_wait(slot.account(), value, cause).filter(|_| mode.timed);
-            let cell = known.unwrap_or_else(|| attachment.cell_for(slot.account(), value, cause));
-            cell.count();
-            if mode.timed {
-                slot.open_wait(cell, attachment.ledger.clock.now());
-                attachment.tracing.note(slot, value);
-            } else {
-                self.tally.add_wait(slot, cell, 0);
-            }
-        };
-        if !self.update(attachment, || (value != 0).then(start).unwrap_or_default()) {
+        let is_recorded = self.update(
+            attachment,
+            #[inline(always)]
+            || {
+                if value == 0 {
+                    return;
+                }
+                let cell = match slot.cells.find_wait(slot.account(), value, cause) {
+                    // If the row of a timed wait is gone, its end will notice.
+                    Some(cell) if mode.timed => cell,
+                    _ => attachment.cell_for(slot.account(), value, cause),
+                };
+                cell.count();
+                if mode.timed {
+                    slot.open_wait(cell, attachment.ledger.clock.now());
+                    attachment.tracing.note(slot, value);
+                } else {
+                    self.tally.add_wait(slot, cell, 0);
+                }
+            },
+        );
+        if !is_recorded {
             attachment.record_interrupting(mode, value);
         }
     }

@@ -4,8 +4,6 @@
 //! Only the owner writes. The statements are single words, and a reader checks their count before and after.
 //! The lock wait is under a sequence lock of its own.
 
-use arrayvec::ArrayVec;
-
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Own, Relaxed, Release, fence, sized};
 
 /// This many of a transaction's first statements are kept, and this many of its last.
@@ -65,21 +63,27 @@ impl SessionInfo {
         (self.latest.load(Acquire), self.text.load(Relaxed))
     }
 
-    /// The ids of the present or last transaction, in order. Empty if they keep changing.
-    #[inline]
-    pub fn statements(&self) -> ArrayVec<u64, LISTED> {
-        let read = |_| {
+    /// Copies the ids of the present or last transaction, in order, to the start of a list of zeros. If they
+    /// keep changing, the list stays all zeros.
+    #[inline(always)]
+    pub fn copy_statements(&self, ids: &mut [u64; LISTED]) {
+        for _ in 0..3 {
             let count = self.count.load(Acquire);
-            let numbers =
-                (0..count.min(ENDS as u32)).chain(count.saturating_sub(ENDS as u32).max(ENDS as u32)..count);
-            let id = |number| match (number + 1 == count, self.statement()) {
-                (true, (0, text)) => text,
-                (true, (id, _)) => id,
-                (false, _) => self.earlier[place(number)].load(Acquire),
+            let Some(last) = (count as usize).min(LISTED).checked_sub(1) else { return };
+            let skipped = count.saturating_sub(LISTED as u32);
+            for (number, id) in (0..).zip(&mut ids[..last]) {
+                *id = self.earlier[place(if number < ENDS as u32 { number } else { number + skipped })]
+                    .load(Acquire);
+            }
+            ids[last] = match self.statement() {
+                (0, text) => text,
+                (id, _) => id,
             };
-            Some(numbers.map(id).collect()).filter(|_| self.count.load(Acquire) == count)
-        };
-        (0..3).find_map(read).unwrap_or_default()
+            if self.count.load(Acquire) == count {
+                return;
+            }
+            *ids = [0; LISTED];
+        }
     }
 
     /// The address of the process's entry for `pg_stat_activity`.
@@ -140,7 +144,12 @@ mod tests {
             info.clear();
             (0..).zip(&all).for_each(|(before, &id)| info.add(id, before));
             let is_kept = |&id: &u64| id < 108 || id + 8 >= 100 + length;
-            assert!(info.statements().into_iter().eq(all.into_iter().filter(is_kept)), "{length}");
+            let mut ids = [0; LISTED];
+            info.copy_statements(&mut ids);
+            assert!(
+                ids.into_iter().take_while(|&id| id != 0).eq(all.into_iter().filter(is_kept)),
+                "{length}"
+            );
         }
     }
 }
