@@ -59,7 +59,7 @@ pub fn message() -> *const c_char {
 /// Whether `pg_stat_activity` has that text.
 #[inline(always)]
 pub fn is_text_reported() -> bool {
-    // SAFETY: as in `message`.
+    // SAFETY: a plain variable, read on the process's only thread.
     unsafe { *import!(track_activities) }
 }
 
@@ -71,13 +71,13 @@ pub fn active_portal() -> Option<&'static pg_sys::PortalData> {
 
 #[inline(always)]
 pub fn my_proc() -> *mut pg_sys::PGPROC {
-    // SAFETY: as in `message`.
+    // SAFETY: a plain variable, read on the process's only thread.
     unsafe { *import!(proc) }
 }
 
 #[inline(always)]
 pub fn database() -> u32 {
-    // SAFETY: as in `message`.
+    // SAFETY: a plain variable, read on the process's only thread.
     unsafe { *import!(database) }.to_u32()
 }
 
@@ -90,13 +90,13 @@ pub fn user() -> u32 {
 
 #[inline(always)]
 pub fn memory_context() -> pg_sys::MemoryContext {
-    // SAFETY: as in `message`.
+    // SAFETY: a plain variable, read on the process's only thread.
     unsafe { *import!(memory) }
 }
 
 #[inline(always)]
 pub fn utility_hook() -> pg_sys::ProcessUtility_hook_type {
-    // SAFETY: as in `message`.
+    // SAFETY: a plain variable, read on the process's only thread.
     unsafe { *import!(utility_hook) }
 }
 
@@ -117,4 +117,10 @@ pub fn is_in_transaction_block() -> bool {
 pub fn advertised_query_id() -> u64 {
     // SAFETY: it reads this process's own status entry.
     unsafe { import!(query_id)() }
+}
+
+#[inline(always)]
+pub fn is_startup_process() -> bool {
+    // SAFETY: a plain variable, read on the process's only thread.
+    unsafe { pg_sys::MyBackendType == pg_sys::BackendType::B_STARTUP }
 }

@@ -27,14 +27,22 @@ static KNOWN_CALLBACK: Local<Cell<usize>> = Local(Cell::new(0));
 #[inline(always)]
 pub fn locked_by(tag: &LOCKTAG) -> ([u32; 2], [u32; 2]) {
     let relation = [tag.locktag_field1, tag.locktag_field2];
-    match u32::from(tag.locktag_type) {
-        LockTagType::LOCKTAG_RELATION | LockTagType::LOCKTAG_RELATION_EXTEND | LockTagType::LOCKTAG_PAGE => {
-            (relation, [0; 2])
-        }
-        LockTagType::LOCKTAG_TUPLE => (relation, [tag.locktag_field3, tag.locktag_field4.into()]),
-        LockTagType::LOCKTAG_TRANSACTION => row_of_this_wait().unwrap_or_default(),
-        _ => Default::default(),
+    let is = |kinds: &[LockTagType::Type]| kinds.contains(&tag.locktag_type.into());
+    if is(&[LockTagType::LOCKTAG_TRANSACTION]) {
+        return row_of_this_wait().unwrap_or_default();
     }
+    let row = if is(&[LockTagType::LOCKTAG_TUPLE]) {
+        [tag.locktag_field3, tag.locktag_field4.into()]
+    } else {
+        [0; 2]
+    };
+    let has_relation = is(&[
+        LockTagType::LOCKTAG_RELATION,
+        LockTagType::LOCKTAG_RELATION_EXTEND,
+        LockTagType::LOCKTAG_PAGE,
+        LockTagType::LOCKTAG_TUPLE,
+    ]);
+    (if has_relation { relation } else { [0; 2] }, row)
 }
 
 /// Only the argument of the error callback around the lock manager's tells, if `XactLockTableWait` pushed it.

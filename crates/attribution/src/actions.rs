@@ -1,6 +1,6 @@
 //! What the machine decides.
 
-use waitaccum_ledger::{Handle, Statement, Switch};
+use waitaccum_ledger::{Account, Handle, Statement, Switch};
 
 use crate::event::Token;
 
@@ -54,6 +54,8 @@ pub trait Actions {
     /// Gives all that it was charged to `handle`. Its own handle leaves it without an id for good.
     fn name(&mut self, handle: Handle);
     fn switch(&mut self, switch: Switch);
+    /// Opens an account that has running time, and gives it the unclaimed time too.
+    fn backdate(&mut self, account: Account);
     /// Whom parallel workers work for, while that is not the open account.
     fn lead(&mut self, handle: Option<Handle>);
     fn watch(&mut self, watch: Watch);

@@ -126,7 +126,7 @@ pub trait Facts {
     /// The portal that is at work.
     fn portal(&self) -> Option<Portal>;
     /// Whether that portal has a name, as every cursor does.
-    fn portal_is_named(&self) -> bool;
+    fn is_named(&self, portal: Portal) -> bool;
     fn portal_has_messages_text(&self) -> bool;
     /// The id that Bind and Execute announce, or else the first that the message has come across.
     fn advertised_id(&self) -> u64;

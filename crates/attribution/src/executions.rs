@@ -239,10 +239,12 @@ impl Executions {
     /// Only a portal outlasts ReadyForQuery, and only in a transaction.
     #[inline(always)]
     pub fn ready(&mut self, in_transaction: bool, actions: &mut impl Actions) {
-        let ends = |open: &Open| !(in_transaction && open.status == Status::Suspended);
+        let ends = move |open: &Open| open.status != Status::Suspended || !in_transaction;
         self.forget_location(actions);
-        if ends(&self.current) {
-            self.end(actions);
+        match self.current.status {
+            Status::Ended => {}
+            Status::Suspended if in_transaction => {}
+            _ => self.end(actions),
         }
         if !self.aside.is_empty() {
             self.end_aside(actions, ends);

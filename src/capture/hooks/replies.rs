@@ -48,35 +48,51 @@ unsafe extern "C-unwind" fn put(kind: c_char, body: *const c_char, length: usize
     // SAFETY: the server's arguments go on unchanged.
     unsafe {
         match kind as u8 {
-            b'2' => put_bound(kind, body, length),
-            b'C' => put_complete(kind, body, length),
-            b'Z' => put_ready(kind, body, length),
+            b'2' if length == 0 => put_bound(),
+            b'C' => put_complete(body, length),
+            b'Z' if length == 1 => put_ready(body),
             other if RARE >> (other % 64) & 1 == 0 => NEXT_PUT.get()(kind, body, length),
             _ => put_rare(kind, body, length),
         }
     }
 }
 
-macro_rules! reply_observer {
-    ($name:ident, |$body:ident, $length:ident| $reply:expr) => {
-        #[inline(never)]
-        #[unsafe(link_section = ".text.hot")]
-        unsafe extern "C-unwind" fn $name(kind: c_char, $body: *const c_char, $length: usize) -> c_int {
-            // SAFETY: the server passes `length` valid bytes, which go on unchanged.
-            unsafe {
-                send(|| Event::Replied($reply));
-                SLOW.write_log();
-                NEXT_PUT.get()(kind, $body, $length)
-            }
-        }
-    };
+/// # Safety
+///
+/// `body` must have `length` bytes.
+#[inline(always)]
+unsafe fn observe_and_put(
+    reply: impl FnOnce() -> Reply,
+    kind: u8,
+    body: *const c_char,
+    length: usize,
+) -> c_int {
+    send(|| Event::Replied(reply()));
+    SLOW.write_log();
+    // SAFETY: the caller's promise.
+    unsafe { NEXT_PUT.get()(kind as c_char, body, length) }
 }
 
-reply_observer!(put_bound, |body, length| Reply::Bound);
-reply_observer!(put_complete, |body, length| Reply::Complete);
-reply_observer!(put_ready, |body, length| Reply::Ready {
-    in_transaction: length != 1 || *body as u8 != b'I'
-});
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+extern "C-unwind" fn put_bound() -> c_int {
+    // SAFETY: it has no body.
+    unsafe { observe_and_put(|| Reply::Bound, b'2', std::ptr::dangling(), 0) }
+}
+
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+unsafe extern "C-unwind" fn put_complete(body: *const c_char, length: usize) -> c_int {
+    // SAFETY: the server has passed `length` valid bytes.
+    unsafe { observe_and_put(|| Reply::Complete, b'C', body, length) }
+}
+
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+unsafe extern "C-unwind" fn put_ready(status: *const c_char) -> c_int {
+    // SAFETY: the server has passed one valid byte.
+    unsafe { observe_and_put(|| Reply::Ready { in_transaction: *status as u8 != b'I' }, b'Z', status, 1) }
+}
 
 #[inline(never)]
 #[unsafe(link_section = ".text.warm")]

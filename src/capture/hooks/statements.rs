@@ -16,7 +16,7 @@ use super::late_hook;
 use crate::capture::explain::{NEXT_END, NEXT_START};
 use crate::capture::locks;
 use crate::capture::machine::{ignores, send};
-use crate::capture::process::follow_login;
+use crate::capture::process::{follow_login, has_logged_in};
 use crate::capture::server::token;
 use crate::capture::texts::{self, Source, command_ids};
 use crate::pg::compat::{self, query_id};
@@ -85,11 +85,7 @@ unsafe extern "C-unwind" fn after_analysis(
         let mut id = Some(query_id((*query).queryId)).filter(|&id| id != 0).unwrap_or(from_core);
         let command = (*query).utilityStmt;
         if !command.is_null() {
-            late_hook::overtake_once(utility, overtaking_utility);
-            id = command_ids::of_command(command, (*query).canSetTag, id, || {
-                source_of_query(query, (*state).p_sourcetext)
-            });
-            id = prepared(command).map_or(id, |prepared| prepared.id);
+            id = command_id(query, (*state).p_sourcetext, id);
         }
         send(|| Event::Analysed {
             step: Step { id, text: token((*state).p_sourcetext), query: Token::NONE },
@@ -100,6 +96,22 @@ unsafe extern "C-unwind" fn after_analysis(
             Some(prepared) => prepared,
             None => Source { id, ..source_of_query(query, (*state).p_sourcetext) },
         });
+    }
+}
+
+/// # Safety
+///
+/// `query` must be a valid utility statement, and `text` its text.
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+unsafe fn command_id(query: *mut Query, text: *const c_char, servers_id: u64) -> u64 {
+    late_hook::overtake_once(utility, overtaking_utility);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let command = (*query).utilityStmt;
+        let id =
+            command_ids::of_command(command, (*query).canSetTag, servers_id, || source_of_query(query, text));
+        prepared(command).map_or(id, |prepared| prepared.id)
     }
 }
 
@@ -347,11 +359,21 @@ unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Op
 /// `node` must be null or valid.
 #[inline(always)]
 unsafe fn prepared(node: *mut Node) -> Option<Source> {
-    // SAFETY: the cast follows the tag, and a plan source lists `Query` nodes.
+    // SAFETY: the caller's promise. The cast follows the tag.
     unsafe {
         node.as_ref().filter(|node| node.type_ == NodeTag::T_ExecuteStmt)?;
-        let prepared =
-            sys::FetchPreparedStatement((*node.cast::<pg_sys::ExecuteStmt>()).name, false).as_ref()?;
+        prepared_by_name((*node.cast::<pg_sys::ExecuteStmt>()).name)
+    }
+}
+
+/// # Safety
+///
+/// `name` must be a C string.
+#[inline(never)]
+unsafe fn prepared_by_name(name: *const c_char) -> Option<Source> {
+    // SAFETY: the caller's promise. A plan source lists `Query` nodes.
+    unsafe {
+        let prepared = sys::FetchPreparedStatement(name, false).as_ref()?;
         let (queries, text) =
             ((*prepared.plansource).query_list.as_ref(), (*prepared.plansource).query_string);
         let empty = Source { id: 0, text, location: -1, length: 0, is_utility: false };
@@ -371,17 +393,28 @@ unsafe fn prepared(node: *mut Node) -> Option<Source> {
 
 #[unsafe(link_section = ".text.hot")]
 extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
-    use XactEvent::*;
-    if event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE {
+    if event == XactEvent::XACT_EVENT_PRE_COMMIT {
         send(|| Event::BeforeCommit);
-        return;
+    } else if event == XactEvent::XACT_EVENT_COMMIT && has_logged_in() && !locks::is_open() {
+        send(|| Event::AfterTransaction { is_abort: false });
+    } else {
+        on_other_transaction_event(event);
     }
+}
+
+#[inline(never)]
+fn on_other_transaction_event(event: XactEvent::Type) {
+    use XactEvent::*;
     // A process ends a transaction before it can run a statement, but need not have waited by then.
     follow_login();
     locks::after_transaction();
-    if matches!(event, XACT_EVENT_COMMIT | XACT_EVENT_PREPARE | XACT_EVENT_ABORT) {
-        send(|| Event::AfterTransaction { is_abort: event == XACT_EVENT_ABORT });
-    }
+    match event {
+        XACT_EVENT_PRE_PREPARE => send(|| Event::BeforeCommit),
+        XACT_EVENT_COMMIT | XACT_EVENT_PREPARE | XACT_EVENT_ABORT => {
+            send(|| Event::AfterTransaction { is_abort: event == XACT_EVENT_ABORT })
+        }
+        _ => None,
+    };
 }
 
 extern "C-unwind" fn on_subtransaction(

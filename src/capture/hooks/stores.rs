@@ -57,7 +57,15 @@ extern "C" fn full(value: u32) {
             }
         }
         let is_lock = class_of(value) == pg_sys::PG_WAIT_LOCK;
-        let cause = if is_lock { locks::before_sleep(value, describe_unnamed) } else { Cause::NONE };
+        let cause = if is_lock {
+            locks::before_sleep(
+                value,
+                #[inline(always)]
+                || if RECORDER.is_clients_unnamed() { send_unnamed().unwrap_or(0) } else { 0 },
+            )
+        } else {
+            Cause::NONE
+        };
         RECORDER.record_with_cause(value, cause);
         if !is_lock && locks::is_open() {
             locks::after_store(value);
@@ -70,12 +78,7 @@ extern "C" fn full(value: u32) {
     unsafe { libc::__errno_location().write(saved) };
 }
 
-/// Sends the text of the client's statement if that has no id yet, and gives its hash. Or else 0.
-#[inline(always)]
-fn describe_unnamed() -> u64 {
-    if RECORDER.is_clients_unnamed() { send_unnamed().unwrap_or(0) } else { 0 }
-}
-
+/// Sends the text of the client's statement, which has no id yet, and gives its hash.
 #[cold]
 #[inline(never)]
 fn send_unnamed() -> Option<u64> {

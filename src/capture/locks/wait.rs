@@ -106,6 +106,12 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
     record.text = text();
     record.threshold = if RECORDER.mode().timed { THRESHOLD.get() } else { NEVER };
     if record.threshold != NEVER {
+        record.started_at = match tag {
+            // The server has just read the clock to start that timer. The startup process starts none.
+            Some(_) if !server::is_startup_process() => timer_start,
+            // SAFETY: it reads the clock.
+            _ => unsafe { sys::GetCurrentTimestamp() },
+        };
         publish(ledger.clock, me, event, record);
     }
     let cause = cause_of(record, statement);
@@ -209,9 +215,8 @@ fn publish(clock: Clock, me: Proc, event: u32, record: &mut LockWaitRecord) {
     (record.queryid, record.userid, record.dbid) = (own.top_queryid, own.userid, server::database());
     (record.pid, record.login_userid) = (me.pid(), me.login());
     (record.locktype, record.mode) = (event as u16, me.wanted_mode());
-    // SAFETY: it reads the clock. A setting's value is a C string, and the last byte of the copy stays 0.
+    // SAFETY: a setting's value is a C string, and the last byte of the copy stays 0.
     unsafe {
-        record.started_at = sys::GetCurrentTimestamp();
         libc::strncpy(
             record.application.as_mut_ptr().cast(),
             pg_sys::application_name,

@@ -47,6 +47,14 @@ fn switch_to_idle(unclaimed: Option<Account>, next: Account) {
     }
 }
 
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+fn backdate(account: Account) {
+    if !RECORDER.backdate_fast(account) {
+        switch_slowly(Some(account), account, false);
+    }
+}
+
 #[cold]
 #[inline(never)]
 fn switch_slowly(unclaimed: Option<Account>, next: Account, counts: bool) {
@@ -89,6 +97,11 @@ impl Actions for Recording {
         } else {
             switch_to_idle(unclaimed, next)
         }
+    }
+
+    #[inline(always)]
+    fn backdate(&mut self, account: Account) {
+        backdate(account);
     }
 
     fn lead(&mut self, handle: Option<Handle>) {

@@ -36,9 +36,12 @@ impl Facts for Server {
 
     /// The portal of `EXECUTE` has a name too, but no_statement can see it.
     #[inline(always)]
-    fn portal_is_named(&self) -> bool {
-        // SAFETY: its name is a C string.
-        active_portal().is_some_and(|portal| unsafe { *portal.name } != 0 && portal.visible)
+    fn is_named(&self, portal: Portal) -> bool {
+        // SAFETY: the machine passes what `portal` has just given it. A portal's name is a C string.
+        unsafe {
+            let portal = &*ptr::with_exposed_provenance::<pg_sys::PortalData>(portal.token.0);
+            *portal.name != 0 && portal.visible
+        }
     }
 
     #[inline(always)]

@@ -36,18 +36,14 @@ pub fn follow_my_proc() -> bool {
     !proc.is_null()
 }
 
-/// Call this at the end of each transaction. The first is that of logging in.
 #[inline(always)]
-pub fn follow_login() {
-    if !HAS_LOGGED_IN.get() {
-        log_in();
-    }
+pub fn has_logged_in() -> bool {
+    HAS_LOGGED_IN.get()
 }
 
-#[cold]
-#[inline(never)]
-fn log_in() {
-    if follow_my_proc() {
+/// Call this at the end of the first transaction, which is that of logging in.
+pub fn follow_login() {
+    if !has_logged_in() && follow_my_proc() {
         HAS_LOGGED_IN.set(true);
         // SAFETY: it has a PGPROC.
         RECORDER.log_in(unsafe { (*pg_sys::MyProc).roleId }.to_u32());

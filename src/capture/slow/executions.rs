@@ -167,7 +167,7 @@ impl Slow {
             _ if self.may_be_slow() && self.is_slow(record, true) => self.copy(record, message()),
             Keep::MessageIfSlow => {}
             Keep::Reported if is_text_reported() => self.keep_reported(record),
-            Keep::Reported => self.copy_message(record),
+            Keep::Reported => self.copy(record, message()),
         }
     }
 
@@ -248,8 +248,7 @@ impl Slow {
     }
 
     /// Every write outside a transaction block comes here. Mostly no other text has to make way, and this one is short.
-    #[inline(never)]
-    #[unsafe(link_section = ".text.warm")]
+    #[inline(always)]
     fn copy_message(&self, record: usize) {
         let (text, source) = (message(), &self.sources[record % RECORDS]);
         if let (Ok(mut copy), false, None) = (COPY.try_borrow_mut(), text.is_null(), LOCATION.bounds.get())

@@ -46,8 +46,22 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     pub(super) fn open_base(&mut self, phase: Phase, earlier: Option<Phase>, counts: bool) {
         let statement = self.state.statement;
         self.state.base = Account::new(statement, phase);
-        if counts || self.state.open != self.state.base {
+        if earlier == Some(phase) && !counts {
+            self.open_in_hindsight();
+        } else if counts || self.state.open != self.state.base {
             self.switch(earlier.map(|earlier| Account::new(statement, earlier)), self.state.base, counts);
+        }
+    }
+
+    /// Opens the base account, which also gets the time without an owner.
+    #[inline(always)]
+    pub(super) fn open_in_hindsight(&mut self) {
+        let (before, base) = (self.state.open, self.state.base);
+        if !before.has_running_time() {
+            self.state.open = base;
+            self.actions.backdate(base);
+        } else if before != base {
+            self.switch(None, base, false);
         }
     }
 

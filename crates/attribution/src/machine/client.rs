@@ -39,11 +39,14 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     #[inline(always)]
     fn enter(&mut self, work: Work, phase: Phase, counts: bool) {
-        let counts = counts && !std::mem::replace(&mut self.state.has_counted, true);
-        self.state.is_listed_early &= !counts;
         // No hook sees a cached plan being checked, or a portal being looked up.
         let earlier = if matches!(work, Work::Fetch(_) | Work::Call) { phase } else { Phase::Plan };
-        self.open_base(phase, Some(earlier), counts);
+        if counts && !self.state.has_counted {
+            (self.state.has_counted, self.state.is_listed_early) = (true, false);
+            self.open_base(phase, Some(earlier), true);
+        } else {
+            self.open_base(phase, Some(earlier), false);
+        }
         if self.state.unnamed != Unnamed::None {
             self.name_as_statement();
         }
@@ -149,7 +152,8 @@ impl<F: Facts, A: Actions> Machine<F, A> {
                 if stage == Stage::Between && reply != Reply::Empty && !self.facts.in_replication_command() {
                     self.fetch_stored_rows();
                 }
-                self.await_next_message();
+                self.state.end_message();
+                self.become_idle(true);
                 match reply {
                     Reply::Suspended => self.state.executions.suspend(self.state.query, &mut self.actions),
                     _ => self.state.executions.complete(self.state.query, &self.facts, &mut self.actions),
@@ -169,8 +173,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     }
 
     /// Only the portal of a plain SELECT starts its executor at Bind.
-    #[inline(never)]
-    #[unsafe(link_section = ".text.hot")]
+    #[inline(always)]
     fn bound_without_start(&mut self) {
         self.state.query = Token::NONE;
         if self.state.stage == Stage::Between {
@@ -220,8 +223,8 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         if !in_transaction {
             self.state.last = None;
         }
-        self.await_client();
-        self.state.executions.ready(in_transaction, &mut self.actions);
+        self.become_idle(in_transaction);
+        self.state.executions.ready(self.state.executions.in_transaction, &mut self.actions);
         if !self.state.is_tracked {
             self.turn_off();
         }
@@ -234,12 +237,18 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     }
 
     #[inline(never)]
-    #[unsafe(link_section = ".text.hot")]
+    #[unsafe(link_section = ".text.warm")]
     pub(super) fn await_client(&mut self) {
+        self.become_idle(self.state.before_sync || self.state.executions.in_transaction);
+    }
+
+    /// Before its Sync, a pipeline counts as a transaction.
+    #[inline(always)]
+    fn become_idle(&mut self, in_transaction: bool) {
         if !self.state.frames.is_empty() {
             self.unwind(0);
         }
-        let idle = match self.state.before_sync || self.state.executions.in_transaction {
+        let idle = match in_transaction {
             true => Account::new(self.state.statement, Phase::IdleInTransaction),
             false => Account::new(self.no_statement(), Phase::Idle),
         };

@@ -20,7 +20,10 @@ impl<F: Facts, A: Actions> Machine<F, A> {
                 (state.base, state.stage) = (Account::new(last, Phase::Commit), Stage::Committing);
                 self.actions.watch(Watch::All);
             }
-            _ => self.begin_commit(),
+            _ => {
+                self.charge_commit();
+                self.set_stage(Stage::Committing);
+            }
         }
     }
 
@@ -35,9 +38,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     pub(super) fn charge_commit(&mut self) {
         self.state.executions.commit(&mut self.actions);
         self.state.base = Account::new(self.state.last.unwrap_or(self.state.statement), Phase::Commit);
-        if self.state.open != self.state.base {
-            self.switch(Some(self.state.base), self.state.base, false);
-        }
+        self.open_in_hindsight();
         self.give_up_naming();
     }
 

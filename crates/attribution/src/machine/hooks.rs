@@ -5,7 +5,7 @@ use waitaccum_ledger::{Account, Phase};
 use super::accounts::Machine;
 use super::nested::Nested;
 use crate::actions::{Actions, Watch};
-use crate::event::{Event, Facts, Return, Step, Token, Utility};
+use crate::event::{Event, Facts, Portal, Return, Step, Token, Utility};
 use crate::executions::Work;
 use crate::state::{Stage, Unnamed};
 
@@ -81,11 +81,11 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     pub(super) fn start(&mut self, step: Step, is_main: bool, is_dry_run: bool) -> Option<Return> {
         let portal = self.facts.portal().filter(|portal| portal.text == step.text);
         if let Some(portal) = portal
-            && self.is_clients_portal(portal.token)
+            && self.is_clients_portal(portal)
         {
+            (self.state.query, self.state.portal) = (step.query, portal.token);
             let work = if portal.is_starting { Work::Bind } else { Work::Start };
             self.advance(work, step.id, Phase::Execute, !is_dry_run);
-            (self.state.query, self.state.portal) = (step.query, portal.token);
             return None;
         }
         // A cursor's owner goes on with other work. Any other statement runs straight to its end.
@@ -234,16 +234,16 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     #[inline(always)]
     fn clients_portal_for(&self, text: Token) -> Option<Token> {
         let portal = self.facts.portal().filter(|portal| portal.text == text)?;
-        self.is_clients_portal(portal.token).then_some(portal.token)
+        self.is_clients_portal(portal).then_some(portal.token)
     }
 
     /// A function that checks a parameter can open a cursor before the client's portal has started.
     #[inline(always)]
-    fn is_clients_portal(&self, portal: Token) -> bool {
+    fn is_clients_portal(&self, portal: Portal) -> bool {
         self.expects_client()
             && self.facts.message() != Token::NONE
-            && (!self.facts.portal_is_named()
-                || [Token::NONE, portal].contains(&self.state.portal)
+            && (!self.facts.is_named(portal)
+                || [Token::NONE, portal.token].contains(&self.state.portal)
                     && self.facts.portal_has_messages_text())
     }
 

@@ -4,7 +4,9 @@ use std::cell::Cell;
 
 use waitaccum_attribution::{Actions, Execution, Keep, RECORDS, Watch};
 use waitaccum_ledger::clock::{Clock, Ticker};
-use waitaccum_ledger::{Capacity, Handle, Label, Ledger, Mode, Owner, Profile, Recorder, Statement, Switch};
+use waitaccum_ledger::{
+    Account, Capacity, Handle, Label, Ledger, Mode, Owner, Profile, Recorder, Statement, Switch,
+};
 
 thread_local! {
     pub static MICROS: Cell<u64> = const { Cell::new(1) };
@@ -69,6 +71,12 @@ impl Actions for Kept {
 
     fn switch(&mut self, switch: Switch) {
         self.recorder.switch(switch);
+    }
+
+    fn backdate(&mut self, account: Account) {
+        if !self.recorder.backdate_fast(account) {
+            self.recorder.switch(Switch { unclaimed: Some(account), next: account, counts: false });
+        }
     }
 
     fn lead(&mut self, handle: Option<Handle>) {

@@ -43,7 +43,7 @@ impl Facts for Variables {
     fn portal(&self) -> Option<Portal> {
         self.portal.map(|(portal, ..)| portal)
     }
-    fn portal_is_named(&self) -> bool {
+    fn is_named(&self, _: Portal) -> bool {
         self.portal.is_some_and(|(_, is_named, _)| is_named)
     }
     fn portal_has_messages_text(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Handles, and changes of account.
 
 use super::state::{Attachment, Recorder, TIME_BY_COUNTER, TIME_STATEMENTS};
-use crate::model::{Amount, Cause, Handle, HistoryKey, NOT_WAITING, Origin, Statement, Switch};
+use crate::model::{Account, Amount, Cause, Handle, HistoryKey, NOT_WAITING, Origin, Statement, Switch};
 use crate::os::clock::{Counter, Ticker};
 use crate::slot::{Cell, Slot};
 
@@ -47,6 +47,21 @@ impl<'memory> Recorder<'memory> {
         self.attachment_for::<TIME_BY_COUNTER>().is_some_and(
             #[inline(always)]
             |attachment| self.try_switch(attachment.slot, switch, RUNS, Counter::now),
+        )
+    }
+
+    /// The fast path for a [`Switch`] whose next account is also the one that gets the unclaimed time. That account is
+    /// opened as of the start of that time, which needs no clock.
+    #[inline(always)]
+    pub fn backdate_fast(&self, next: Account) -> bool {
+        let Some(&Attachment { slot, .. }) = self.attachment_for::<TIME_STATEMENTS>() else { return false };
+        slot.try_update(
+            #[inline(always)]
+            || {
+                (!slot.is_waiting() && slot.running_cell().is_none()).then_some(())?;
+                slot.open_account(next, Some(slot.cells.find_running(next)?), slot.since());
+                Some(())
+            },
         )
     }
 

@@ -35,7 +35,6 @@ impl<'memory> Attachment<'memory> {
     }
 
     /// Adds the time of a wait or of running time that has just ended. Its calls have been counted already.
-    #[inline(always)]
     pub fn add_ended(&self, cell: Cell, ended: Amount<Ticks>) {
         let ticks = ended.time as u64;
         if cell.has_room(ticks) && !self.has_lost_row(cell) {

@@ -79,6 +79,7 @@ impl<'memory> Recorder<'memory> {
                 attachment.ledger.read_cpu_of(attachment.slot);
             }
             attachment.slot.vacate();
+            self.has_retired.set(true);
         }
     }
 
@@ -86,7 +87,7 @@ impl<'memory> Recorder<'memory> {
     #[inline(always)]
     pub fn set_slow_path_only(&self, reason: SlowPathReason, is_on: bool) {
         self.slow_path_reasons.update(|bits| bits & !(reason as u8) | if is_on { reason as u8 } else { 0 });
-        if let Some(attachment) = self.attachment().filter(|attachment| attachment.slot.owner().is_some()) {
+        if let Some(attachment) = self.attachment().filter(|_| !self.has_retired.get()) {
             self.set_fast_path(self.usual_fast_path(attachment));
         }
     }

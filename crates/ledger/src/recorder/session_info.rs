@@ -13,8 +13,12 @@ impl<'memory> Recorder<'memory> {
             return;
         };
         match self.listed.get() {
-            1.. if may_be_listed && id == 0 => {}
-            1.. if may_be_listed && [0, id].contains(&session.statement().0) => session.rename(id),
+            0 => {
+                session.add(id, 0);
+                self.listed.set(1);
+            }
+            _ if may_be_listed && id == 0 => {}
+            _ if may_be_listed && [0, id].contains(&session.statement().0) => session.rename(id),
             before => {
                 session.add(id, before);
                 self.listed.set(before.wrapping_add(1));

@@ -70,6 +70,7 @@ pub struct Recorder<'memory> {
     fast_path: Cell<u8>,
     pub(super) mode: Cell<Mode>,
     pub(super) is_detached: Cell<bool>,
+    pub(super) has_retired: Cell<bool>,
     pub(super) slow_path_reasons: Cell<u8>,
     /// Whether the present execution has time that the tally lacks, such as that of parallel workers.
     pub(super) has_other_time: Cell<bool>,
@@ -91,6 +92,7 @@ impl<'memory> Recorder<'memory> {
             fast_path: Cell::new(NOTHING),
             mode: Cell::new(Mode::OFF),
             is_detached: Cell::new(false),
+            has_retired: Cell::new(false),
             slow_path_reasons: Cell::new(0),
             has_other_time: Cell::new(false),
             listed: Cell::new(0),
@@ -126,7 +128,7 @@ impl<'memory> Recorder<'memory> {
         compiler_fence(SeqCst);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn usual_fast_path(&self, attachment: &Attachment) -> u8 {
         match self.mode() {
             _ if self.slow_path_reasons.get() != 0 => NOTHING,

@@ -23,19 +23,23 @@ impl<'memory> Recorder<'memory> {
         if slot.is_alerted() {
             self.answer_alerts(attachment);
         }
-        self.close_wait(attachment);
+        self.close_wait(attachment, false);
         if was_waiting {
             attachment.tracing.note(slot, 0);
         }
     }
 
     #[inline(always)]
-    fn close_wait(&self, attachment: &Attachment) {
+    fn close_wait(&self, attachment: &Attachment, may_have_lost_row: bool) {
         let Some(cell) = attachment.slot.wait_cell() else { return };
         let now = attachment.ledger.clock.now();
         let ticks = self.stop_waiting(attachment.slot, cell, now);
         attachment.count_length(cell, ticks);
-        attachment.add_ended(cell, Amount::of_ticks(1, ticks));
+        // As on the fast path, only an alert makes it look whether the cell's row is still there.
+        match cell.has_room(ticks) && !may_have_lost_row {
+            true => cell.add(ticks),
+            false => attachment.add_ended(cell, Amount::of_ticks(1, ticks)),
+        }
     }
 
     /// Gives the wait's length, which the caller must add to the cell.
@@ -107,7 +111,7 @@ impl<'memory> Recorder<'memory> {
     /// Ends the open wait. That and the running time so far get new rows if theirs are gone, as readers have shown them.
     fn leave_evicted_rows(&self, attachment: &Attachment) {
         let Attachment { slot, ledger, .. } = attachment;
-        self.close_wait(attachment);
+        self.close_wait(attachment, true);
         if let Some(cell) = slot.running_cell().filter(|&cell| attachment.has_lost_row(cell)) {
             let now = ledger.clock.now();
             self.add_running_time(attachment, cell, now.saturating_sub(slot.start()));

@@ -6,7 +6,7 @@ use crate::model::{Account, Cause, HANDLES, Handle, Key, NOT_WAITING};
 use crate::sync::{Acquire, Array, AtomicU8, AtomicU64, Own, Relaxed, Release, sized};
 
 /// The cell at index 0 is never used.
-const CELLS: usize = sized(208, 4);
+const CELLS: usize = sized(204, 4);
 
 #[derive(Default)]
 #[repr(C)]

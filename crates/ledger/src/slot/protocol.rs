@@ -43,8 +43,8 @@ pub struct Owner {
     pub process_type: Label,
 }
 
-/// An ordinary statement touches three pages of it: the first, which ends with the index of the cells, one of cells,
-/// and one of histograms.
+/// A wait touches the first page, which has these words and the first hundred cells, and a page of histograms.
+/// A statement also touches the page that has the session and the handles.
 #[derive(Default)]
 #[cfg_attr(not(loom), repr(C, align(4096)))]
 pub(crate) struct Slot {
@@ -59,23 +59,29 @@ pub(crate) struct Slot {
     account: AtomicU32,
     alerts: AtomicU32,
     has_had_owner: AtomicU32,
-    pub session: SessionInfo,
-    epoch: AtomicU64,
-    pid: AtomicU32,
-    process_type: AtomicU32,
     moving: AtomicU32,
-    login: AtomicU32,
-    started: AtomicU64,
+    epoch: AtomicU64,
+    pub cells: Cells,
+    pub counters: Counters,
+    pub worker_waits: WorkerWaits,
     /// For the time on a core, and on the run queue.
     pub cpu_marks: [CpuMark; 2],
     /// A count of changes, whether it is in force, and the handle that parallel workers go by.
     led: AtomicU64,
+    login: AtomicU32,
+    /// The rest begins a page.
+    _page: PageStart,
+    pid: AtomicU32,
+    process_type: AtomicU32,
+    started: AtomicU64,
+    pub session: SessionInfo,
     pub handles: Handles,
-    pub cells: Cells,
-    pub counters: Counters,
-    pub worker_waits: WorkerWaits,
     pub histograms: Histograms,
 }
+
+#[derive(Default)]
+#[cfg_attr(not(loom), repr(align(4096)))]
+struct PageStart;
 
 #[cfg(not(loom))]
 const _: () = assert!(size_of::<Slot>() == 48 << 10);
