@@ -1,7 +1,8 @@
-use harness::{Amount, Server, Session, eventually, major, require};
+use harness::{Amount, Server, Session, major, signal};
 use postgres::error::SqlState;
 
 use crate::checks::{assert_sane, assert_views_add_up, while_reading};
+use crate::faults::stop_process;
 
 #[track_caller]
 pub fn assert_resets(session: &mut Session, sql: &str) {
@@ -92,34 +93,37 @@ fn a_reset_takes_the_privilege_of_the_function_called() {
 fn a_wait_that_spans_a_reset_keeps_only_its_later_time() {
     let server = Server::start("deadlock_timeout = 1h");
     let mut holder = server.connect();
-    // Anything that sets the waiter's latch after the reset begins another sleep, which rightly counts. Then try again.
-    eventually(|| {
-        holder.reset();
-        holder.run("SELECT pg_advisory_lock(1)");
-        let waiter = server.connect().spawn("SELECT pg_advisory_xact_lock(1)");
-        holder.wait_until(
-            "EXISTS (SELECT FROM pg_stat_waitaccum WHERE wait_event = 'advisory' AND times > 300000)",
-        );
-        let start = holder.now();
-        holder.reset();
-        holder.run("SELECT pg_sleep(0.05)");
+    holder.run("SELECT pg_advisory_lock(1)");
+    let waiter = server.connect().spawn("SELECT pg_advisory_xact_lock(1)");
+    holder.wait_until(
+        "EXISTS (SELECT FROM pg_stat_waitaccum WHERE wait_event = 'advisory' AND times > 300000)",
+    );
+    // Otherwise anything that sets its latch would begin another sleep, which rightly counts as a call.
+    stop_process(waiter.pid);
+    let start = holder.now();
+    holder.reset();
+    holder.run("SELECT pg_sleep(0.05)");
 
-        let check = |holder: &mut Session| {
-            for view in ["", "_summary", "_statements", "_backends"] {
-                let amount = holder.sum(&format!("pg_stat_waitaccum{view} WHERE wait_event = 'advisory'"));
-                assert!((49_000..=holder.now() - start).contains(&amount.times), "{view}: {amount:?}");
-                require!(amount.calls == 0, "{view}: {amount:?}");
-            }
-            let buckets: i64 = holder
-                .value("SELECT count(*) FROM pg_stat_waitaccum_histogram WHERE wait_event = 'advisory'");
-            require!(buckets == 0, "the histogram has {buckets} buckets");
-            Ok(())
-        };
-        let while_waiting = check(&mut holder);
-        holder.run("SELECT pg_advisory_unlock(1)");
-        let _stays_connected = waiter.succeed();
-        while_waiting.and(check(&mut holder))
-    });
+    let check = |holder: &mut Session| {
+        for view in ["", "_summary", "_statements", "_backends"] {
+            let amount = holder.sum(&format!("pg_stat_waitaccum{view} WHERE wait_event = 'advisory'"));
+            assert!(
+                amount.calls == 0 && (49_000..=holder.now() - start).contains(&amount.times),
+                "{view}: {amount:?}"
+            );
+        }
+        assert_eq!(
+            holder.value::<i64>(
+                "SELECT count(*) FROM pg_stat_waitaccum_histogram WHERE wait_event = 'advisory'"
+            ),
+            0
+        );
+    };
+    check(&mut holder);
+    holder.run("SELECT pg_advisory_unlock(1)");
+    signal(waiter.pid, libc::SIGCONT);
+    let _stays_connected = waiter.succeed();
+    check(&mut holder);
 }
 
 #[test]
