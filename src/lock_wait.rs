@@ -60,7 +60,7 @@ pub fn application(name: &ApplicationName) -> Name {
     Name { encoding: 0, bytes: name.iter().copied().take(63).take_while(|&byte| byte != 0).collect() }
 }
 
-/// Those that have lasted long enough by now.
+/// The lock waits that are going on, and have passed their threshold.
 pub fn going_on(ledger: Ledger<'static>) -> impl Iterator<Item = LockWait> {
     ledger.sessions().filter_map(move |session| {
         let record: LockWaitRecord =

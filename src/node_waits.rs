@@ -44,10 +44,10 @@ pub fn add(table: &[Entry], wait: NodeWait, amount: Amount) -> bool {
     let Some(key) = wait.pack() else { return false };
     let (before, from_home) =
         table.split_at((key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % table.len());
-    let claim = |entry: &&Entry| {
+    let reserve = |entry: &&Entry| {
         entry.key.compare_exchange(0, key, AcqRel, Acquire).map_or_else(|held| held == key, |_| true)
     };
-    let entry = from_home.iter().chain(before).find(claim);
+    let entry = from_home.iter().chain(before).find(reserve);
     entry
         .inspect(|entry| {
             entry.calls.fetch_add(amount.calls, Relaxed);

@@ -112,7 +112,7 @@ pub fn is_in_transaction_block() -> bool {
     unsafe { import!(is_in_block)() }
 }
 
-/// The one in `pg_stat_activity`.
+/// The query id that `pg_stat_activity` shows.
 #[inline(always)]
 pub fn advertised_query_id() -> u64 {
     // SAFETY: it reads this process's own status entry.

@@ -28,7 +28,7 @@ fn pg_waitaccum_trace_start(call: FunctionCallInfo) {
             Err(NotTraced::NoProcess) => {
                 invalid(format!("PID {} is not a PostgreSQL server process", pid as i32)).raise()
             }
-            Err(NotTraced::NoPlace) => Message::new(
+            Err(NotTraced::AllInUse) => Message::new(
                 PgSqlErrorCode::ERRCODE_CONFIGURATION_LIMIT_EXCEEDED,
                 "four processes are being traced already",
             )

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-/// Of a core.
+/// The share of a core that readers may use.
 const SHARE: f64 = 0.02;
-/// In seconds. So a reader who comes now and then is answered at once.
+/// The size of the bucket, in seconds of CPU time. A reader who comes now and then is answered at once.
 const BURST: f64 = 0.1;
 
 pub struct Allowance {
@@ -22,7 +22,7 @@ impl Allowance {
         *self = Self { left: self.left_now() - time.as_secs_f64(), as_of: Instant::now() };
     }
 
-    /// How long it will be until something can be spent, unless it can now.
+    /// How long it will be until something can be spent. `None` if it can now.
     pub fn rest(&self) -> Option<Duration> {
         Duration::try_from_secs_f64(-self.left_now() / SHARE).ok()
     }

@@ -8,7 +8,7 @@ use waitaccum_ledger::{Amount, Cause, HistoryKey, NamedKey, Origin, Statement};
 
 use crate::queues::{SentName, SentOrigin};
 
-/// From so many of a kind on, those that are not in use are forgotten.
+/// Once there are this many origins, or causes, those that are not in use are forgotten.
 const CROWDED: usize = 50_000;
 const MOST: usize = 110_000;
 
@@ -41,7 +41,7 @@ impl<K: Eq + Hash, V> Names<K, V> {
         self.entries.len() >= CROWDED.max(self.left_by_sweep + CROWDED / 5)
     }
 
-    fn spare(&mut self, key: &K) {
+    fn mark_in_use(&mut self, key: &K) {
         self.entries.get_mut(key).into_iter().for_each(|(_, is_in_use)| *is_in_use = true);
     }
 
@@ -76,6 +76,7 @@ impl Dictionary {
             || cause.first() != Cause::NONE && self.causes.get(&cause.first()).is_none()
     }
 
+    /// Replaces the hashes in a key with their names, which gives a row for the file.
     pub fn row<'a>(
         &'a self,
         HistoryKey { statement, cause, pending, .. }: HistoryKey,
@@ -107,11 +108,12 @@ impl Dictionary {
         self.origins.is_crowded() || self.causes.is_crowded()
     }
 
-    /// Forgets the names that are not in use. Call this after collecting, before any more are added. Sessions must then be made to send their names again.
+    /// Forgets the names that are not in use. Call this after collecting, before any more are added. Sessions must
+    /// then be made to send their names again.
     pub fn sweep(&mut self, in_use: impl Iterator<Item = HistoryKey>) {
         for HistoryKey { statement, cause, .. } in in_use {
-            self.origins.spare(&(statement.origin, statement.dbid));
-            self.causes.spare(&cause.first());
+            self.origins.mark_in_use(&(statement.origin, statement.dbid));
+            self.causes.mark_in_use(&cause.first());
         }
         self.origins.sweep();
         self.causes.sweep();

@@ -1,4 +1,4 @@
-//! The worker's use of the disk, and its complaints.
+//! Opens the history folder for the worker, and logs failures to write.
 
 use std::io;
 use std::path::Path;
@@ -10,34 +10,34 @@ use super::mailbox::Failure;
 use crate::pg::message::Message;
 use crate::pg::settings;
 
-/// Trouble that comes and goes is logged no more often.
+/// The least time between two log messages about one kind of failure.
 const QUIET: Duration = Duration::from_secs(600);
 
-/// Logs one kind of trouble once for each spell of it.
+/// Logs one kind of failure when it begins, and not again while it lasts.
 #[derive(Default)]
-pub struct Complaint {
-    is_standing: bool,
+pub struct FailureLog {
+    is_failing: bool,
     logged: Option<Instant>,
 }
 
-impl Complaint {
+impl FailureLog {
     pub fn note<T, E>(&mut self, outcome: &Result<T, E>, message: impl FnOnce(&E) -> Message) {
         match outcome {
-            Ok(_) => self.is_standing = false,
-            Err(_) if self.is_standing || self.logged.is_some_and(|logged| logged.elapsed() < QUIET) => {}
+            Ok(_) => self.is_failing = false,
+            Err(_) if self.is_failing || self.logged.is_some_and(|logged| logged.elapsed() < QUIET) => {}
             Err(error) => {
-                *self = Self { is_standing: true, logged: Some(Instant::now()) };
+                *self = Self { is_failing: true, logged: Some(Instant::now()) };
                 message(error).log();
             }
         }
     }
 }
 
-/// Goes on whatever the disk does.
+/// A failed write is logged, and never stops the worker.
 #[derive(Default)]
 pub struct Disk {
     archive: Option<Archive>,
-    complaint: Complaint,
+    failure_log: FailureLog,
     /// Once this process has written there, an unfinished period in the folder is its own.
     has_opened: bool,
     failure: Option<Failure>,
@@ -56,12 +56,12 @@ impl Disk {
             archive.set_limit(limit);
             if !std::mem::replace(&mut self.has_opened, true) {
                 let recovered = archive.periods().recover();
-                self.complaint.note(&recovered, |error| cannot_write(&folder, error));
+                self.failure_log.note(&recovered, |error| cannot_write(&folder, error));
             }
             write(archive)
         });
         self.failure = outcome.as_ref().err().map(Failure::of).or(self.failure);
-        self.complaint.note(&outcome, |error| cannot_write(&folder, error));
+        self.failure_log.note(&outcome, |error| cannot_write(&folder, error));
         // The folder may have been removed.
         self.archive
             .take_if(|_| outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound));

@@ -1,4 +1,4 @@
-//! The period that has not ended.
+//! The unfinished period: it adds up the collector's deltas by key, and has them written.
 //!
 //! Periods end at multiples of the interval on the wall clock, so that they merge evenly and a window
 //! from a round time has none that began earlier. The worker wakes a moment after such a time, and the
@@ -14,16 +14,17 @@ use super::writer::{Extent, Writer};
 
 /// The wall clock has stepped if it differs from the monotonic one by more than this.
 const STEP_MICROS: u64 = 500_000;
-/// A period is at least this many times as long as the time by which what it has collected differs from its length.
+/// The time that a period's amounts cover differs from its stated length by at most 1/50 of that length.
 const PRECISION: i64 = 50;
 
 /// Why the worker writes the unfinished period.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Occasion {
-    /// It is time to, and nobody waits for it.
+    /// The regular write is due, and no reader waits for it.
     Regular,
-    /// It is time to, and that must do for readers who have used up their allowance.
+    /// The regular write is due, and also answers readers who have used up their allowance.
     Shared,
+    /// A reader has asked for it.
     Asked,
 }
 
@@ -41,6 +42,7 @@ pub struct Period {
     /// How long after `start` the last collection for the period before it was.
     lag: i64,
     collected: Moment,
+    /// All that the period has collected.
     added: Sums,
     /// The time up to which the disk has the period, and what has been collected since.
     saved: TimestampTz,
@@ -89,7 +91,7 @@ impl Period {
         self.collector.stop();
     }
 
-    /// Whether it could end, if it collected at `now`.
+    /// Whether the period can end with a collection at `now`.
     pub fn is_due(&self, now: Moment, interval: Duration) -> bool {
         self.has_stepped(now) || self.lateness(now, interval).is_some()
     }
@@ -103,7 +105,7 @@ impl Period {
         self.added.has_been_short_of_memory
     }
 
-    /// Takes in what has been recorded since the last time. The present is `now`.
+    /// Adds the deltas of all cells and of the delta table.
     pub fn collect(&mut self, now: Moment, writer: &mut Writer) {
         self.collected = now;
         self.added.begin_round();
@@ -118,8 +120,8 @@ impl Period {
         self.collector.collect_cpu(add_to(&mut self.rounding, [&mut self.added, &mut self.unsaved]));
     }
 
-    /// Writes it as of the last collection, for readers and for after a crash. For a reader, it makes up for
-    /// what earlier parts lack.
+    /// Writes the unfinished period as of the last collection, for readers and for after a crash. Usually this appends a *part*
+    /// with what is new. For a reader it rewrites the whole, if earlier parts lack names or have folded rows.
     pub fn save(&mut self, occasion: Occasion, writer: &mut Writer) {
         let end = self.time_of(self.collected);
         if end <= self.start.wall {
@@ -137,7 +139,7 @@ impl Period {
         (self.saved, self.unsaved) = (end, Sums::default());
     }
 
-    /// Writes it, and the next period begins: at the round time if this one is due, or else at the last collection.
+    /// Writes the finished period and begins the next: at the round time if this one is due, or else at the last collection.
     pub fn end(&mut self, interval: Option<Duration>, writer: &mut Writer) {
         let interval = interval.filter(|_| !self.has_stepped(self.collected));
         let late = interval.and_then(|interval| self.lateness(self.collected, interval)).unwrap_or(0);

@@ -9,7 +9,7 @@ use waitaccum_ledger::Ledger;
 use waitaccum_patch::process::loaded_objects;
 
 use super::allowance::{Allowance, cpu_time};
-use super::disk::Complaint;
+use super::disk::FailureLog;
 use super::mailbox::Mailbox;
 use super::period::{Moment, Occasion, Period};
 use super::watch;
@@ -21,9 +21,9 @@ use crate::pg::settings;
 use crate::queues::Queues;
 use crate::shmem;
 
-/// How often it collects what sessions have sent, and how often under a flood.
+/// How often the worker empties the queues: normally, and while they are filling fast.
 const POLL: Duration = Duration::from_millis(250);
-const PRESSED_POLL: Duration = Duration::from_millis(20);
+const FLOODED_POLL: Duration = Duration::from_millis(20);
 /// How often it writes what the unfinished period has added. A crash loses this much, and the time that a write takes.
 const SAVE: Duration = Duration::from_millis(750);
 /// About the CPU time that it takes to sleep and to be woken.
@@ -59,7 +59,7 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
         reserve: None,
         period: None,
         writer: Writer::new(ledger, queues),
-        memory: Complaint::default(),
+        memory: FailureLog::default(),
         is_standby: is_standby(),
         poll: POLL,
         saved: Instant::now(),
@@ -70,7 +70,7 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
         if BackgroundWorker::sighup_received() {
             let mark = watch::reload(worker.has_reserve());
             if settings::has_history() && worker.has_reserve() {
-                // How the last run ended is judged by the last sign of life, which this would be.
+                // A crash is dated by the last write before it, so its mark must be written before this one.
                 worker.writer.collect(false);
                 worker.writer.mark(&mark);
                 // Texts may be wanted that were not before.
@@ -104,11 +104,11 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
 
 struct Worker {
     ledger: Ledger<'static>,
-    /// Kept for good, because it could not be had again once memory is short.
+    /// Spare memory. It is never given back, because it could not be allocated again once memory is short.
     reserve: Option<Reserve>,
     period: Option<Period>,
     writer: Writer,
-    memory: Complaint,
+    memory: FailureLog,
     is_standby: bool,
     poll: Duration,
     /// When it last began to bring the periods on disk up to date.
@@ -126,7 +126,7 @@ impl Worker {
         self.reserve.is_some()
     }
 
-    /// Does what is due, and answers readers if it can afford to. Gives the time at which it began.
+    /// Does what is due, and answers readers if their allowance of CPU time permits. Returns the time at which it began.
     fn serve(&mut self, mailbox: &Mailbox, interval: Option<Duration>) -> Moment {
         let (requests, can_afford) = (mailbox.requests(), self.allowance.rest().is_none());
         let occasion = match (requests.has_any, self.until_save().is_zero()) {
@@ -141,9 +141,9 @@ impl Worker {
             self.saved = Instant::now();
         }
         if self.has_reserve() && (interval.is_some() || self.period.is_some()) {
-            let is_pressed =
-                self.writer.is_pressed() || self.period.as_ref().is_some_and(Period::must_collect);
-            self.poll = if is_pressed { PRESSED_POLL } else { (self.poll * 2).min(POLL) };
+            let is_flooded =
+                self.writer.is_flooded() || self.period.as_ref().is_some_and(Period::must_collect);
+            self.poll = if is_flooded { FLOODED_POLL } else { (self.poll * 2).min(POLL) };
             self.advance(now, interval, occasion);
             self.collect(is_answering);
         }
@@ -162,7 +162,7 @@ impl Worker {
     fn until_save(&self) -> Duration {
         // A little early is better than another wake-up.
         Some(SAVE.saturating_sub(self.saved.elapsed()))
-            .filter(|&left| left > PRESSED_POLL)
+            .filter(|&left| left > FLOODED_POLL)
             .unwrap_or_default()
     }
 
@@ -174,7 +174,8 @@ impl Worker {
         }
     }
 
-    /// Without an `interval`, the period ends and no other begins.
+    /// Collects deltas, and writes the period if it has ended or there is an `occasion`. Without an `interval`, the period
+    /// ends and no other begins.
     fn advance(&mut self, now: Moment, interval: Option<Duration>, occasion: Option<Occasion>) {
         let Self { ledger, period, writer, memory, .. } = self;
         let Some(open) = period else { return *period = interval.map(|_| Period::first(*ledger)) };

@@ -23,12 +23,12 @@ use crate::pg::{reserve, settings};
 use crate::queues::{EndedWait, Queues, SentMark};
 use crate::slow_event::slow_event;
 
-/// Sessions are asked to send their texts and names again no more often.
+/// The least time between two requests to sessions to send their texts and names again.
 const RESEND_PAUSE: Duration = Duration::from_secs(5);
 const WAITING_PAUSE: Duration = Duration::from_millis(200);
-/// When the dictionary is crowded, so many rows of the unfinished period keep their origins.
+/// When the dictionary is crowded, this many rows of the unfinished period keep their origins.
 const ROWS_WITH_ORIGINS: usize = 25_000;
-/// In a flood of texts, so many rows get theirs before the period ends or a reader asks.
+/// In a flood of texts, only this many rows get their texts before the period ends or a reader asks.
 const ROWS_WITH_TEXTS: usize = 32;
 
 /// How much of a period is written.
@@ -48,9 +48,9 @@ pub struct Writer {
     dictionary: Dictionary,
     /// What [`Collector::take_later_ids`] has given, and is not written yet.
     later_ids: Vec<(u64, u64)>,
-    /// How many of each kind, and since when.
+    /// What was dropped and has no mark yet: how many of each kind, and since when.
     dropped: BTreeMap<&'static str, (u64, TimestampTz)>,
-    lacks_some: bool,
+    lacks_names_or_texts: bool,
     has_incomplete_parts: bool,
     has_folded_parts: bool,
     asked_to_resend: Option<Instant>,
@@ -68,7 +68,7 @@ impl Writer {
             dictionary,
             later_ids,
             dropped,
-            lacks_some: true,
+            lacks_names_or_texts: true,
             has_incomplete_parts: false,
             has_folded_parts: false,
             asked_to_resend: None,
@@ -76,13 +76,13 @@ impl Writer {
         }
     }
 
-    /// Has a folder that is there keep to its size at once, even if no period is written.
+    /// Shrinks an existing folder to `history_size` at once, even if no period is written.
     pub fn tidy(&mut self) {
         let dropped = settings::history_directory().exists().then(|| self.disk.write(Archive::tidy));
         dropped.flatten().into_iter().flatten().for_each(|(kind, count)| self.count_dropped(kind, count));
     }
 
-    pub fn is_pressed(&self) -> bool {
+    pub fn is_flooded(&self) -> bool {
         self.queues.is_filling() || self.has_too_many_names()
     }
 
@@ -96,7 +96,7 @@ impl Writer {
         self.ledger.forget_handles();
     }
 
-    /// Takes in all that has been sent, and writes the single events.
+    /// Empties the queues, and writes the single events.
     pub fn collect(&mut self, is_asked: bool) {
         // These first, since the names and texts that they need were sent before them.
         let slow = self.take::<Slow, _>(&self.queues.slow);
@@ -124,9 +124,11 @@ impl Writer {
         if is_asked {
             self.write_dropped();
         }
-        if self.lacks_some && self.asked_to_resend.is_none_or(|asked| asked.elapsed() >= RESEND_PAUSE) {
+        if self.lacks_names_or_texts
+            && self.asked_to_resend.is_none_or(|asked| asked.elapsed() >= RESEND_PAUSE)
+        {
             self.ask_to_resend();
-            (self.lacks_some, self.asked_to_resend) = (false, Some(Instant::now()));
+            (self.lacks_names_or_texts, self.asked_to_resend) = (false, Some(Instant::now()));
         }
     }
 
@@ -155,7 +157,7 @@ impl Writer {
         self.disk.take_failure()
     }
 
-    /// False if the rows were not written. Unless it `is_thorough`, it may leave texts for later.
+    /// Returns false if the rows were not written. Unless `is_thorough` is set, it may leave texts for later.
     pub fn write_period(
         &mut self,
         time: Range<TimestampTz>,
@@ -168,7 +170,7 @@ impl Writer {
             named.entry(key).or_insert_with(|| self.ledger.named(key, |event| names.of(event)));
             is_incomplete |= self.dictionary.lacks(whole);
         }
-        self.lacks_some |= is_incomplete;
+        self.lacks_names_or_texts |= is_incomplete;
         let name = |(whole, amount): (HistoryKey, _)| self.dictionary.row(whole, &named[&whole.key], amount);
         // SAFETY: a plain variable, read on the process's only thread.
         let (cores, cores_key) = (cores(unsafe { pg_sys::PostmasterPid } as u32), cpu::cores_key());
@@ -202,7 +204,7 @@ impl Writer {
             if extent == Extent::Whole {
                 archive.end_period();
             }
-            // The worker complains of a lack of memory in other words.
+            // A lack of memory has its own log message.
             shortfall.or_else(|error| {
                 if error.kind() == io::ErrorKind::OutOfMemory { Ok(Shortfall::default()) } else { Err(error) }
             })
@@ -231,7 +233,7 @@ impl Writer {
         self.count_dropped(Mark::PLURAL, dropped.unwrap_or(1));
     }
 
-    /// The messages, one after the other.
+    /// Empties a queue, and returns its messages concatenated.
     fn take<E: Event, const BYTES: usize>(&mut self, queue: &Queue<BYTES>) -> Vec<u8> {
         let (mut all, mut refused) = (Vec::new(), 0);
         let dropped = queue.drain(|message| match all.try_reserve(message.len()) {
@@ -255,7 +257,7 @@ impl Writer {
             };
             dropped += disk.write(offer).unwrap_or_else(|| queues.texts.drain(|_| {}) + 1);
         }
-        self.lacks_some |= !is_whole || dropped != 0;
+        self.lacks_names_or_texts |= !is_whole || dropped != 0;
     }
 
     fn write_marks(&mut self, mut messages: &[u8]) {
@@ -303,7 +305,7 @@ impl Writer {
         self.note(shortfall);
     }
 
-    /// For after a crash, and for the texts that a reader is about to need.
+    /// Writes the lock waits that are going on, so that they survive a crash, and the texts that a reader of them will need.
     fn write_waiting(&mut self, mut waits: Vec<LockWait>, is_asked: bool) {
         let is_due = |written: Instant| is_asked || waits.is_empty() || written.elapsed() >= WAITING_PAUSE;
         if !self.wrote_waiting.map_or(!waits.is_empty(), is_due) {
@@ -323,7 +325,8 @@ impl Writer {
     }
 
     fn note(&mut self, shortfall: Option<Shortfall>) {
-        self.lacks_some |= shortfall.is_none_or(|shortfall| shortfall.has_missing) && settings::saves_text();
+        self.lacks_names_or_texts |=
+            shortfall.is_none_or(|shortfall| shortfall.has_missing) && settings::saves_text();
         self.count_dropped("texts", shortfall.map_or(0, |shortfall| shortfall.dropped));
     }
 

@@ -7,7 +7,7 @@ use crate::event::Token;
 /// How many of a client's executions can be open at once. One more ends the oldest early.
 pub const RECORDS: usize = 8;
 
-/// The waits that the machine must hear of before they start. Any other is the open account's.
+/// The waits that the machine must be told of before they start. Any other wait is charged to the open account.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Watch {
     Nothing,
@@ -33,7 +33,7 @@ pub enum Keep {
     MessageIfSlow,
     /// The message, which may not even have been parsed.
     FailedMessage,
-    /// That of the step at hand.
+    /// The text of the present step.
     Text(Token),
     /// The message if it is slow. Otherwise the copy that the server reports will do, should it turn slow.
     Reported,
@@ -41,9 +41,9 @@ pub enum Keep {
 
 /// Carries out what the machine decides. In the server, most of it goes to the recorder.
 pub trait Actions {
-    /// The handle of a statement that has one. It may give `None` all the same.
+    /// The fast path of [`Self::intern`]. It may return `None` even for a statement that has a handle.
     fn find(&self, statement: &Statement) -> Option<Handle>;
-    /// A handle stays good while it is `in_use`. `None` if all are.
+    /// Finds or makes a statement's handle, which stays valid while it is `in_use`. `None` if all handles are in use.
     fn intern<I: Iterator<Item = Handle>>(
         &mut self,
         statement: &Statement,
@@ -51,26 +51,27 @@ pub trait Actions {
     ) -> Option<Handle>;
     /// Makes [`Handle::UNNAMED`] stand for a statement that has no id yet.
     fn begin_unnamed(&mut self, statement: &Statement);
-    /// Gives all that it was charged to `handle`. Its own handle leaves it without an id for good.
+    /// Moves what the unnamed statement was charged to `handle`. With [`Handle::UNNAMED`], it stays without an id.
     fn name(&mut self, handle: Handle);
     fn switch(&mut self, switch: Switch);
-    /// Opens an account that has running time, and gives it the unclaimed time too.
+    /// Opens an account that has running time, and gives it the unassigned time too.
     fn backdate(&mut self, account: Account);
-    /// Whom parallel workers work for, while that is not the open account.
-    fn lead(&mut self, handle: Option<Handle>);
+    /// Tells parallel workers which statement they work for. With `None`, it is the statement of the open account.
+    fn set_parallel_statement(&mut self, handle: Option<Handle>);
     fn watch(&mut self, watch: Watch);
     /// Adds to the transaction's statements. One that `may_be_listed` is there if the latest is the same, or has no id.
     fn list(&mut self, id: u64, may_be_listed: bool);
     fn end_transaction(&mut self);
 
-    /// Active time is this new execution's from now on.
+    /// Begins an execution. Active time counts towards it from now on.
     fn begin(&mut self, record: u8);
-    /// It is no longer. [`Self::resume`] says that it is again that of one that was set aside.
+    /// Pauses an execution while the client runs another statement.
     fn set_aside(&mut self, record: u8);
+    /// Continues an execution that was set aside.
     fn resume(&mut self);
     /// Where the current execution's statement lies in the message, as in [`crate::Event::Analysed`].
     fn locate(&mut self, location: i32, length: i32);
-    /// What [`Self::locate`] said is of a message that has ended.
+    /// The message of the last [`Self::locate`] has ended.
     fn forget_location(&mut self);
     fn keep(&mut self, record: u8, text: Keep);
     fn end(&mut self, execution: &Execution, is_current: bool);

@@ -2,7 +2,7 @@
 
 use waitaccum_ledger::Origin;
 
-/// The address of something of the server's. It is only ever compared.
+/// The address of one of the server's structures. The machine only compares it, and never follows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token(pub usize);
 
@@ -64,7 +64,7 @@ pub enum Event {
     Wait(Wait),
     /// The recorder has started afresh, and keeps accounts by statement or does not.
     Tracking(bool),
-    /// The session's application, tag or role is another.
+    /// The session's application, tag or role has changed.
     Relabelled,
     Exit,
 }
@@ -83,7 +83,7 @@ pub enum Utility {
 /// What a hook hands back in [`Event::Returned`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Return {
-    /// So many frames remain.
+    /// The number of frames that remain.
     ToDepth(u32),
     Executed,
     TransactionEnds,
@@ -135,9 +135,9 @@ pub trait Facts {
     /// The role that the process logged in as, or 0.
     fn login(&self) -> u32;
     fn database(&self) -> u32;
-    /// That of the statement at hand. It may take a look at its text.
+    /// The origin of the present statement. Finding it may involve reading the statement's comments.
     fn origin(&self) -> Origin;
-    /// That of the time between statements.
+    /// The origin for the time between statements.
     fn sessions_origin(&self) -> Origin;
     fn in_trigger(&self) -> bool;
     /// Without `may_guess`, it is false unless the server says so.

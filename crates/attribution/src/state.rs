@@ -23,7 +23,7 @@ pub enum Stage {
     Off,
 }
 
-/// Which statement has no id yet. One at a time can.
+/// Which statement has no id yet. There is at most one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Unnamed {
     None,
@@ -31,7 +31,7 @@ pub enum Unnamed {
     Nested,
 }
 
-/// What every statement touches comes first, and so lies together.
+/// The fields that every statement touches come first, so that they share cache lines.
 #[repr(C)]
 pub struct State {
     pub(crate) stage: Stage,
@@ -69,7 +69,7 @@ pub struct State {
     pub(crate) last_nested: Option<Handle>,
     pub(crate) subtransaction: u32,
     /// The depth at which parallel workers were started, while there are deeper frames.
-    pub(crate) leading: Option<u32>,
+    pub(crate) parallel_depth: Option<u32>,
     /// The depth of the error handler around the outermost frame, in the background.
     pub(crate) handler_depth: usize,
     pub(crate) executions: Executions,
@@ -98,7 +98,7 @@ impl State {
             frames: Frames::new(),
             last_nested: None,
             subtransaction: 0,
-            leading: None,
+            parallel_depth: None,
             handler_depth: 0,
             executions: Executions::new(),
         }
@@ -118,12 +118,8 @@ impl State {
 
     pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {
         let accounts = self.frames.iter().map(|frame| frame.account).chain([self.open, self.base]);
-        let others = [
-            Some(self.statement),
-            self.last,
-            self.last_nested,
-            self.no_statement.map(|(_, no_statement)| no_statement),
-        ];
+        let others =
+            [Some(self.statement), self.last, self.last_nested, self.no_statement.map(|(_, handle)| handle)];
         accounts.map(Account::handle).chain(others.into_iter().flatten())
     }
 }

@@ -6,8 +6,9 @@
 //!    for one statement, application, tag, phase, event and cause.
 //! 2. Now and then the recorder *flushes* the cell: it adds what is new to the slot's *counter* for that phase and event, and to
 //!    the statement's shared *row*. A cumulative view shows a counter or a row, plus what cells have not flushed to it yet.
-//! 3. History does not use counters or rows. Its [`Collector`] *claims* from every cell what is new since the last claim. Before
-//!    the recorder gives a cell to another key, it claims the rest itself and leaves that in the *delta table* for the collector.
+//! 3. History does not use counters or rows. Its [`Collector`] takes from every cell the *delta*: what the cell has gained since
+//!    the last delta was taken. Before the recorder gives a cell to another key, it takes the last delta itself, and leaves that
+//!    in the *delta table* for the collector.
 //!
 //! Each module imports only those above it:
 //!

@@ -8,7 +8,7 @@ pub(crate) use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fe
 #[cfg(loom)]
 pub(crate) use loom::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
-/// A size, and the size in the model that loom checks.
+/// Chooses between a table's real size and its size in the model that loom checks.
 pub(crate) const fn sized(real: usize, model: usize) -> usize {
     if cfg!(loom) { model } else { real }
 }
@@ -19,7 +19,7 @@ pub(crate) fn bump(word: &AtomicU64, amount: u64) {
     word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
 }
 
-/// For the one process that writes a word. Unlike an atomic load, this can become part of a comparison.
+/// A plain load, for the one process that writes a word. Unlike an atomic load, the compiler can fold it into a comparison.
 pub(crate) trait Own {
     type Value;
 
@@ -71,17 +71,17 @@ impl<T, const N: usize> Deref for Array<T, N> {
 
 /// How long one reading may wait, in all, for writers that are in the middle of an update: about 50 ms.
 /// A writer that was merely descheduled gets time to finish. One that was stopped is left out.
-pub(crate) struct Patience {
-    naps_left: u32,
+pub(crate) struct RetryBudget {
+    sleeps_left: u32,
 }
 
-impl Patience {
+impl RetryBudget {
     pub fn new() -> Self {
-        Self { naps_left: sized(250, 0) as u32 }
+        Self { sleeps_left: sized(250, 0) as u32 }
     }
 
     pub fn has_run_out(&self) -> bool {
-        self.naps_left == 0
+        self.sleeps_left == 0
     }
 
     pub fn retry<T>(&mut self, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
@@ -89,7 +89,7 @@ impl Patience {
             if let Some(result) = (0..sized(64, 1)).find_map(|_| attempt()) {
                 return Some(result);
             }
-            self.naps_left = self.naps_left.checked_sub(1)?;
+            self.sleeps_left = self.sleeps_left.checked_sub(1)?;
             std::thread::sleep(std::time::Duration::from_micros(200));
         }
     }

@@ -55,7 +55,7 @@ fn a_process_has_room_for_its_own_waits_whatever_its_slot_has_seen() {
         let recorder = connect(ledger, 0, Label::NONE);
         (first..first + 250).for_each(|event| _ = wait(&recorder, event));
         assert!(ledger.processes()[0].events.keys().copied().eq(first..first + 250));
-        recorder.retire();
+        recorder.leave();
     }
     let totals = ledger.totals().into_iter().map(|(key, amount)| (key.event, amount.calls, amount.time));
     assert!(totals.eq((1..=1000).map(|event| (event, 1, 2))));
@@ -78,7 +78,7 @@ fn ever_new_kinds_of_process_have_their_names_and_old_ones_lose_nothing_else() {
     for number in 0..KINDS {
         let recorder = connect(ledger, 0, ledger.evictable_label(0, format!("job {number}").as_bytes()));
         (0..8).for_each(|event| _ = wait(&recorder, 1 + (number as u32 + event) % 40));
-        recorder.retire();
+        recorder.leave();
         if number % 333 == 3 {
             assert_eq!(calls_by_kind()[&format!("job {number}")], 8);
             collector.collect(|Delta { amount, .. }| collected += amount.calls);
@@ -98,14 +98,14 @@ fn a_worker_learns_its_statement_from_a_leader_that_is_in_mid_update() {
     let recorder = connect(ledger, 0, Label::NONE);
     let led_in_mid_update = |expected| {
         ON_READING.set(Some(Box::new(move || {
-            assert_eq!(ledger.statement_led_by(common::FIRST_PID), Some(statement(expected)))
+            assert_eq!(ledger.parallel_statement_of(common::FIRST_PID), Some(statement(expected)))
         })));
         wait(&recorder, 1);
         assert!(ON_READING.take().is_none());
     };
     switch(&recorder, Phase::Execute, 7, true);
     led_in_mid_update(7);
-    recorder.lead(Some(handle(&recorder, 7)));
+    recorder.set_parallel_statement(Some(handle(&recorder, 7)));
     switch(&recorder, Phase::Execute, 8, true);
     led_in_mid_update(7);
 }

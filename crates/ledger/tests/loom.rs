@@ -244,7 +244,7 @@ fn history_learns_the_id_of_a_statement_that_is_named_while_it_collects() {
         let collector = Collector::start(ledger);
         recorder.begin_unnamed(&common::statement(0));
         let next = Account::new(Handle::UNNAMED, Phase::Plan).for_waits_only();
-        recorder.switch(Switch { unclaimed: None, next, counts: false });
+        recorder.switch(Switch { unassigned: None, next, counts: false });
         [EVENT, 0].into_iter().for_each(|value| store(&recorder, value));
         wait_as(&recorder, 1, 0);
         let calls = collected_around(ledger, collector, || recorder.name(common::handle(&recorder, 1)));

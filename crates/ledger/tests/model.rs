@@ -37,8 +37,8 @@ enum Action {
     Pass(u64),
     Switch(Phase, u64),
     Execute(u64),
-    /// The same after planning that is claimed in hindsight.
-    Claim(u64),
+    /// The same after planning that is assigned to it afterwards.
+    Backdate(u64),
     Unnamed,
     Name(u64),
     Time(bool),
@@ -56,7 +56,7 @@ fn actions(statements: u64, has_resets: bool) -> impl Strategy<Value = Vec<(usiz
         20 => prop_oneof![0..5_u64, 0..700_u64, 0..3_000_000_000_u64].prop_map(Action::Pass),
         6 => (phase, id()).prop_map(|(phase, id)| Action::Switch(phase, id)),
         6 => id().prop_map(Action::Execute),
-        3 => id().prop_map(Action::Claim),
+        3 => id().prop_map(Action::Backdate),
         2 => Just(Action::Unnamed),
         3 => id().prop_map(Action::Name),
         1 => any::<bool>().prop_map(Action::Time),
@@ -90,9 +90,9 @@ struct Process {
     id: Option<u64>,
     timed: bool,
     /// Since the last wait or running time.
-    unclaimed: u64,
+    unassigned: u64,
     /// The part of that from before the last reset.
-    unclaimed_erased: u64,
+    unassigned_erased: u64,
 }
 
 struct World {
@@ -137,8 +137,8 @@ impl World {
             phase: Phase::Background,
             id: Some(0),
             timed: true,
-            unclaimed: 0,
-            unclaimed_erased: 0,
+            unassigned: 0,
+            unassigned_erased: 0,
         }
     }
 
@@ -146,7 +146,7 @@ impl World {
     fn open(&mut self, index: usize, event: u32, calls: u64) {
         for span in self.spans.iter_mut().filter(|span| span.process == index && span.is_open) {
             span.is_open = false;
-            (self.processes[index].unclaimed, self.processes[index].unclaimed_erased) = (0, 0);
+            (self.processes[index].unassigned, self.processes[index].unassigned_erased) = (0, 0);
         }
         let Process { pid, phase, id, timed, .. } = self.processes[index];
         let phase = if event == IDLE_EVENT { Phase::Idle } else { phase };
@@ -198,7 +198,7 @@ impl World {
             }
             Action::Pass(micros) => {
                 MICROS.set(MICROS.get() + micros);
-                self.processes.iter_mut().for_each(|process| process.unclaimed += micros);
+                self.processes.iter_mut().for_each(|process| process.unassigned += micros);
                 self.spans.iter_mut().filter(|span| span.is_open).for_each(|span| span.micros += micros);
             }
             Action::Switch(phase, id) => {
@@ -209,16 +209,16 @@ impl World {
                 switch(recorder, Phase::Execute, id, true);
                 self.switch(index, Phase::Execute, Some(id), 1);
             }
-            Action::Claim(id) => {
+            Action::Backdate(id) => {
                 let [plan, execute] =
                     [Phase::Plan, Phase::Execute].map(|phase| Account::new(handle(recorder, id), phase));
-                recorder.switch(Switch { unclaimed: Some(plan), next: execute, counts: true });
+                recorder.switch(Switch { unassigned: Some(plan), next: execute, counts: true });
                 self.open(index, NOT_WAITING, 0);
-                let Process { phase, timed, unclaimed, unclaimed_erased, .. } = self.processes[index];
+                let Process { phase, timed, unassigned, unassigned_erased, .. } = self.processes[index];
                 self.switch(index, Phase::Plan, Some(id), 0);
                 if timed && !phase.is_active() {
                     let span = self.spans.last_mut().unwrap();
-                    (span.micros, span.erased.time) = (unclaimed - unclaimed_erased, unclaimed_erased);
+                    (span.micros, span.erased.time) = (unassigned - unassigned_erased, unassigned_erased);
                 }
                 self.switch(index, Phase::Execute, Some(id), 1);
             }
@@ -226,7 +226,7 @@ impl World {
             Action::Unnamed => {
                 recorder.begin_unnamed(&statement(0));
                 let next = Account::new(Handle::UNNAMED, Phase::Plan);
-                recorder.switch(Switch { unclaimed: None, next, counts: false });
+                recorder.switch(Switch { unassigned: None, next, counts: false });
                 self.switch(index, Phase::Plan, None, 0);
             }
             Action::Name(id) => {
@@ -239,12 +239,12 @@ impl World {
             Action::Time(timed) => {
                 recorder.set_mode(Mode { timed, ..recorder.mode() });
                 let process = &mut self.processes[index];
-                (process.timed, process.unclaimed, process.unclaimed_erased) = (timed, 0, 0);
+                (process.timed, process.unassigned, process.unassigned_erased) = (timed, 0, 0);
                 self.switch(index, Phase::Background, Some(0), 0);
                 self.resolve(index, 0);
             }
             Action::Reconnect => {
-                recorder.retire();
+                recorder.leave();
                 self.switch(index, Phase::Background, Some(0), 0);
                 self.resolve(index, 0);
                 self.processes[index] = self.connect(index);
@@ -253,7 +253,7 @@ impl World {
                 // An epoch begins at least a tick after the last.
                 self.apply(index, &Action::Pass(1));
                 assert!(self.ledger.try_reset(0));
-                self.processes.iter_mut().for_each(|process| process.unclaimed_erased = process.unclaimed);
+                self.processes.iter_mut().for_each(|process| process.unassigned_erased = process.unassigned);
                 for span in &mut self.spans {
                     span.erased += Amount { calls: span.calls, time: span.micros };
                     (span.calls, span.micros, span.in_histogram) = (0, 0, false);
@@ -516,7 +516,7 @@ fn flood(statement: impl Fn(u64) -> u64) -> (Ledger<'static>, BTreeMap<(u64, Ori
         switch(&recorder, Phase::Execute, statement(turn), true);
         MICROS.set(MICROS.get() + 3);
     }
-    recorder.retire();
+    recorder.leave();
     let mut collected = Vec::new();
     collector.collect(|Delta { key: HistoryKey { statement, .. }, amount, .. }| {
         collected.push(((statement.queryid, statement.origin), ledger.clock.in_micros(amount)))
@@ -589,11 +589,11 @@ fn a_process_with_the_pid_of_a_traced_one_inherits_nothing() {
     let first = attach(100);
     ledger.start_trace(common::FIRST_PID, common::FIRST_PID, 0).unwrap();
     (0..3).for_each(|_| wait(&first));
-    first.retire();
+    first.leave();
     assert_eq!(waits(), [5000; 3]);
     let second = attach(200);
     wait(&second);
     assert_eq!(waits(), []);
-    second.retire();
+    second.leave();
     assert_eq!(waits(), [5000; 3]);
 }

@@ -212,7 +212,7 @@ unsafe extern "C-unwind" fn end(query: *mut QueryDesc) {
         explaining.ended.set(sys::lappend(explaining.ended.get(), ptr::from_ref(plan).cast_mut().cast()));
         pg_sys::CurrentMemoryContext = memory;
         next(query);
-        if LEADER.get() == 0 { collect_from_workers(Some(plan)) } else { hand_in(plan) }
+        if LEADER.get() == 0 { collect_from_workers(Some(plan)) } else { send_to_leader(plan) }
     }
 }
 
@@ -231,7 +231,7 @@ unsafe extern "C-unwind" fn gather(node: *mut PlanState, list: *mut c_void) -> b
     }
 }
 
-fn hand_in(plan: &Plan) {
+fn send_to_leader(plan: &Plan) {
     let Some(Queues { node_waits: shared, .. }) = Queues::get() else { return };
     // The last entries are kept for saying that the others are taken.
     let (table, spare) = shared.split_at(shared.len() - 16);

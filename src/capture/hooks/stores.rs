@@ -1,4 +1,5 @@
-//! What a rewritten store calls. The rules at the top of the ledger's recorder hold here too.
+//! What a rewritten store calls: `start` or `end` for the fast path, and `full` if those return false. This runs in critical
+//! sections and signal handlers, so it never allocates, waits for a lock or panics.
 
 use pgrx::pg_sys::{self, LockTagType, WaitEventClient};
 use waitaccum_attribution::{Event, Wait};

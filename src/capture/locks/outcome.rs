@@ -1,7 +1,7 @@
 //! Why a lock wait has failed.
 //!
-//! The error's code says so, unless a function catches the error. What is left then is the interrupt that was seen to be
-//! pending, and the times at which the process's timers were due.
+//! The error's code says so, unless a function catches the error. Then the outcome is inferred from the interrupt that was
+//! pending, and from the times at which the process's timers were due.
 
 use pgrx::pg_sys::{self, TimestampTz};
 use waitaccum_history::Outcome;
@@ -48,7 +48,7 @@ impl Signs {
         };
     }
 
-    /// If so, the server raises an error even though the lock has just been granted.
+    /// Whether an interrupt is pending. The server then raises an error even though the lock has just been granted.
     pub fn is_interrupted(&self) -> bool {
         self.interrupt.is_some()
     }

@@ -16,7 +16,7 @@ use crate::pg::lock_manager::{Obstacle, Proc};
 const LONGEST_CHAIN: usize = 64;
 const ACTIVITY_BYTES: usize = 200;
 
-/// The blocker, and the root.
+/// Returns the process that blocks `waiter` directly, and the *root*: the end of the chain of blockers, which waits for no lock.
 #[inline(always)]
 pub fn find(ledger: &Ledger, waiter: Proc) -> (Option<Proc>, Option<Proc>) {
     let transaction_start = |proc| transaction_start(ledger, proc);
@@ -106,8 +106,8 @@ fn activity(session: &SessionInfo, worker: Proc) -> Option<ArrayVec<u8, ACTIVITY
     .filter(|activity: &ArrayVec<_, _>| activity.starts_with(b"autovacuum: "))
 }
 
-/// Passes its entry for `pg_stat_activity`, which is in shared memory for good, as are the texts that it
-/// points to. The result counts only if the entry was not changed meanwhile.
+/// Calls `read` on the process's entry for `pg_stat_activity`. That entry, and the texts that it points to, are always
+/// mapped. The result is `None` if the entry kept changing.
 #[inline(always)]
 fn with_status<T>(
     session: &SessionInfo,

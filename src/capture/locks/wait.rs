@@ -25,7 +25,7 @@ use crate::pg::sys::{self, Timeout};
 use crate::queues::{EndedWait, Queues, SentName};
 use crate::shmem;
 
-/// A wait this long may have been shown as going on, so it is not dropped for being short among others.
+/// A wait this long may already have been shown as `waiting`, so a crowded queue must not drop its end in favour of longer ones.
 const SHOWN_MICROS: u64 = 250_000;
 /// As a threshold: no wait gets a row of its own in history.
 const NEVER: u64 = u64::MAX;
@@ -34,7 +34,7 @@ const NEVER: u64 = u64::MAX;
 struct OpenWait {
     record: LockWaitRecord,
     cause: Cause,
-    /// These two tell a further sleep from the next wait.
+    /// The lock and the start of the deadlock timer. While both stay the same, another sleep belongs to the same wait.
     tag: Option<(u32, u32, u32, u16, u8)>,
     timer_start: i64,
     /// The latest time at which it is known to have been in the queue, in ticks.
@@ -74,7 +74,8 @@ fn set_open(is_open: bool) {
     RECORDER.set_slow_path_only(SlowPathReason::LockWait, is_open);
 }
 
-/// Call this before a `Lock` event is recorded. `text` gives the hash of the statement's text, if that has no id.
+/// Finds the wait's root, and returns the cause under which history records it. Call this before a `Lock` event is recorded.
+/// `text` gives the hash of the statement's text, if that has no id.
 #[inline(always)]
 pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
     let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), Proc::mine(), WAIT.try_borrow_mut())
@@ -89,7 +90,7 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
             wait.signs.sleep_again();
             return wait.cause.resumed();
         }
-        // A failure would have ended it.
+        // The earlier wait was granted, because an error would have ended it.
         wait.finish(ledger.clock, Outcome::Granted);
     }
     let is_idle = event == APPLY_TRANSACTION && tag.is_none_or(|tag| me.is_idle_on(&tag));
@@ -243,7 +244,7 @@ fn cause_of(record: &LockWaitRecord, statement: Option<StatementId>) -> Cause {
         database << 32 | relation,
     ];
     let mut hash = words.into_iter().fold(1, mix);
-    // After the name's end come the remains of longer ones.
+    // The bytes after the name's terminating zero are left over from longer names, so they are masked out.
     for bytes in record.root.application.as_chunks::<8>().0 {
         let word = u64::from_le_bytes(*bytes);
         let ends = word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080;

@@ -33,17 +33,17 @@ pub fn watch_all() {
 /// Each kind of switch has one copy of the fast path, without the branches that it does not need.
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
-fn switch_to_running(unclaimed: Option<Account>, next: Account, counts: bool) {
-    if !RECORDER.switch_fast::<true>(Switch { unclaimed, next, counts }) {
-        switch_slowly(unclaimed, next, counts);
+fn switch_to_running(unassigned: Option<Account>, next: Account, counts: bool) {
+    if !RECORDER.switch_fast::<true>(Switch { unassigned, next, counts }) {
+        switch_slowly(unassigned, next, counts);
     }
 }
 
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
-fn switch_to_idle(unclaimed: Option<Account>, next: Account) {
-    if !RECORDER.switch_fast::<false>(Switch { unclaimed, next, counts: false }) {
-        switch_slowly(unclaimed, next, false);
+fn switch_to_idle(unassigned: Option<Account>, next: Account) {
+    if !RECORDER.switch_fast::<false>(Switch { unassigned, next, counts: false }) {
+        switch_slowly(unassigned, next, false);
     }
 }
 
@@ -57,8 +57,8 @@ fn backdate(account: Account) {
 
 #[cold]
 #[inline(never)]
-fn switch_slowly(unclaimed: Option<Account>, next: Account, counts: bool) {
-    RECORDER.switch(Switch { unclaimed, next, counts });
+fn switch_slowly(unassigned: Option<Account>, next: Account, counts: bool) {
+    RECORDER.switch(Switch { unassigned, next, counts });
 }
 
 pub struct Recording;
@@ -91,11 +91,11 @@ impl Actions for Recording {
     }
 
     #[inline(always)]
-    fn switch(&mut self, Switch { unclaimed, next, counts }: Switch) {
+    fn switch(&mut self, Switch { unassigned, next, counts }: Switch) {
         if next.has_running_time() {
-            switch_to_running(unclaimed, next, counts)
+            switch_to_running(unassigned, next, counts)
         } else {
-            switch_to_idle(unclaimed, next)
+            switch_to_idle(unassigned, next)
         }
     }
 
@@ -104,8 +104,8 @@ impl Actions for Recording {
         backdate(account);
     }
 
-    fn lead(&mut self, handle: Option<Handle>) {
-        RECORDER.lead(handle);
+    fn set_parallel_statement(&mut self, handle: Option<Handle>) {
+        RECORDER.set_parallel_statement(handle);
     }
 
     #[inline(always)]

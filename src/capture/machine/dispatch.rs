@@ -18,7 +18,7 @@ static MACHINE: Local<UnsafeCell<Machine<Server, Recording>>> =
 #[unsafe(link_section = ".data.hot")]
 static IS_BUSY: Local<Cell<bool>> = Local(Cell::new(false));
 
-/// The event is made late, so that the compiler can leave out what the step does not look at.
+/// Runs one step of the machine. It takes a closure, so that the compiler can leave out what the step does not look at.
 #[inline(always)]
 pub fn send(event: impl FnOnce() -> Event) -> Option<Return> {
     with_machine(

@@ -14,7 +14,7 @@ use crate::capture::server::{
 use crate::capture::texts::{command_ids, origin, prepared_ids, text_from};
 use crate::pg::sys;
 
-/// Texts that agree this far are taken to be the same.
+/// Texts whose first bytes agree for this length are taken to be the same.
 const COMPARED_BYTES: usize = 256;
 
 pub struct Server;
@@ -34,7 +34,7 @@ impl Facts for Server {
         })
     }
 
-    /// The portal of `EXECUTE` has a name too, but no_statement can see it.
+    /// The portal of `EXECUTE` has a name too, but is not visible.
     #[inline(always)]
     fn is_named(&self, portal: Portal) -> bool {
         // SAFETY: the machine passes what `portal` has just given it. A portal's name is a C string.

@@ -11,7 +11,7 @@ use crate::pg::local::Local;
 use crate::pg::sys;
 use crate::queues::SentMark;
 
-/// One that has begun to write: its start, when it was last seen at work, and its buffers.
+/// The checkpoint that is being written: its start, when it was last seen at work, and its buffers so far.
 static OPEN: Local<Cell<Option<(i64, i64, i32)>>> = Local(Cell::new(None));
 static LAST_MARKED: Local<Cell<i64>> = Local(Cell::new(0));
 

@@ -1,5 +1,5 @@
-//! When this process records. Stores also run where shared memory is not mapped, so it does only
-//! while it has a PGPROC. No hook runs at the start of every process: its first store attaches it.
+//! Attaches and detaches this process's recorder. Stores also run where shared memory is not mapped, so a process records
+//! only while it has a PGPROC. No hook runs at the start of every process, so the process's first store attaches the recorder.
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
@@ -52,7 +52,8 @@ pub fn follow_login() {
     }
 }
 
-/// Tells those that this process blocks where the server reports on it. No hook marks when that begins.
+/// Publishes the address of this process's entry in `pg_stat_activity`, for the sessions that it blocks. No hook
+/// marks when the server assigns that entry.
 #[inline(always)]
 pub fn show_status() {
     // SAFETY: a plain pointer, read on the process's only thread.
@@ -122,10 +123,11 @@ fn resume() {
         RECORDER.work_for(leader);
         explain::listen_as_worker(leader);
     }
-    let led = leader.zip(shmem::ledger()).and_then(|(leader, ledger)| ledger.statement_led_by(leader));
-    if let Some(handle) = led.and_then(|statement| RECORDER.intern(&statement, std::iter::empty)) {
+    let statement =
+        leader.zip(shmem::ledger()).and_then(|(leader, ledger)| ledger.parallel_statement_of(leader));
+    if let Some(handle) = statement.and_then(|statement| RECORDER.intern(&statement, std::iter::empty)) {
         RECORDER.switch(Switch {
-            unclaimed: None,
+            unassigned: None,
             next: Account::new(handle, Phase::Execute),
             counts: false,
         });
@@ -139,10 +141,10 @@ extern "C-unwind" fn on_exit(_: c_int, _: Datum) {
         locks::after_transaction();
         send(|| Event::Exit);
         if let Some(leader) = parallel_leader() {
-            RECORDER.hand_in_profile(leader);
+            RECORDER.add_profile_to_leader(leader);
         }
         SLOW.write_log();
-        RECORDER.retire();
+        RECORDER.leave();
     }
 }
 

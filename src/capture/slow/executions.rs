@@ -1,7 +1,7 @@
 //! The client's open executions, and whether each was slow.
 //!
-//! A text costs nothing until its execution has proved slow, or the server is about to free
-//! it while a commit that can be slow is still to come. Even then it is only copied.
+//! A statement's text is copied only when its execution has proved slow, or when the server is about to free the text
+//! before a commit that may be slow.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::ffi::{CStr, c_char};
@@ -25,7 +25,7 @@ use crate::queues::Queues;
 use crate::shmem;
 
 const OFF: u64 = u64::MAX;
-/// Of a longer text only so much is kept, unless its execution is known to be slow.
+/// A longer text is cut to this length, unless its execution is already known to be slow.
 const COPIED_BYTES: usize = 8192;
 
 /// Where an execution's text is.
@@ -47,7 +47,7 @@ pub struct Slow {
     log_from: Cell<u64>,
     /// The duration from which it is kept in history, in microseconds.
     keep_from: Cell<u64>,
-    /// The least of those three, in ticks. An execution that has taken less needs no closer look.
+    /// The least of those three, in ticks. An execution that has taken less cannot be slow.
     brief_ticks: Cell<u64>,
     latest: Cell<u8>,
     /// By record.
@@ -57,7 +57,7 @@ pub struct Slow {
 }
 
 struct Records {
-    /// What each had when it was last set aside.
+    /// The profile that each execution had when it was last set aside.
     earlier: [Option<Profile>; RECORDS],
     texts: [Text; RECORDS],
 }
@@ -141,7 +141,7 @@ impl Slow {
         LOCATION.bounds.set(None);
     }
 
-    /// That of the execution that began last.
+    /// Sets the origin of the execution that began last.
     #[inline(always)]
     pub fn set_origin(&self, origin: Origin) {
         self.origins[index(self.latest.get())].set(origin);

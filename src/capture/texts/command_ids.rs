@@ -19,10 +19,10 @@ const REMEMBERED: usize = 32;
 
 #[unsafe(link_section = ".data.hot")]
 static HAS_REPLACED: Local<Cell<bool>> = Local(Cell::new(false));
-/// The server's id and ours. Each hook of a command asks again.
+/// A cache from the server's id to ours, because several hooks ask for the id of one command.
 static RECENT: Local<[Cell<(u64, u64)>; REMEMBERED]> = Local([const { Cell::new((0, 0)) }; REMEMBERED]);
 
-/// One that is not `is_main` may be the `NOTIFY` of a rule, which has the id of the query that fired it.
+/// Our id for a command. A command that is not `is_main` may be the `NOTIFY` of a rule, which has the id of the query that fired it.
 ///
 /// # Safety
 ///
@@ -48,7 +48,7 @@ pub unsafe fn of_command(
     }
 }
 
-/// Ours for the id that the server advertises for the client's `message`, which is null or a C string.
+/// Our id for the one that the server advertises for the client's `message`, which is null or a C string.
 #[inline(always)]
 pub unsafe fn of_advertised(servers_id: u64, message: *const c_char) -> u64 {
     // SAFETY: the caller's promise.

@@ -1,4 +1,4 @@
-//! Which part of the client's message is the statement at hand.
+//! Which part of the client's message is the present statement.
 
 use std::cell::Cell;
 use std::ffi::c_char;
@@ -23,7 +23,7 @@ impl Bounds {
 }
 
 pub struct Location {
-    /// SentSet only for a statement that has been analysed in the present message.
+    /// Known only for a statement that has been analysed in the present message.
     pub bounds: Cell<Option<Bounds>>,
     /// Where the last statement that was analysed ends, and where the last that was completed does.
     analysed_end: Cell<usize>,
@@ -55,7 +55,7 @@ impl Location {
         self.completed_end.set(0);
     }
 
-    /// Also before it has been analysed. It is good until the message ends.
+    /// The text of the present statement, even before it has been analysed. It is valid until the message ends.
     pub fn statement(&self) -> Option<&'static [u8]> {
         // SAFETY: it is null or a C string.
         unsafe { text_from(pgrx::pg_sys::debug_query_string, self.completed_end.get(), usize::MAX) }

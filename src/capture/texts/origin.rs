@@ -1,6 +1,7 @@
 //! Where this process's statements come from: its application and its tag.
 //!
-//! An origin is a hash of the two, and of the session's role, which decides who may read them. History is told their names when a handle is made.
+//! An *origin* is a hash of the two, and of the session's role, which decides who may read them. The names behind an origin
+//! are sent to the history worker when a handle is made for it.
 
 use std::cell::{Cell, RefCell};
 
@@ -39,7 +40,7 @@ struct Names {
 static ORIGINS: Local<Origins> =
     Local(Origins { current: Cell::new(Origin::NONE), is_by_comment: Cell::new(false) });
 
-/// A signal handler that finds it borrowed does without.
+/// A signal handler that finds this borrowed goes on without the names.
 #[unsafe(link_section = ".data.hot")]
 static NAMES: Local<RefCell<Names>> = Local(RefCell::new(Names {
     application: ArrayVec::new_const(),
@@ -180,7 +181,7 @@ fn hash(names: &Names, tag: &[u8]) -> Origin {
     }
 }
 
-/// Keeps clear of the numbers that mean something else.
+/// Makes an origin from a hash, avoiding the values that have a special meaning.
 fn reserving(hash: u64) -> Origin {
     Origin(hash.max(UNREAD.0 + 1))
 }

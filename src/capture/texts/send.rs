@@ -1,5 +1,5 @@
-//! Sends statements' normalised texts to history. One is looked at only when a handle has just been made, and
-//! history has not had it. Nothing here takes a lock, allocates or raises an error.
+//! Sends statements' normalised texts to history. A text is normalised only when its handle has just been made, and
+//! no process has sent it before. Nothing here takes a lock, allocates or raises an error.
 
 use std::cell::Cell;
 use std::ffi::c_char;
@@ -70,7 +70,7 @@ pub unsafe fn offer(source: impl FnOnce() -> Source) {
     }
 }
 
-/// Sends that of the client's statement, which the server has read but given no id, and gives its hash.
+/// Sends the text of the client's statement, which the server has parsed but given no id yet. Returns the text's hash.
 pub fn send_blocked() -> Option<u64> {
     with_normalised(LOCATION.statement()?, |text| {
         let id = sys::hash(text, 0).max(1);
@@ -79,7 +79,7 @@ pub fn send_blocked() -> Option<u64> {
     })
 }
 
-/// Sends what stands for a blocker that runs no statement, and gives its hash. Only roles that read all statistics see it.
+/// Sends a label for a blocker that runs no statement, and returns its hash. Only roles that read all statistics see it.
 #[cold]
 #[inline(never)]
 pub fn send_label(bytes: &[u8]) -> u64 {

@@ -30,9 +30,9 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     }
 
     #[inline(always)]
-    pub(super) fn switch(&mut self, unclaimed: Option<Account>, next: Account, counts: bool) {
+    pub(super) fn switch(&mut self, unassigned: Option<Account>, next: Account, counts: bool) {
         self.state.open = next;
-        self.actions.switch(Switch { unclaimed, next, counts });
+        self.actions.switch(Switch { unassigned, next, counts });
     }
 
     pub(super) fn open(&mut self, account: Account) {
@@ -41,7 +41,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         }
     }
 
-    /// Opens the client's statement in `phase`. Time without an owner was its `earlier` phase.
+    /// Opens the account of the client's statement in `phase`. Unassigned time goes to its `earlier` phase.
     #[inline(always)]
     pub(super) fn open_base(&mut self, phase: Phase, earlier: Option<Phase>, counts: bool) {
         let statement = self.state.statement;
@@ -53,7 +53,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         }
     }
 
-    /// Opens the base account, which also gets the time without an owner.
+    /// Opens the base account, which also gets the unassigned time.
     #[inline(always)]
     pub(super) fn open_in_hindsight(&mut self) {
         let (before, base) = (self.state.open, self.state.base);

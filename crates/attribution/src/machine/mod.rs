@@ -1,5 +1,5 @@
 //! The transitions. No hook marks the start of a message, so the time since the last reply or
-//! wait has no owner until the message shows what it is. It is then claimed in hindsight.
+//! wait has no owner until the message shows what it is. That *unassigned* time is then charged in hindsight.
 //!
 //! | Stage | Event | Opens the account | Next stage |
 //! | --- | --- | --- | --- |
@@ -9,7 +9,7 @@
 //! | Running | it returns from `COMMIT` or `ROLLBACK` | commit | Committing |
 //! | Executed | a wait or a statement outside the portal | commit | Committing |
 //! | Between | a statement in a trigger, or `Run` without a message | commit, in hindsight | Committing |
-//! | Between, Running, Executed | `BeforeCommit` | commit; at Sync, only in hindsight | Committing |
+//! | Between, Running, Executed | `BeforeCommit` | commit; at a Sync that has nothing to write, only in hindsight | Committing |
 //! | Between | a wait or a statement in a function call | execute, in hindsight | Running |
 //! | Between | rows from a portal that has no executor | execute, in hindsight | Running |
 //! | Between | any other wait or statement in a message, or a lock | plan, in hindsight, perhaps unnamed | |
@@ -73,7 +73,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         self.state.executions.is_running() && self.state.frames.depth() <= 1
     }
 
-    /// That of the client's statement, while one is at work.
+    /// The id of the client's statement, while one is running.
     pub fn running_id(&self) -> Option<u64> {
         self.state.executions.is_running().then_some(self.state.top_id)
     }

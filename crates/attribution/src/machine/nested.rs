@@ -93,9 +93,9 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     #[inline(always)]
     pub(super) fn lead_if_parallel(&mut self) {
-        if self.facts.in_parallel_mode() && self.state.leading.is_none() {
-            self.state.leading = Some(self.state.frames.depth());
-            self.actions.lead(Some(self.state.innermost().handle()));
+        if self.facts.in_parallel_mode() && self.state.parallel_depth.is_none() {
+            self.state.parallel_depth = Some(self.state.frames.depth());
+            self.actions.set_parallel_statement(Some(self.state.innermost().handle()));
         }
     }
 
@@ -117,8 +117,8 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         if self.state.unnamed == Unnamed::Nested {
             self.name(Handle::UNNAMED);
         }
-        if self.state.leading.take_if(|leading| *leading >= depth).is_some() {
-            self.actions.lead(None);
+        if self.state.parallel_depth.take_if(|parallel_depth| *parallel_depth >= depth).is_some() {
+            self.actions.set_parallel_statement(None);
         }
         if depth == 0 && self.state.stage != Stage::Running {
             self.set_stage(self.state.stage);

@@ -155,8 +155,8 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         self.state.frames.truncate(0);
         let (no_statement, stage) = (self.state.no_statement, self.state.stage);
         let owner = no_statement.map_or(self.state.base.handle(), |(_, no_statement)| no_statement);
-        let unclaimed = (stage == Stage::Committing).then_some(self.state.base);
-        self.switch(unclaimed, Account::new(owner, Phase::Background), false);
+        let unassigned = (stage == Stage::Committing).then_some(self.state.base);
+        self.switch(unassigned, Account::new(owner, Phase::Background), false);
         self.give_up_naming();
         self.state.executions.exit(&mut self.actions);
         self.state.is_tracked = false;

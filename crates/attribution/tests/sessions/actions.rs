@@ -75,12 +75,12 @@ impl Actions for Kept {
 
     fn backdate(&mut self, account: Account) {
         if !self.recorder.backdate_fast(account) {
-            self.recorder.switch(Switch { unclaimed: Some(account), next: account, counts: false });
+            self.recorder.switch(Switch { unassigned: Some(account), next: account, counts: false });
         }
     }
 
-    fn lead(&mut self, handle: Option<Handle>) {
-        self.recorder.lead(handle);
+    fn set_parallel_statement(&mut self, handle: Option<Handle>) {
+        self.recorder.set_parallel_statement(handle);
     }
 
     fn watch(&mut self, watch: Watch) {

@@ -22,19 +22,19 @@ impl Capacity {
     pub const MAX_STATEMENT_ROWS: usize = 5_000_000;
     pub const BYTES_PER_SLOT: usize = size_of::<Slot>();
 
-    /// Includes room to align.
+    /// The size of the shared memory, including padding for alignment.
     pub fn bytes(self) -> usize {
         let (layout, _) = self.layout();
         layout.size() + layout.align()
     }
 
-    /// The whole, and the offsets of slots, tags and rows.
+    /// The layout of the whole, and the offsets of slots, fingerprints and rows.
     fn layout(self) -> (Layout, [usize; 3]) {
-        let places = Table::places_for(self.statement_rows);
+        let positions = Table::positions_for(self.statement_rows);
         let arrays = [
             Layout::array::<Slot>(self.slots),
-            Layout::array::<AtomicU32>(places),
-            Layout::array::<Row>(places),
+            Layout::array::<AtomicU32>(positions),
+            Layout::array::<Row>(positions),
         ];
         let mut whole = Layout::new::<Header>();
         let offsets = arrays.map(|array| {
@@ -52,7 +52,7 @@ pub(crate) struct Header {
     epoch: AtomicU64,
     resetting: AtomicU32,
     reset_timestamp: AtomicU64,
-    /// How many readers are adding up counters or histograms. See "Handing in" in the slot's protocol.
+    /// How many readers are adding up counters or histograms. See "Spilling" in `slot/protocol.rs`.
     pub readers: AtomicU32,
     pub is_starting_trace: AtomicU32,
     pub traces: Array<Trace, TRACES>,
@@ -82,8 +82,8 @@ impl<'memory> Ledger<'memory> {
     pub unsafe fn in_memory(memory: std::ptr::NonNull<u8>, capacity: Capacity, clock: Clock) -> Self {
         use std::slice;
 
-        let (layout, [slots, tags, rows]) = capacity.layout();
-        let places = Table::places_for(capacity.statement_rows);
+        let (layout, [slots, fingerprints, rows]) = capacity.layout();
+        let positions = Table::positions_for(capacity.statement_rows);
         // SAFETY: the parts are in bounds and aligned by `layout`, and consist of atomic
         // integers alone, for which any bytes are valid and zero is the empty state.
         unsafe {
@@ -91,8 +91,8 @@ impl<'memory> Ledger<'memory> {
             Self::from_parts(
                 &*start.cast(),
                 slice::from_raw_parts(start.add(slots).cast(), capacity.slots),
-                slice::from_raw_parts(start.add(tags).cast(), places),
-                slice::from_raw_parts(start.add(rows).cast(), places),
+                slice::from_raw_parts(start.add(fingerprints).cast(), positions),
+                slice::from_raw_parts(start.add(rows).cast(), positions),
                 capacity,
                 clock,
             )
@@ -113,14 +113,21 @@ impl<'memory> Ledger<'memory> {
         fn leak<T: Default>(count: usize) -> &'static [T] {
             (0..count).map(|_| T::default()).collect::<Vec<T>>().leak()
         }
-        let places = Table::places_for(capacity.statement_rows);
-        Ledger::from_parts(&leak(1)[0], leak(capacity.slots), leak(places), leak(places), capacity, clock)
+        let positions = Table::positions_for(capacity.statement_rows);
+        Ledger::from_parts(
+            &leak(1)[0],
+            leak(capacity.slots),
+            leak(positions),
+            leak(positions),
+            capacity,
+            clock,
+        )
     }
 
     fn from_parts(
         header: &'memory Header,
         slots: &'memory [Slot],
-        tags: &'memory [AtomicU32],
+        fingerprints: &'memory [AtomicU32],
         rows: &'memory [Row],
         capacity: Capacity,
         clock: Clock,
@@ -128,7 +135,7 @@ impl<'memory> Ledger<'memory> {
         let table = Table {
             header: &header.table,
             directory: &header.directory,
-            tags,
+            fingerprints,
             rows,
             limit: capacity.statement_rows,
         };
@@ -144,9 +151,9 @@ impl<'memory> Ledger<'memory> {
         self.alert_all(Alert::Reset);
         fence(SeqCst);
         let previous = self.epoch();
-        let bank = previous.next(0);
-        self.header.directory.clear(bank);
-        self.table.header.clear(bank);
+        let next = previous.next(0);
+        self.header.directory.clear(next);
+        self.table.header.clear(next);
         self.set_reset_timestamp(timestamp);
         self.header.epoch.store(previous.next(self.clock.now()).0, Release);
         self.header.resetting.store(0, Release);
@@ -158,7 +165,7 @@ impl<'memory> Ledger<'memory> {
         self.alert_all(Alert::ForgetHandles);
     }
 
-    /// For an amount that the collector cannot claim from a cell. Takes no lock that it waits for, and allocates nothing.
+    /// For an amount that the collector cannot take from a cell. It never waits for a lock, and allocates nothing.
     pub(crate) fn send_to_history(&self, key: HistoryKey, amount: Amount<Ticks>) {
         if !amount.is_zero() && !self.header.deltas.add(key, amount) {
             self.header.directory.add_remainder(key.key, amount);
@@ -190,7 +197,7 @@ impl<'memory> Ledger<'memory> {
         self.header.slow.add(statement, self.epoch());
     }
 
-    /// Those since the last reset, oldest first.
+    /// The slow statements since the last reset, oldest first.
     pub fn slow_statements(&self) -> impl Iterator<Item = SlowStatement> {
         self.header.slow.statements(self.epoch())
     }
@@ -207,8 +214,8 @@ impl<'memory> Ledger<'memory> {
     }
 
     /// The statement for which the process `pid` has started parallel workers. It never waits.
-    pub fn statement_led_by(&self, pid: u32) -> Option<Statement> {
-        self.slot_of(pid).map(Slot::led)
+    pub fn parallel_statement_of(&self, pid: u32) -> Option<Statement> {
+        self.slot_of(pid).map(Slot::parallel_statement)
     }
 
     pub(crate) fn traces(&self) -> impl Iterator<Item = (&'memory Trace, &'memory Ring)> + use<'memory> {

@@ -1,4 +1,4 @@
-//! Labels and their texts, and keys in words.
+//! Converts between numbers and names: labels and their texts, and keys and named keys.
 
 use super::layout::Ledger;
 use crate::model::{EventName, Key, Label, NamedKey};

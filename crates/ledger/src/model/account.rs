@@ -53,7 +53,7 @@ impl Account {
         phase as u32 & 3 | ((phase as u32 >> 2) * Self::HIGH_PHASE)
     }
 
-    /// For an account whose handle is [`Handle::NONE`].
+    /// Sets the handle. The present one must be [`Handle::NONE`].
     #[inline(always)]
     pub fn with_handle(self, handle: Handle) -> Self {
         Self(self.0 | handle.0)
@@ -80,7 +80,7 @@ impl Account {
         self.0 & (Self::HIGH_PHASE | 3) == Self::bits_of(phase)
     }
 
-    /// Tells apart all accounts that have running time.
+    /// An index that differs for any two accounts that have running time.
     #[inline(always)]
     pub(crate) fn running_index(self) -> usize {
         usize::from(self.0 as u8) % (HANDLES << PHASE_BITS)
@@ -103,7 +103,7 @@ impl Account {
 pub struct Switch {
     /// Nothing marks the start of a client's message, so its first moments pass under an account that has no running
     /// time. If the open account is such a one, this account gets the time since the last wait or running time.
-    pub unclaimed: Option<Account>,
+    pub unassigned: Option<Account>,
     pub next: Account,
     /// Whether this begins an execution, which counts as one call of `NotWaiting`.
     pub counts: bool,

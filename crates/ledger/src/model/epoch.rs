@@ -17,9 +17,9 @@ impl Epoch {
 /// A value kept twice. A reset clears the copy that is out of use and then switches to
 /// it, so that no addition is cut in half by the reset or lands on the wrong side of it.
 #[derive(Default)]
-pub(crate) struct Banked<T>([T; 2]);
+pub(crate) struct DoubleBuffered<T>([T; 2]);
 
-impl<T> Banked<T> {
+impl<T> DoubleBuffered<T> {
     /// Consecutive epochs alternate between the two.
     pub fn of(&self, epoch: Epoch) -> &T {
         &self.0[(epoch.0 & 1) as usize]

@@ -63,7 +63,7 @@ pub struct Profile<const N: usize = PROFILE_EVENTS> {
 }
 
 impl<const N: usize> Profile<N> {
-    /// Takes in another part of the same execution.
+    /// Adds another part of the same execution.
     pub fn absorb(&mut self, other: &Self) {
         self.elapsed_micros += other.elapsed_micros;
         other.waits.iter().for_each(|&(event, amount)| self.waits.add(event, amount));

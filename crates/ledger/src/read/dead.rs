@@ -3,7 +3,7 @@
 use crate::ledger::Ledger;
 use crate::model::{Label, Phase, Statement};
 use crate::slot::SessionInfo;
-use crate::sync::Patience;
+use crate::sync::RetryBudget;
 
 pub struct DeadSlot<'memory> {
     pub process_type: Label,
@@ -17,7 +17,7 @@ impl<'memory> Ledger<'memory> {
     pub fn dead_slot(&self, pid: u32) -> Option<DeadSlot<'memory>> {
         let slot = self.slot_of(pid)?;
         let account =
-            slot.open_state(&mut Patience::new()).map(|open| (open.account.phase(), open.statement));
+            slot.open_state(&mut RetryBudget::new()).map(|open| (open.account.phase(), open.statement));
         Some(DeadSlot { process_type: slot.owner()?.process_type, account, session: &slot.session })
     }
 }

@@ -1,12 +1,12 @@
 //! Collects for history what has been recorded since the last time.
 //!
-//! Every amount is claimed from its cell exactly once, as `slot/cell.rs` explains: either here, or by the recorder, which
+//! Every amount is taken from its cell exactly once, as `slot/cell.rs` explains: either here, or by the recorder, which
 //! leaves it in the delta table. The collector remembers no totals, and neither resets nor evictions concern it.
 
 use crate::ledger::Ledger;
 use crate::model::{Amount, Handle, HistoryKey, Key, Phase, Ticks};
 use crate::slot::{Cell, OpenState, Slot};
-use crate::sync::Patience;
+use crate::sync::RetryBudget;
 
 /// What a key has gained.
 #[derive(Clone, Copy, Debug)]
@@ -17,7 +17,7 @@ pub struct Delta<Time = Ticks> {
     pub is_in_progress: bool,
 }
 
-/// There must be only one at a time.
+/// Takes the deltas of all cells, for the history worker. There must be only one collector at a time.
 pub struct Collector<'memory> {
     ledger: Ledger<'memory>,
     /// By slot, its sequence number at the last visit. While that stays the same, only its open cells can have grown.
@@ -25,7 +25,7 @@ pub struct Collector<'memory> {
 }
 
 impl<'memory> Collector<'memory> {
-    /// What has been recorded so far is dropped.
+    /// Starts from the present: what has been recorded so far goes into no period.
     pub fn start(ledger: Ledger<'memory>) -> Self {
         ledger.header.deltas.set_wanted(true);
         let mut collector = Self { ledger, sequences: vec![None; ledger.slots.len()] };
@@ -37,12 +37,12 @@ impl<'memory> Collector<'memory> {
     /// Passes on all that was recorded since the last call, and the time that has passed in what is still open. A key
     /// may come more than once. Only a process that has been stopped in the middle of an update is caught up with later.
     pub fn collect(&mut self, mut add: impl FnMut(Delta)) {
-        let (now, mut patience) = (self.ledger.clock.now(), Patience::new());
+        let (now, mut retries) = (self.ledger.clock.now(), RetryBudget::new());
         for (slot, last_sequence) in self.ledger.slots.iter().zip(&mut self.sequences) {
             if slot.is_unused() {
                 continue;
             }
-            let state = slot.observe(now, &mut patience);
+            let state = slot.observe(now, &mut retries);
             let open_cells = || state.iter().flat_map(OpenState::times).map(|time| time.cell);
             let sequence = state.map(|state| state.sequence);
             let has_changed = sequence.is_none() || sequence != *last_sequence;
@@ -50,18 +50,18 @@ impl<'memory> Collector<'memory> {
             for (is_in_progress, cell) in
                 open_cells().map(|cell| (true, cell)).chain(others.map(|cell| (false, cell)))
             {
-                if let Some((key, amount)) = claim(slot, cell, &mut patience) {
+                if let Some((key, amount)) = take_delta(slot, cell, &mut retries) {
                     add(Delta { key, amount, is_in_progress });
                 }
             }
-            // The recorder may have claimed something that is not in the delta table yet.
-            slot.await_update(&mut patience);
+            // The recorder may have taken a delta that is not in the delta table yet.
+            slot.await_update(&mut retries);
             *last_sequence = sequence;
         }
         self.ledger
             .header
             .deltas
-            .drain(&mut patience, |key, amount| add(Delta { key, amount, is_in_progress: false }));
+            .drain(&mut retries, |key, amount| add(Delta { key, amount, is_in_progress: false }));
         for (key, amount) in self.ledger.header.directory.take_remainders(|_| true) {
             add(Delta { key: HistoryKey::remainder(key), amount, is_in_progress: false });
         }
@@ -108,15 +108,15 @@ impl<'memory> Collector<'memory> {
     }
 }
 
-/// The totals are read first, then the key, and then the claim is made.
-fn claim(slot: &Slot, cell: Cell, patience: &mut Patience) -> Option<(HistoryKey, Amount<Ticks>)> {
-    let reading = cell.read(patience)?;
-    (reading.key.phase != Phase::Untracked && cell.has_unclaimed(reading.total)).then_some(())?;
+/// The order matters: it reads the totals first, then the key, and then raises the mark.
+fn take_delta(slot: &Slot, cell: Cell, retries: &mut RetryBudget) -> Option<(HistoryKey, Amount<Ticks>)> {
+    let reading = cell.read(retries)?;
+    (reading.key.phase != Phase::Untracked && cell.has_delta(reading.total)).then_some(())?;
     let handle = reading.account.handle();
     let mut key = HistoryKey::new(reading.key, slot.handles.statement(handle), reading.cause);
     if handle == Handle::UNNAMED && reading.key.phase.is_active() {
         key.pending = slot.handles.pending();
         slot.handles.note_collected(key.pending);
     }
-    Some((key, cell.claim(reading.total))).filter(|(_, amount)| !amount.is_zero())
+    Some((key, cell.take_delta(reading.total))).filter(|(_, amount)| !amount.is_zero())
 }

@@ -12,7 +12,7 @@ use crate::ledger::Ledger;
 use crate::model::{Amount, Charge, Epoch, Key, Phase, StatementRow};
 use crate::shared::{RowKey, RowReading};
 use crate::slot::Alert;
-use crate::sync::{Acquire, Patience, Relaxed, SeqCst, fence};
+use crate::sync::{Acquire, Relaxed, RetryBudget, SeqCst, fence};
 
 /// The visitor is called at least once for this many positions of the table, whether or not they hold rows.
 const POSITIONS_PER_BATCH: usize = 1024;
@@ -37,7 +37,7 @@ impl From<TryReserveError> for Interrupted {
 struct Scan<'a> {
     ledger: &'a Ledger<'a>,
     epoch: Epoch,
-    patience: Patience,
+    retries: RetryBudget,
     /// In the order of their rows.
     parts: Vec<Unflushed<'a>>,
     evicted: BTreeMap<Key, Charge>,
@@ -78,7 +78,7 @@ impl Ledger<'_> {
                         scan.row(other).filter(|other| other.key == key && merged.insert(other.id.index))
                     {
                         row.charge.merge(other.charge);
-                        row.floors = std::array::from_fn(|at| row.floors[at].max(other.floors[at]));
+                        row.shown = std::array::from_fn(|at| row.shown[at].max(other.shown[at]));
                     }
                 }
                 match self.header.directory.resolve(key.key) {
@@ -101,13 +101,13 @@ impl Ledger<'_> {
         deliver(&mut batch)
     }
 
-    /// Never less than any reader has shown for the row.
+    /// Converts a row for the view. No figure is ever less than an earlier reader has shown.
     fn statement_row(&self, row: RowReading) -> StatementRow {
         let Amount { calls, time } = self.clock.in_micros(row.charge.total);
         let found = [calls, time, self.clock.micros(row.charge.max_ticks)];
-        let shown @ [calls, time, max_micros] = std::array::from_fn(|at| found[at].max(row.floors[at]));
-        if shown != row.floors {
-            self.table.raise_floors(row.id, shown);
+        let most @ [calls, time, max_micros] = std::array::from_fn(|at| found[at].max(row.shown[at]));
+        if most != row.shown {
+            self.table.raise_shown(row.id, most);
         }
         let (statement, key) = (Some(row.key.statement), row.key.key);
         StatementRow { statement, key, amount: Amount { calls, time }, max_micros, created: row.created }
@@ -119,17 +119,17 @@ impl<'a> Scan<'a> {
     fn begin(ledger: &'a Ledger<'a>) -> Result<Self, TryReserveError> {
         let (epoch, now) = (ledger.epoch(), ledger.clock.now());
         let mut scan =
-            Self { ledger, epoch, patience: Patience::new(), parts: Vec::new(), evicted: BTreeMap::new() };
+            Self { ledger, epoch, retries: RetryBudget::new(), parts: Vec::new(), evicted: BTreeMap::new() };
         let (mut in_slot, mut without_row) = (Vec::new(), Vec::new());
         let has_row = |part: &Unflushed| part.row.is_some_and(|id| ledger.table.holds(id));
         let is_tracked = |part: &Unflushed| part.key.phase != Phase::Untracked && !part.is_unnamed;
         for slot in ledger.used_slots() {
-            let mut state = read_unflushed(slot, (epoch, now), &mut scan.patience, &mut in_slot);
+            let mut state = read_unflushed(slot, (epoch, now), &mut scan.retries, &mut in_slot);
             if in_slot.iter().any(|part| is_tracked(part) && part.row.is_some() && !has_row(part)) {
                 // On the fast path, the recorder would not notice that what is in progress needs a new row.
                 slot.alert(Alert::Eviction);
                 fence(SeqCst);
-                state = read_unflushed(slot, (epoch, now), &mut scan.patience, &mut in_slot);
+                state = read_unflushed(slot, (epoch, now), &mut scan.retries, &mut in_slot);
             }
             for mut part in in_slot.drain(..).filter(is_tracked) {
                 if has_row(&part) {
@@ -152,7 +152,7 @@ impl<'a> Scan<'a> {
             }
         }
         scan.parts.sort_unstable_by_key(|part| part.row.map(|id| id.index));
-        let evicted = read_without(&mut without_row, &mut scan.patience, || {
+        let evicted = read_without(&mut without_row, &mut scan.retries, || {
             Vec::from_iter(ledger.header.directory.totals(epoch).map(|(key, _, evicted)| (key, evicted)))
         });
         for (key, charge) in evicted.into_iter().chain(without_row.iter().map(|part| (part.key, part.charge)))
@@ -168,7 +168,7 @@ impl<'a> Scan<'a> {
         let first = self.parts.partition_point(|part| position(part) < index);
         let mut parts =
             Vec::from_iter(self.parts[first..].iter().copied().take_while(|part| position(part) == index));
-        let row = read_without(&mut parts, &mut self.patience, || self.ledger.table.read(index));
+        let row = read_without(&mut parts, &mut self.retries, || self.ledger.table.read(index));
         let mut row = row.filter(|row| row.key.epoch == self.epoch)?;
         parts.iter().filter(|part| part.row == Some(row.id)).for_each(|part| row.charge.merge(part.charge));
         Some(row)

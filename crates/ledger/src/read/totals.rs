@@ -7,7 +7,7 @@ use super::unflushed::{Unflushed, read_unflushed, read_without};
 use crate::ledger::Ledger;
 use crate::model::{Amount, Epoch, Histogram, Key, NOT_WAITING, Ticks};
 use crate::slot::{COUNTERS, Owner, Slot, SlotCounter};
-use crate::sync::{Acquire, AtomicU32, Patience, Relaxed, Release, SeqCst, fence};
+use crate::sync::{Acquire, AtomicU32, Relaxed, Release, RetryBudget, SeqCst, fence};
 
 /// One live process's waits, since its start or the last reset.
 pub struct ProcessWaits {
@@ -18,7 +18,7 @@ pub struct ProcessWaits {
     pub waiting: Option<(u32, u64)>,
 }
 
-/// While this exists, no recorder hands totals in to the directory.
+/// While this exists, no recorder spills totals to the directory.
 struct Registration<'a> {
     readers: &'a AtomicU32,
     /// The slots whose recorders were stopped while they were doing so.
@@ -42,21 +42,21 @@ impl Ledger<'_> {
     /// Everything since the last reset, waits in progress included.
     pub fn totals(&self) -> Vec<(Key, Amount)> {
         self.within_one_epoch(|epoch| {
-            let (directory, mut patience) = (&self.header.directory, Patience::new());
-            let (registration, now) = (self.register(&mut patience), self.clock.now());
+            let (directory, mut retries) = (&self.header.directory, RetryBudget::new());
+            let (registration, now) = (self.register(&mut retries), self.clock.now());
             let mut sums: BTreeMap<u64, Amount<Ticks>> = BTreeMap::new();
             let mut add = |key: Key, total| *sums.entry(directory.resolve(key).pack()).or_default() += total;
             let (mut parts, mut without_counter) = (Vec::new(), Vec::new());
             let is_stopped = |slot: &Slot| registration.stopped.iter().any(|&stopped| ptr::eq(stopped, slot));
             for slot in self.used_slots().filter(|slot| !is_stopped(slot)) {
-                read_unflushed(slot, (epoch, now), &mut patience, &mut parts);
-                for counter in read_counters(slot, epoch, &mut parts, &mut patience) {
+                read_unflushed(slot, (epoch, now), &mut retries, &mut parts);
+                for counter in read_counters(slot, epoch, &mut parts, &mut retries) {
                     add(counter.key, counter.total);
                 }
                 without_counter.extend(parts.iter().filter(|part| part.counter >= COUNTERS));
             }
             let outside_slots =
-                read_without(&mut without_counter, &mut patience, || Vec::from_iter(directory.totals(epoch)));
+                read_without(&mut without_counter, &mut retries, || Vec::from_iter(directory.totals(epoch)));
             outside_slots.into_iter().for_each(|(key, total, _)| add(key, total));
             without_counter.iter().for_each(|part| add(part.key, part.charge.total));
             let amounts = sums.into_iter().map(|(key, total)| {
@@ -64,7 +64,7 @@ impl Ledger<'_> {
                 let most =
                     if self.epoch() == epoch { directory.most_shown(key, epoch, found) } else { found };
                 // A stopped recorder may be hiding an amount that an earlier reader has shown.
-                (key, if patience.has_run_out() { most } else { found })
+                (key, if retries.has_run_out() { most } else { found })
             });
             amounts.filter(|(_, amount)| !amount.is_zero()).collect()
         })
@@ -72,16 +72,16 @@ impl Ledger<'_> {
 
     pub fn processes(&self) -> Vec<ProcessWaits> {
         self.within_one_epoch(|epoch| {
-            let (now, mut patience, mut parts) = (self.clock.now(), Patience::new(), Vec::new());
+            let (now, mut retries, mut parts) = (self.clock.now(), RetryBudget::new(), Vec::new());
             let read = |(index, slot)| {
                 let owner = Slot::owner(slot)?;
-                let state = read_unflushed(slot, (epoch, now), &mut patience, &mut parts);
+                let state = read_unflushed(slot, (epoch, now), &mut retries, &mut parts);
                 let waiting = state
                     .and_then(|state| Some((state.key?.event, self.clock.micros(state.wait?.ticks(now)))));
                 let mut events: BTreeMap<u32, Amount> =
                     waiting.iter().map(|&(event, _)| (event, Amount::default())).collect();
                 for CounterReading { key, total, inherited } in
-                    read_counters(slot, epoch, &mut parts, &mut patience)
+                    read_counters(slot, epoch, &mut parts, &mut retries)
                 {
                     let own = total.saturating_sub(inherited);
                     if key.event != NOT_WAITING && !own.is_zero() {
@@ -97,7 +97,7 @@ impl Ledger<'_> {
 
     pub fn histograms(&self) -> BTreeMap<u32, Histogram> {
         self.within_one_epoch(|epoch| {
-            let _registration = self.register(&mut Patience::new());
+            let _registration = self.register(&mut RetryBudget::new());
             let mut sums: BTreeMap<u32, Histogram> = BTreeMap::new();
             let current = self.used_slots().filter(|slot| slot.epoch() == epoch);
             for (event, buckets) in current
@@ -112,12 +112,12 @@ impl Ledger<'_> {
         })
     }
 
-    /// Also waits for the recorders that have begun to hand totals in.
-    fn register(&self, patience: &mut Patience) -> Registration<'_> {
+    /// Keeps recorders from spilling, and waits for those that have already begun.
+    fn register(&self, retries: &mut RetryBudget) -> Registration<'_> {
         self.header.readers.fetch_add(1, Relaxed);
         fence(SeqCst);
         let stopped =
-            self.used_slots().filter(|slot| patience.retry(|| (!slot.is_moving()).then_some(())).is_none());
+            self.used_slots().filter(|slot| retries.retry(|| (!slot.is_spilling()).then_some(())).is_none());
         Registration { readers: &self.header.readers, stopped: stopped.collect() }
     }
 
@@ -138,9 +138,9 @@ fn read_counters(
     slot: &Slot,
     epoch: Epoch,
     parts: &mut Vec<Unflushed>,
-    patience: &mut Patience,
+    retries: &mut RetryBudget,
 ) -> Vec<CounterReading> {
-    let mut counters: Vec<_> = read_without(parts, patience, || {
+    let mut counters: Vec<_> = read_without(parts, retries, || {
         let is_current = slot.epoch() == epoch;
         let read = |counter: &SlotCounter| {
             let (total, inherited) =

@@ -6,12 +6,12 @@ use crate::ledger::Ledger;
 use crate::model::{NOT_WAITING, Phase};
 use crate::shared::{Change, Context, ENTRIES, Process, ROWS, Ring, Trace};
 use crate::slot::{Alert, Slot};
-use crate::sync::{Acquire, Patience, Relaxed, Release};
+use crate::sync::{Acquire, Relaxed, Release, RetryBudget};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NotTraced {
     NoProcess,
-    NoPlace,
+    AllInUse,
     /// Another process is starting one.
     TryAgain,
 }
@@ -20,7 +20,7 @@ pub enum NotTraced {
 pub struct TraceRow {
     pub seq: u64,
     pub pid: u32,
-    /// When the trace began, on the clock that its tracer gave, and how long after that the row does.
+    /// The timestamp at which the trace began. `start_nanos` counts from there.
     pub origin: i64,
     pub start_nanos: u64,
     pub duration_nanos: u64,
@@ -30,21 +30,21 @@ pub struct TraceRow {
 }
 
 impl<'memory> Ledger<'memory> {
-    /// One that is on goes on, for the new `tracer`.
+    /// If the process is traced already, that trace continues, and now belongs to `tracer`.
     pub fn start_trace(&self, pid: u32, tracer: u32, timestamp: i64) -> Result<(), NotTraced> {
         let (slot, traced) = self.slot_of(pid).zip(self.process(pid)).ok_or(NotTraced::NoProcess)?;
         if self.header.is_starting_trace.swap(1, Acquire) != 0 {
             return Err(NotTraced::TryAgain);
         }
-        // Its own place, or else the one that is missed least.
-        let claim = |trace: &Trace| match (trace.traced.get(), trace.is_on()) {
+        // It prefers the ring that this pid has had, then one that is not in use, then one whose tracer has exited.
+        let importance = |trace: &Trace| match (trace.traced.get(), trace.is_on()) {
             ((same, _), _) if same == pid => Some(0),
-            (other, true) if self.lives(other) => (!self.lives(trace.tracer.get())).then_some(2),
+            (other, true) if self.is_alive(other) => (!self.is_alive(trace.tracer.get())).then_some(2),
             _ => Some(1),
         };
-        let places = self.traces().filter_map(|(trace, ring)| Some((claim(trace)?, trace, ring)));
-        let place = places.min_by_key(|&(claim, trace, _)| (claim, trace.start.load(Relaxed)));
-        if let Some((_, trace, ring)) = place {
+        let candidates = self.traces().filter_map(|(trace, ring)| Some((importance(trace)?, trace, ring)));
+        let chosen = candidates.min_by_key(|&(importance, trace, _)| (importance, trace.start.load(Relaxed)));
+        if let Some((_, trace, ring)) = chosen {
             trace.tracer.set(self.process(tracer).unwrap_or_default());
             if trace.traced.get() != traced || !trace.is_on() {
                 trace.end.store(0, Release);
@@ -58,10 +58,10 @@ impl<'memory> Ledger<'memory> {
             }
         }
         self.header.is_starting_trace.store(0, Release);
-        place.map(drop).ok_or(NotTraced::NoPlace)
+        chosen.map(drop).ok_or(NotTraced::AllInUse)
     }
 
-    /// False if it had none that was on.
+    /// Returns false if the process was not being traced.
     pub fn stop_trace(&self, pid: u32) -> bool {
         let stop = |(trace, _): (&Trace, _)| {
             trace.end.compare_exchange(u64::MAX, self.clock.now(), Release, Relaxed).is_ok()
@@ -71,7 +71,7 @@ impl<'memory> Ledger<'memory> {
         was_on
     }
 
-    /// In order. The last of each process lasts until now, unless it or the trace has ended.
+    /// The rows of a trace, oldest first. Each process's last row lasts until now, unless the process or the trace has ended.
     pub fn trace(&self, pid: u32) -> Result<Vec<TraceRow>, TryReserveError> {
         let Some((trace, ring)) = self.trace_of(pid) else { return Ok(Vec::new()) };
         let [first, start, origin] =
@@ -104,7 +104,7 @@ impl<'memory> Ledger<'memory> {
                 });
             }
         }
-        // Its place has been taken meanwhile.
+        // Another trace may have taken the ring while it was read.
         rows.truncate(if trace.first.load(Acquire) == first { rows.len() } else { 0 });
         rows.reverse();
         ((oldest - first).max(1)..).zip(&mut rows).for_each(|(seq, row)| row.seq = seq);
@@ -112,11 +112,11 @@ impl<'memory> Ledger<'memory> {
         Ok(rows)
     }
 
-    fn lives(&self, process: Process) -> bool {
+    fn is_alive(&self, process: Process) -> bool {
         self.process(process.0) == Some(process)
     }
 
-    /// Not that of an earlier process whose pid a live one has.
+    /// The trace of `pid`. If a new process has reused the pid, the trace of the earlier process is not returned.
     fn trace_of(&self, pid: u32) -> Option<(&'memory Trace, &'memory Ring)> {
         let alive = self.process(pid);
         self.traces().find(|(trace, _)| {
@@ -127,7 +127,7 @@ impl<'memory> Ledger<'memory> {
 
 /// A process that sleeps notes nothing until it wakes, so the tracer notes what it is doing.
 fn note_initial_state(ring: &Ring, slot: &Slot, pid: u32, tick: u64) {
-    let open = slot.open_state(&mut Patience::new()).and_then(|open| Some((open.statement, open.key?)));
+    let open = slot.open_state(&mut RetryBudget::new()).and_then(|open| Some((open.statement, open.key?)));
     let (context, event) = match open {
         Some((statement, key)) => {
             (Context::new(pid, key.phase, Context::BY_TRACER, statement.in_row(key.phase).queryid), key.event)

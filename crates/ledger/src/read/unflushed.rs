@@ -6,7 +6,7 @@
 use crate::model::{Amount, Charge, Epoch, Handle, Key, NOT_WAITING, Ticks};
 use crate::shared::RowId;
 use crate::slot::{Cell, OpenState, Slot};
-use crate::sync::{Acquire, Patience, fence};
+use crate::sync::{Acquire, RetryBudget, fence};
 
 /// What one cell has for the present epoch, and has not flushed.
 #[derive(Clone, Copy)]
@@ -29,16 +29,16 @@ pub(super) struct Unflushed<'a> {
 pub(super) fn read_unflushed<'a>(
     slot: &'a Slot,
     (epoch, now): (Epoch, u64),
-    patience: &mut Patience,
+    retries: &mut RetryBudget,
     parts: &mut Vec<Unflushed<'a>>,
 ) -> Option<OpenState<'a>> {
     loop {
         parts.clear();
-        let state = slot.observe(now, patience);
+        let state = slot.observe(now, retries);
         let is_current = state.map_or_else(|| slot.epoch(), |state| state.epoch) == epoch;
         for cell in slot.cells.all() {
             let time = state.and_then(|state| state.times().find(|time| time.cell.index == cell.index));
-            let Some(reading) = (is_current || time.is_some()).then(|| cell.read(patience)).flatten() else {
+            let Some(reading) = (is_current || time.is_some()).then(|| cell.read(retries)).flatten() else {
                 continue;
             };
             // A recorder that has not caught up with a reset has recorded nothing since.
@@ -77,12 +77,12 @@ pub(super) fn read_unflushed<'a>(
 }
 
 impl Unflushed<'_> {
-    /// If so, this waits until the amount has arrived.
-    pub fn has_been_flushed(&self, patience: &mut Patience) -> bool {
+    /// Whether the cell was flushed since it was read. If so, this waits until the amount has reached the counter and the row.
+    pub fn has_been_flushed(&self, retries: &mut RetryBudget) -> bool {
         let has_been_flushed = self.cell.flushed() != self.flushed;
         if has_been_flushed {
             fence(Acquire);
-            self.slot.await_update(patience);
+            self.slot.await_update(retries);
         }
         has_been_flushed
     }
@@ -91,13 +91,13 @@ impl Unflushed<'_> {
 /// Gives a total that, together with the `parts` that are left, includes each of their amounts exactly once.
 pub(super) fn read_without<T>(
     parts: &mut Vec<Unflushed>,
-    patience: &mut Patience,
+    retries: &mut RetryBudget,
     mut read_total: impl FnMut() -> T,
 ) -> T {
     loop {
         let (total, count) = (read_total(), parts.len());
         fence(Acquire);
-        parts.retain(|part| !part.has_been_flushed(patience));
+        parts.retain(|part| !part.has_been_flushed(retries));
         if parts.len() == count {
             return total;
         }

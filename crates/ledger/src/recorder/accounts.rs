@@ -28,7 +28,7 @@ impl<'memory> Recorder<'memory> {
         handle
     }
 
-    /// Also ends a wait that an error has jumped out of.
+    /// Closes the open account and opens the next. It also ends a wait that an error has jumped out of.
     #[inline(never)]
     pub fn switch(&self, switch: Switch) {
         match self.attachment_for::<TIME_STATEMENTS>() {
@@ -50,7 +50,7 @@ impl<'memory> Recorder<'memory> {
         )
     }
 
-    /// The fast path for a [`Switch`] whose next account is also the one that gets the unclaimed time. That account is
+    /// The fast path for a [`Switch`] whose next account is also the one that gets the unassigned time. That account is
     /// opened as of the start of that time, which needs no clock.
     #[inline(always)]
     pub fn backdate_fast(&self, next: Account) -> bool {
@@ -81,20 +81,21 @@ impl<'memory> Recorder<'memory> {
         })
     }
 
-    /// Gives the statement that has no id another origin. That also goes for what history has not claimed of it yet.
+    /// Gives the statement that has no id another origin. That also goes for its time so far, unless history has collected that.
     pub fn describe_unnamed(&self, origin: Origin) {
         self.with_statements(|attachment| attachment.slot.handles.set_origin(Handle::UNNAMED, origin));
     }
 
-    /// Gives all that the statement without an id was charged to `handle`. Its account must be closed.
+    /// Moves everything that was charged to the statement without an id to the statement of `handle`. The account
+    /// of the statement without an id must be closed.
     pub fn name(&self, handle: Handle) {
         self.with_statements(|attachment| attachment.name(handle));
     }
 
-    /// Names the statement that parallel workers belong to, while that is not the open account's.
-    pub fn lead(&self, handle: Option<Handle>) {
+    /// Tells parallel workers which statement they work for. With `None`, it is the statement of the open account.
+    pub fn set_parallel_statement(&self, handle: Option<Handle>) {
         if let Some(attachment) = self.attachment() {
-            attachment.slot.lead(handle);
+            attachment.slot.set_parallel_statement(handle);
         }
     }
 
@@ -104,21 +105,21 @@ impl<'memory> Recorder<'memory> {
         }
     }
 
-    fn switch_slowly(&self, attachment: &Attachment, Switch { unclaimed, next, counts }: Switch) {
+    fn switch_slowly(&self, attachment: &Attachment, Switch { unassigned, next, counts }: Switch) {
         let (Attachment { slot, ledger, tracing, .. }, is_timed) = (attachment, self.mode().timed);
-        let unclaimed = unclaimed.filter(|_| is_timed && !slot.account().has_running_time());
+        let unassigned = unassigned.filter(|_| is_timed && !slot.account().has_running_time());
         let changes_only_account =
-            slot.running_cell().is_none() && unclaimed.is_none() && !next.has_running_time();
+            slot.running_cell().is_none() && unassigned.is_none() && !next.has_running_time();
         let now = if is_timed && (!changes_only_account || tracing.is_on()) { ledger.clock.now() } else { 0 };
         if tracing.is_on() {
-            attachment.trace_account(unclaimed.map(|account| (account, slot.since())), next, now);
+            attachment.trace_account(unassigned.map(|account| (account, slot.since())), next, now);
         }
         if changes_only_account {
             return slot.set_account(next);
         }
         if let Some(cell) = slot.running_cell() {
             self.add_running_time(attachment, cell, now.saturating_sub(slot.start()));
-        } else if let Some(account) = unclaimed {
+        } else if let Some(account) = unassigned {
             // Only history keeps the part from before a reset.
             let (cell, from) = (
                 attachment.cell_for(account, NOT_WAITING, Cause::NONE),
@@ -138,7 +139,7 @@ impl<'memory> Recorder<'memory> {
     fn try_switch(
         &self,
         slot: &Slot,
-        Switch { unclaimed, next, counts }: Switch,
+        Switch { unassigned, next, counts }: Switch,
         runs: bool,
         now: impl Fn() -> u64,
     ) -> bool {
@@ -148,7 +149,7 @@ impl<'memory> Recorder<'memory> {
             || {
                 (!slot.is_waiting()).then_some(())?;
                 let opening = if runs { Some(find(next)?) } else { None };
-                let ending = match (slot.running_cell(), unclaimed) {
+                let ending = match (slot.running_cell(), unassigned) {
                     (Some(cell), _) => Some((cell, slot.start())),
                     (None, Some(account)) => Some((find(account)?, slot.since())),
                     (None, None) if opening.is_some() => None,
@@ -181,7 +182,7 @@ impl Attachment<'_> {
         // Rows have no origin. So where only the tag keeps changing, the cells can stay once history has their amounts.
         if let Some(handle) = handles.reusable_for(statement, in_use) {
             let before = handles.statement(handle);
-            cells.of_handle(handle).for_each(|cell| self.claim_for_history(cell, before));
+            cells.of_handle(handle).for_each(|cell| self.send_delta(cell, before));
             handles.set_origin(handle, statement.origin);
             return Some(handle);
         }

@@ -9,14 +9,14 @@ use crate::shared::RowKey;
 use crate::slot::{Cell, HISTOGRAMS};
 use crate::sync::{Relaxed, bump};
 
-/// A cell has room for this fraction of the time that its row has. That bounds what eviction cannot see of a row's weight,
-/// and a busy row is written ever more rarely.
+/// A cell is flushed when it holds 1/8 of the time that its row has. So a busy row is written ever more rarely, and yet
+/// eviction, which looks only at rows, knows each row's weight roughly.
 const ROW_SHARE: u64 = 8;
-/// After this many waits that had no histogram, the slot hands its histograms in and starts over.
+/// After this many waits that had no histogram, the slot spills its histograms to the directory and starts over.
 const MOST_MISSES: u32 = 64;
 
 impl<'memory> Attachment<'memory> {
-    /// The cell for that key, which is bound if there is none.
+    /// The cell for that key. If there is none, this takes the oldest cell and binds it to the key.
     pub fn cell_for(&self, account: Account, event: u32, cause: Cause) -> Cell<'memory> {
         let found = match event {
             NOT_WAITING => self.slot.cells.find_running(account),
@@ -62,7 +62,7 @@ impl<'memory> Attachment<'memory> {
     pub fn retire_as(&self, cell: Cell, statement: Statement) {
         cell.change(|| {
             self.move_to_totals(cell, statement, Amount::default());
-            self.claim_for_history(cell, statement);
+            self.send_delta(cell, statement);
             self.slot.cells.free(cell);
         });
     }
@@ -76,9 +76,9 @@ impl<'memory> Attachment<'memory> {
         self.slot.cells.all().filter(|cell| cell.is_bound()).for_each(|cell| self.retire(cell));
     }
 
-    /// Call this before the cell's key changes in any way.
-    pub fn claim_for_history(&self, cell: Cell, statement: Statement) {
-        let (amount, key) = (cell.claim(cell.total()), cell.key());
+    /// Takes the cell's delta, and leaves it in the delta table. Call this before the cell's key changes in any way.
+    pub fn send_delta(&self, cell: Cell, statement: Statement) {
+        let (amount, key) = (cell.take_delta(cell.total()), cell.key());
         if key.phase != Phase::Untracked {
             self.ledger.send_to_history(HistoryKey::new(key, statement, cell.cause()), amount);
         }
@@ -103,7 +103,7 @@ impl<'memory> Attachment<'memory> {
         add(event, bucket, 1);
         self.misses.set(self.misses.get().saturating_add(1));
         if self.misses.get() >= MOST_MISSES
-            && slot.unless_read(&ledger.header.readers, || slot.histograms.hand_in(add)).is_some()
+            && slot.unless_read(&ledger.header.readers, || slot.histograms.spill(add)).is_some()
         {
             self.misses.set(0);
             // Each gets a histogram again at its next flush.
@@ -171,7 +171,7 @@ impl<'memory> Attachment<'memory> {
         let for_new_row = match cell.row() {
             _ if key.phase == Phase::Untracked => return,
             Some(id) if ledger.table.add_to(id, whole) => return,
-            // The row has been evicted, and what had ended by then shares its fate.
+            // The row has been evicted. Earlier waits count as evicted with it, and only the newest starts a new row.
             Some(_) => {
                 let older = Charge { total: unflushed.total.saturating_sub(newest.total), ..unflushed };
                 ledger.header.directory.add_evicted(key, epoch, older);

@@ -10,7 +10,7 @@ use crate::slot::{Alert, Owner};
 const LEAST_ROOM_MICROS: u64 = 1000;
 
 impl<'memory> Recorder<'memory> {
-    /// Takes over a slot that no other recorder writes any more. Works once.
+    /// Takes over a slot that no other recorder writes any more. A second call does nothing.
     /// Events for which `is_idle` holds are charged to the idle phase, whatever the account.
     pub fn attach(
         &self,
@@ -43,13 +43,14 @@ impl<'memory> Recorder<'memory> {
             }
             if slot.counters.are_crowded() {
                 let receive = |key, total| ledger.header.directory.add(key, slot.epoch(), total);
-                slot.unless_read(&ledger.header.readers, || slot.counters.hand_in(receive));
+                slot.unless_read(&ledger.header.readers, || slot.counters.spill(receive));
             }
             slot.take_over(owner);
         });
     }
 
-    /// A statement's text is sent to history for each role that logs in and runs it, when its handle is made.
+    /// History needs a statement's text for each role that logs in and runs it. Texts are sent only when a handle is
+    /// made, so the handles are forgotten if the slot's last owner had another role.
     pub fn log_in(&self, role: u32) {
         if let Some(attachment) = self.attachment().filter(|attachment| attachment.slot.log_in(role)) {
             self.update(attachment, || attachment.slot.handles.forget_all());
@@ -72,14 +73,14 @@ impl<'memory> Recorder<'memory> {
 
     /// For an exiting process: ends what is open, and leaves the list of live processes.
     /// Later waits still count once they end, but none takes the fast path.
-    pub fn retire(&self) {
+    pub fn leave(&self) {
         if let Some(attachment) = self.attachment() {
             self.wind_down(attachment);
             if self.mode().waits {
                 attachment.ledger.read_cpu_of(attachment.slot);
             }
             attachment.slot.vacate();
-            self.has_retired.set(true);
+            self.is_exiting.set(true);
         }
     }
 
@@ -87,7 +88,7 @@ impl<'memory> Recorder<'memory> {
     #[inline(always)]
     pub fn set_slow_path_only(&self, reason: SlowPathReason, is_on: bool) {
         self.slow_path_reasons.update(|bits| bits & !(reason as u8) | if is_on { reason as u8 } else { 0 });
-        if let Some(attachment) = self.attachment().filter(|_| !self.has_retired.get()) {
+        if let Some(attachment) = self.attachment().filter(|_| !self.is_exiting.get()) {
             self.set_fast_path(self.usual_fast_path(attachment));
         }
     }
@@ -99,7 +100,7 @@ impl<'memory> Recorder<'memory> {
         self.is_detached.set(true);
     }
 
-    /// Also mends the slot if a signal handler interrupted an update and then jumped out.
+    /// Ends the open wait and account. It also repairs the slot if a signal handler interrupted an update and never returned.
     fn wind_down(&self, attachment: &Attachment<'memory>) {
         if !self.update(attachment, || {}) {
             self.start_afresh(attachment, || {});
@@ -107,7 +108,7 @@ impl<'memory> Recorder<'memory> {
         self.set_fast_path(NOTHING);
         let handle = Some(attachment.slot.account().handle()).filter(|&handle| handle != Handle::UNNAMED);
         let next = Account::new(handle.unwrap_or(Handle::NONE), Phase::Background);
-        self.switch(Switch { unclaimed: None, next, counts: false });
+        self.switch(Switch { unassigned: None, next, counts: false });
         self.name(Handle::UNNAMED);
         self.update(attachment, || attachment.end_trace());
     }

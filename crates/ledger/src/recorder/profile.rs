@@ -1,4 +1,4 @@
-//! The profile of the execution at hand.
+//! The profile of the present execution: its waits by event, for slow statements and for `EXPLAIN`.
 
 use super::state::{Attachment, Recorder};
 use crate::model::{Amount, Key, Profile, Ticks};
@@ -70,7 +70,7 @@ impl Recorder<'_> {
     }
 
     /// For a parallel worker that is done: adds its waits to the profile of the process `leader`.
-    pub fn hand_in_profile(&self, leader: u32) {
+    pub fn add_profile_to_leader(&self, leader: u32) {
         if let Some(leader) = self.attachment().and_then(|attachment| attachment.ledger.slot_of(leader)) {
             self.each_wait(|event, amount| leader.worker_waits.add(event, amount));
             leader.alert(Alert::WorkerWaits);

@@ -1,4 +1,4 @@
-//! The owner's side of what its slot publishes about the session.
+//! Keeps the list of the transaction's statements in the slot, for the sessions that this one blocks.
 
 use super::state::{COUNT, Recorder};
 use crate::model::Statement;
@@ -26,7 +26,7 @@ impl<'memory> Recorder<'memory> {
         }
     }
 
-    /// The list stays until the next statement, since locks go only after this.
+    /// The list stays readable until the next statement, because the server releases the transaction's locks only after this call.
     #[inline(always)]
     pub fn end_transaction(&self) {
         self.listed.set(0);

@@ -11,6 +11,7 @@ use crate::model::{Key, Label, Phase};
 use crate::slot::Slot;
 use crate::sync::cold_path;
 
+/// What is recorded: any waits, their statements, and their times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode {
     pub waits: bool,
@@ -22,6 +23,7 @@ impl Mode {
     pub const OFF: Self = Self { waits: false, statements: false, timed: false };
 }
 
+/// Why the extension must see every store for a while.
 #[derive(Clone, Copy)]
 pub enum SlowPathReason {
     Explaining = 1,
@@ -48,7 +50,7 @@ pub(super) struct Attachment<'memory> {
     pub is_idle: fn(Phase, u32) -> bool,
     /// Waits that have found no histogram in the slot.
     pub misses: Cell<u32>,
-    /// The least room that a cell is given, however light its row, and the most. In ticks.
+    /// The least and the most room that a cell is given, in ticks.
     pub room_bounds: [u64; 2],
     /// The number for the next statement that has no id.
     pub next_pending: Cell<u64>,
@@ -65,12 +67,13 @@ impl Attachment<'_> {
     }
 }
 
+/// Records one process's waits in its slot.
 #[repr(C)]
 pub struct Recorder<'memory> {
     fast_path: Cell<u8>,
     pub(super) mode: Cell<Mode>,
     pub(super) is_detached: Cell<bool>,
-    pub(super) has_retired: Cell<bool>,
+    pub(super) is_exiting: Cell<bool>,
     pub(super) slow_path_reasons: Cell<u8>,
     /// Whether the present execution has time that the tally lacks, such as that of parallel workers.
     pub(super) has_other_time: Cell<bool>,
@@ -92,7 +95,7 @@ impl<'memory> Recorder<'memory> {
             fast_path: Cell::new(NOTHING),
             mode: Cell::new(Mode::OFF),
             is_detached: Cell::new(false),
-            has_retired: Cell::new(false),
+            is_exiting: Cell::new(false),
             slow_path_reasons: Cell::new(0),
             has_other_time: Cell::new(false),
             listed: Cell::new(0),
@@ -111,7 +114,7 @@ impl<'memory> Recorder<'memory> {
         self.attachment.get().filter(|_| !self.is_detached.get())
     }
 
-    /// `None` if there is one already.
+    /// Returns `None` if the recorder is attached already.
     pub(super) fn set_attachment(&self, attachment: Attachment<'memory>) -> Option<&Attachment<'memory>> {
         self.attachment.set(attachment).ok().and(self.attachment.get())
     }
@@ -121,9 +124,9 @@ impl<'memory> Recorder<'memory> {
         self.fast_path.get()
     }
 
-    /// Begins a rare case that reads [`Self::fast_path`] anew, so that the usual one keeps it in no register.
+    /// Makes a rare branch load [`Self::fast_path`] again, so that the usual branch need not keep it in a register.
     #[inline(always)]
-    pub(super) fn look_again(&self) {
+    pub(super) fn reload_fast_path(&self) {
         cold_path();
         compiler_fence(SeqCst);
     }

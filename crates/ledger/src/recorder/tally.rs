@@ -10,7 +10,7 @@ use crate::sync::cold_path;
 pub(super) struct Tally {
     /// The finished waits and running times together.
     active_ticks: Cell<u64>,
-    /// One more than the entry that was touched last, or 0. Entries link the earlier ones alike.
+    /// The head of a linked list of the entries in use, so that clearing touches only those. A link is an index plus one, or 0.
     latest: Cell<usize>,
     /// By the index of the wait's counter in the slot. Waits that have none share one.
     entries: [Entry; COUNTER_INDEXES],

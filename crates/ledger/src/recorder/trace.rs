@@ -1,4 +1,4 @@
-//! The traced process's side. All of it runs in mid-update.
+//! How a traced process finds its ring, and writes changes of account to it. Apart from `work_for`, this runs inside an update.
 
 use super::state::{Attachment, NOTHING, Recorder};
 use crate::model::{Account, Handle, NOT_WAITING};
@@ -6,7 +6,7 @@ use crate::shared::{Change, Context};
 use crate::slot::Alert;
 use crate::sync::Relaxed;
 
-/// A statement gets its id within so many changes of its last one without.
+/// When a statement gets its id, its last change without an id is at most this many entries back.
 const NAMING_DELAY: usize = 16;
 
 impl<'memory> Recorder<'memory> {
@@ -52,10 +52,10 @@ impl<'memory> Recorder<'memory> {
 }
 
 impl Attachment<'_> {
-    /// Notes a change of account at `tick`. The time since `claimed` began was that account's.
-    pub fn trace_account(&self, claimed: Option<(Account, u64)>, next: Account, tick: u64) {
+    /// Writes a change of account at `tick`. If there is `unassigned` time, the entries since it began are given its account.
+    pub fn trace_account(&self, unassigned: Option<(Account, u64)>, next: Account, tick: u64) {
         let (tracing, context) = (&self.tracing, self.context(next));
-        if let Some((account, since)) = claimed {
+        if let Some((account, since)) = unassigned {
             tracing.context.set(self.context(account));
             for (ticket, change) in tracing
                 .own_changes()

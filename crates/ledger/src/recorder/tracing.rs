@@ -9,6 +9,7 @@ use crate::slot::Slot;
 pub(super) struct Tracing<'memory> {
     pub ring: Cell<Option<&'memory Ring>>,
     pub context: Cell<Context>,
+    /// The ticket with which the trace began.
     pub first: Cell<u64>,
     /// For a parallel worker, the pid of its leader.
     pub leader: Cell<u32>,
@@ -30,7 +31,7 @@ impl Tracing<'_> {
         }
     }
 
-    /// This process's, the latest first.
+    /// This process's changes in the ring, the latest first.
     pub fn own_changes(&self) -> impl Iterator<Item = (u64, Change)> {
         let changes = self.ring.get().into_iter().flat_map(|ring| ring.changes(self.first.get()));
         changes.filter(|(_, change)| change.context.pid() == self.context.get().pid())

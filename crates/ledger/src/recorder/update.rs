@@ -5,7 +5,8 @@ use crate::model::{Amount, Epoch, Handle};
 use crate::slot::{Alert, Cell, Slot};
 
 impl<'memory> Recorder<'memory> {
-    /// Does those, and runs `change`. False, having done nothing, for a signal handler that has interrupted an update.
+    /// Runs `change` inside an update, after those steps. Returns false, having done nothing, in a signal handler that has
+    /// interrupted an update.
     #[inline(always)]
     pub(super) fn update(&self, attachment: &Attachment<'memory>, change: impl FnOnce()) -> bool {
         let is_free = attachment.slot.begin_update();

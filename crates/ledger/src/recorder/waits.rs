@@ -62,7 +62,7 @@ impl<'memory> Recorder<'memory> {
                 || start_timed::<T>(slot, event),
             );
         }
-        self.look_again();
+        self.reload_fast_path();
         match self.attachment_for::<COUNT>() {
             Some(_) if self.fast_path() == TRACE => self.start_traced::<T>(event),
             Some(attachment @ &Attachment { slot, .. }) => slot.try_update(
@@ -84,7 +84,7 @@ impl<'memory> Recorder<'memory> {
     #[inline(always)]
     pub fn end_fast<T: Ticker>(&self) -> bool {
         let Some(attachment @ &Attachment { slot, .. }) = self.attachment_for::<TIME_WAITS>() else {
-            self.look_again();
+            self.reload_fast_path();
             return if self.fast_path() == TRACE {
                 self.end_traced::<T>()
             } else {

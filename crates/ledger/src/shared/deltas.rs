@@ -9,7 +9,7 @@
 use arrayvec::ArrayVec;
 
 use crate::model::{Amount, Cause, HistoryKey, Key, Statement, Ticks, mix};
-use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Patience, Relaxed, Release, SeqCst, bump, sized};
+use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryBudget, SeqCst, bump, sized};
 
 const BUCKETS: usize = sized(8192, 1);
 const WAYS: usize = sized(8, 4);
@@ -96,7 +96,7 @@ impl DeltaTable {
     }
 
     /// Empties the table. A bucket whose writer has been stopped with the lock is left for the next call.
-    pub fn drain(&self, patience: &mut Patience, mut visit: impl FnMut(HistoryKey, Amount<Ticks>)) {
+    pub fn drain(&self, retries: &mut RetryBudget, mut visit: impl FnMut(HistoryKey, Amount<Ticks>)) {
         let take = |bucket: &Bucket, deltas: &[Entry; WAYS]| -> ArrayVec<_, WAYS> {
             let read = |delta: &Entry| {
                 let amount = Amount::of_ticks(delta.calls.load(Relaxed), delta.ticks.load(Relaxed));
@@ -105,7 +105,7 @@ impl DeltaTable {
             deltas.iter().take(bucket.used.swap(0, Relaxed) as usize).map(read).collect()
         };
         for index in (0..BUCKETS).filter(|&index| self.buckets[index].used.load(Relaxed) != 0) {
-            for (key, amount) in patience.retry(|| self.try_locked(index, take)).unwrap_or_default() {
+            for (key, amount) in retries.retry(|| self.try_locked(index, take)).unwrap_or_default() {
                 visit(key, amount);
             }
         }

@@ -1,17 +1,17 @@
 //! Shared totals by [`Key`], for what no slot and no row holds: totals restored from a file, those that a slot had
-//! no room for or has handed in, and those of evicted statements. All of it is lock-free.
+//! no room for or has spilled, and those of evicted statements. All of it is lock-free.
 
 use super::labels::Labels;
-use crate::model::{Amount, Banked, Buckets, Charge, Epoch, Key, Label, SharedAmount, Ticks, mix};
+use crate::model::{Amount, Buckets, Charge, DoubleBuffered, Epoch, Key, Label, SharedAmount, Ticks, mix};
 use crate::sync::{AcqRel, Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, sized};
 
 const KEYS: usize = sized(16384, 4);
 const EVENTS: usize = sized(1024, 4);
 const TAKEN: u64 = 1 << 63;
-/// Never asked for, and free to be taken again.
+/// A tombstone: it matches no key, and its position may be taken again.
 const VACATED: u64 = u64::MAX;
 
-/// A lock-free set. Position 0 stands for every key that found no room.
+/// A lock-free hash set with linear probing, which gives each key a position. Position 0 is for every key that found no room.
 #[derive(Default)]
 struct Positions<const N: usize> {
     count: AtomicU32,
@@ -19,7 +19,7 @@ struct Positions<const N: usize> {
 }
 
 impl<const N: usize> Positions<N> {
-    /// A key is added only while there are fewer than `most`. Two processes can add it twice.
+    /// Finds the key, or adds it if the set has fewer than `most`. Two processes that add it at once can get two positions.
     fn of(&self, key: u64, most: usize) -> Option<usize> {
         let home = (mix(key) >> 40) as usize;
         let probe = || (0..N - 1).map(move |step| 1 + (home + step) % (N - 1));
@@ -29,9 +29,9 @@ impl<const N: usize> Positions<N> {
         }
         ((self.count.load(Relaxed) as usize) < most).then_some(())?;
         probe().find(|&position| {
-            let claim = |held| [0, VACATED].contains(&held).then_some(key | TAKEN);
-            let claimed = self.keys[position].fetch_update(AcqRel, Acquire, claim);
-            claimed.inspect(|_| _ = self.count.fetch_add(1, Relaxed)).is_ok() || claimed == Err(key | TAKEN)
+            let reserve = |held| [0, VACATED].contains(&held).then_some(key | TAKEN);
+            let reserved = self.keys[position].fetch_update(AcqRel, Acquire, reserve);
+            reserved.inspect(|_| _ = self.count.fetch_add(1, Relaxed)).is_ok() || reserved == Err(key | TAKEN)
         })
     }
 
@@ -40,7 +40,7 @@ impl<const N: usize> Positions<N> {
         self.count.fetch_sub(1, Relaxed);
     }
 
-    /// Position 0 comes with `overflow`.
+    /// Every position in use, with its key. Position 0 is given the key `overflow`.
     fn all(&self, overflow: u64) -> impl Iterator<Item = (usize, u64)> {
         let held = self.keys.iter().map(|key| key.load(Acquire)).enumerate();
         let taken = held.filter(|(_, key)| ![0, VACATED].contains(key)).map(|(at, key)| (at, key & !TAKEN));
@@ -53,13 +53,13 @@ struct KeyEntry {
     outside_slots: SharedAmount,
     evicted: SharedAmount,
     evicted_max_ticks: AtomicU64,
-    /// The calls and microseconds that the latest reader has shown.
+    /// The most calls and microseconds that any reader has shown.
     shown: [AtomicU64; 2],
 }
 
 #[derive(Default)]
 struct EventEntry {
-    outside_slots: Banked<Buckets>,
+    outside_slots: DoubleBuffered<Buckets>,
     name: AtomicU32,
 }
 
@@ -68,7 +68,7 @@ pub(crate) struct Directory {
     pub labels: Labels,
     keys: Positions<KEYS>,
     events: Positions<EVENTS>,
-    key_entries: Array<Banked<KeyEntry>, KEYS>,
+    key_entries: Array<DoubleBuffered<KeyEntry>, KEYS>,
     event_entries: Array<EventEntry, EVENTS>,
     /// For history: CPU times, and what has found no room in the delta table. A reset leaves these alone.
     remainders: Array<SharedAmount, KEYS>,
@@ -153,7 +153,7 @@ impl Directory {
             .map_or(Label::NONE, |at| Label(self.event_entries[at].name.load(Acquire)))
     }
 
-    /// Empties the bank that `epoch` is about to use. A vacated position may have had something in it.
+    /// Clears the copies that `epoch` is about to use, also at vacated positions.
     pub fn clear(&self, epoch: Epoch) {
         let positions =
             self.keys.keys.iter().enumerate().filter(|(at, key)| *at == 0 || key.load(Relaxed) != 0);
@@ -171,7 +171,7 @@ impl Directory {
         self.key_entries[self.position(key)].of(epoch)
     }
 
-    /// Types of process with evictable labels leave a quarter of the room to the others.
+    /// Keys with evictable labels may fill only three quarters of the table, so that the others always find room.
     fn position(&self, key: Key) -> usize {
         let key = self.resolve(key);
         let position = match self.labels.is_evictable(key.process_type) {

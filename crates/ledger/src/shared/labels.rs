@@ -25,7 +25,7 @@ impl Label {
     }
 }
 
-/// The low half of a place's state. A greater value says when an evictable label was last asked for.
+/// The low half of a position's state. A greater value says when an evictable label was last asked for.
 const BEING_WRITTEN: u32 = 0;
 const FREE: u32 = 1;
 const PERMANENT: u32 = 2;
@@ -35,14 +35,14 @@ const PERMANENT: u32 = 2;
 pub(crate) struct Labels {
     used: AtomicU32,
     requests: AtomicU32,
-    /// Apart from the texts, so that a search touches few pages.
+    /// Kept apart from the texts, so that a search touches few pages.
     checksums: Array<AtomicU32, LABELS>,
-    /// The count of occupants, above what the present one is.
+    /// The high half counts how often the position was reused. The low half is one of the states above.
     states: Array<AtomicU64, LABELS>,
     texts: Array<Array<AtomicU64, WORDS>, LABELS>,
 }
 
-/// Cut off at 128 bytes.
+/// A label's text, cut off at 128 bytes.
 pub(crate) struct Text([u64; WORDS]);
 
 impl Text {
@@ -60,7 +60,7 @@ impl Text {
 }
 
 impl Labels {
-    /// A label that is asked for as permanent stays so.
+    /// Finds the label for a text, and marks it as recently used. Once it is asked for as permanent, it stays permanent.
     pub fn find(&self, text: &Text, is_permanent: bool) -> Option<Label> {
         if text.0 == Text::new(Label::CLIENT_TEXT.as_bytes()).0 {
             return Some(Label::CLIENT);
@@ -78,12 +78,12 @@ impl Labels {
         })
     }
 
-    /// Evictable labels leave a quarter of the places to the others.
+    /// Evictable labels may take only three quarters of the positions, so that permanent ones find room.
     pub fn add(&self, text: &Text, is_permanent: bool) -> Label {
-        let claim =
+        let reserve =
             |state: u64| (state as u32 == FREE).then_some(state >> 32 << 32 | u64::from(BEING_WRITTEN));
         let freed = self.in_use().find_map(|index| {
-            Some((index, claim(self.states[index].fetch_update(AcqRel, Relaxed, claim).ok()?)?))
+            Some((index, reserve(self.states[index].fetch_update(AcqRel, Relaxed, reserve).ok()?)?))
         });
         let most = if is_permanent { LABELS } else { LABELS * 3 / 4 } as u32;
         let fresh = || self.used.fetch_update(Relaxed, Relaxed, |used| (used < most).then_some(used + 1));
@@ -115,7 +115,7 @@ impl Labels {
         }
     }
 
-    /// The label itself, unless it is stale.
+    /// The label itself, or [`Label::GENERIC`] if it is stale.
     pub fn resolve(&self, label: Label) -> Label {
         match self.states.get(label.index()) {
             Some(state) if Label::new(label.index(), state.load(Acquire)) != label => Label::GENERIC,
@@ -143,7 +143,7 @@ impl Labels {
 
     fn write(&self, index: usize, state: u64, text: &Text, is_permanent: bool) -> Label {
         fence(Release);
-        self.texts[index].iter().zip(text.0).for_each(|(place, word)| place.store(word, Relaxed));
+        self.texts[index].iter().zip(text.0).for_each(|(stored, word)| stored.store(word, Relaxed));
         self.checksums[index].store(text.checksum(), Relaxed);
         self.states[index].store(state | u64::from(self.status(is_permanent)), Release);
         Label::new(index, state)

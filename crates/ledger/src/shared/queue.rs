@@ -6,9 +6,9 @@
 use postcard::ser_flavors::{Flavor, Size};
 use serde::Serialize;
 
-use crate::sync::{Acquire, Array, AtomicU8, AtomicU64, Patience, Relaxed, Release};
+use crate::sync::{Acquire, Array, AtomicU8, AtomicU64, Relaxed, Release, RetryBudget};
 
-/// The mark that it is whole, and the length.
+/// Before each message: one byte that says that it is complete, and three for its length.
 const HEADER_BYTES: u64 = 4;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct Queue<const BYTES: usize> {
     dropped: AtomicU64,
     /// One more than the `head` at which the reader last gave up on a writer.
     stuck: AtomicU64,
-    /// The sum of the weights of the messages that came while it was half empty, and their number.
+    /// For the mean weight: the sum and the count of the weights that came while the buffer was at least half empty.
     weights: [AtomicU64; 2],
     bytes: Array<AtomicU8, BYTES>,
 }
@@ -99,9 +99,9 @@ impl<const BYTES: usize> Queue<BYTES> {
     /// For one reader only. Passes each message in postcard's encoding, and gives the number that were dropped.
     pub fn drain(&self, mut visit: impl FnMut(&[u8])) -> u64 {
         let (mut head, tail, mut message) = (self.head.load(Relaxed), self.tail.load(Relaxed), Vec::new());
-        let mut patience = Patience::new();
+        let mut retries = RetryBudget::new();
         self.weights.iter().for_each(|word| word.store(0, Relaxed));
-        while head < tail && self.is_whole(head, &mut patience) {
+        while head < tail && self.is_whole(head, &mut retries) {
             let take = |position: u64| {
                 let byte = self.at(position).load(Relaxed);
                 self.at(position).store(0, Relaxed);
@@ -118,10 +118,10 @@ impl<const BYTES: usize> Queue<BYTES> {
         self.dropped.swap(0, Relaxed)
     }
 
-    /// A writer that was merely descheduled gets time to finish, once.
-    fn is_whole(&self, head: u64, patience: &mut Patience) -> bool {
+    /// Whether the message at `head` is complete. Its writer may be descheduled, so this waits for it, but only at the first call.
+    fn is_whole(&self, head: u64, retries: &mut RetryBudget) -> bool {
         let check = || (self.at(head).load(Acquire) != 0).then_some(());
-        let waited = || (self.stuck.swap(head + 1, Relaxed) != head + 1).then(|| patience.retry(check))?;
+        let waited = || (self.stuck.swap(head + 1, Relaxed) != head + 1).then(|| retries.retry(check))?;
         check().or_else(waited).is_some()
     }
 

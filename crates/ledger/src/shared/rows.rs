@@ -1,6 +1,6 @@
 //! Totals by statement: a fixed, lock-free hash table that evicts its lightest rows.
 //!
-//! A key may lie in either of two buckets. There are twice as many places as the limit on
+//! A key may lie in either of two buckets. There are twice as many positions as the limit on
 //! rows, so a bucket does not fill before the table does. Two processes that add one key
 //! at once can make two rows for it, which readers merge.
 //!
@@ -9,7 +9,7 @@
 //! whoever finds the bit set goes elsewhere. Readers check `state` before and after.
 
 use super::directory::Directory;
-use crate::model::{Banked, Charge, Epoch, Key, SharedAmount, Statement, mix};
+use crate::model::{Charge, DoubleBuffered, Epoch, Key, SharedAmount, Statement, mix};
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, fence, sized};
 
 const WAYS: usize = sized(16, 1);
@@ -54,12 +54,12 @@ pub(crate) struct Row {
     state: AtomicU64,
     total: SharedAmount,
     max_ticks: AtomicU64,
-    /// The weight of the row that it replaced. Without it, old rows would push out
-    /// every newcomer before it could show its own weight.
+    /// The weight of the row that this one replaced, which is added to its own. Otherwise a new row would
+    /// always be the lightest, and be evicted before it could gain weight.
     credit: AtomicU64,
     /// The most that a reader has shown: calls, microseconds, and the longest wait. With these, a row does not
     /// fall even if a writer is stopped while an amount is on its way here.
-    floors: Array<AtomicU64, 3>,
+    shown: Array<AtomicU64, 3>,
     /// Microseconds since 1970.
     created: AtomicU64,
     key: Array<AtomicU64, 5>,
@@ -71,16 +71,16 @@ pub(crate) struct RowReading {
     pub id: RowId,
     pub key: RowKey,
     pub charge: Charge,
-    pub floors: [u64; 3],
+    pub shown: [u64; 3],
     pub created: u64,
     credit: u64,
 }
 
 impl RowReading {
-    /// Counts matter a little, so that they decide while nothing is timed.
+    /// Mostly the row's time. Calls add a little, so that they decide when waits are not timed.
     fn weight(&self) -> u64 {
-        // A wait in progress is only in the floor. That is in microseconds, so it is scaled down less.
-        let own = (self.charge.total.time >> 6).max(u128::from(self.floors[1]) >> 2)
+        // A wait in progress is only in `shown`. That is in microseconds, so it is scaled down less.
+        let own = (self.charge.total.time >> 6).max(u128::from(self.shown[1]) >> 2)
             + u128::from(self.charge.total.calls);
         self.credit.saturating_add(own.try_into().unwrap_or(u64::MAX))
     }
@@ -90,8 +90,8 @@ impl RowReading {
 #[repr(align(128))]
 pub(crate) struct TableHeader {
     /// Rows added without evicting one. It may pass the limit, as a count of attempts.
-    admitted: Banked<AtomicU64>,
-    pub evictions: Banked<AtomicU64>,
+    admitted: DoubleBuffered<AtomicU64>,
+    pub evictions: DoubleBuffered<AtomicU64>,
 }
 
 impl TableHeader {
@@ -104,20 +104,20 @@ impl TableHeader {
 #[derive(Clone, Copy)]
 pub(crate) struct Table<'memory> {
     pub header: &'memory TableHeader,
-    /// For each place, eight bits of its key's hash above its incarnation, or 0. They change
+    /// For each position, eight bits of its key's hash above its incarnation, or 0. They change
     /// only when a row is replaced, so lookups stay within clean cache lines.
-    pub tags: &'memory [AtomicU32],
+    pub fingerprints: &'memory [AtomicU32],
     pub directory: &'memory Directory,
     pub rows: &'memory [Row],
     pub limit: usize,
 }
 
 impl<'memory> Table<'memory> {
-    pub fn places_for(limit: usize) -> usize {
+    pub fn positions_for(limit: usize) -> usize {
         (2 * limit).div_ceil(WAYS).max(2) * WAYS
     }
 
-    /// Adds to the row for `key`, made if need be, or failing that to the evicted total.
+    /// Adds to the row for `key`, which it creates if necessary. If it cannot, it adds to the total of evicted rows.
     pub fn add(&self, key: &RowKey, charge: Charge) -> Option<RowId> {
         let added = (0..3).find_map(|_| self.find_or_insert(key).filter(|&id| self.add_to(id, charge)));
         if added.is_none() {
@@ -136,9 +136,9 @@ impl<'memory> Table<'memory> {
         })
     }
 
-    pub fn raise_floors(&self, id: RowId, floors: [u64; 3]) {
+    pub fn raise_shown(&self, id: RowId, shown: [u64; 3]) {
         self.pinned(id, |row| {
-            row.floors.iter().zip(floors).for_each(|(floor, shown)| _ = floor.fetch_max(shown, Relaxed))
+            row.shown.iter().zip(shown).for_each(|(word, value)| _ = word.fetch_max(value, Relaxed))
         });
     }
 
@@ -153,21 +153,23 @@ impl<'memory> Table<'memory> {
     /// Whether that row has not been evicted.
     #[inline(always)]
     pub fn holds(&self, id: RowId) -> bool {
-        self.tags.get(id.index).is_some_and(|tag| tag.load(Relaxed) & INCARNATIONS == id.incarnation)
+        self.fingerprints
+            .get(id.index)
+            .is_some_and(|word| word.load(Relaxed) & INCARNATIONS == id.incarnation)
     }
 
-    fn tag(&self, index: usize) -> &'memory AtomicU32 {
-        &self.tags[index]
+    fn fingerprint(&self, index: usize) -> &'memory AtomicU32 {
+        &self.fingerprints[index]
     }
 
     pub fn read(&self, index: usize) -> Option<RowReading> {
-        let row = self.rows.get(index).filter(|_| self.tag(index).load(Relaxed) != 0)?;
+        let row = self.rows.get(index).filter(|_| self.fingerprint(index).load(Relaxed) != 0)?;
         let state = row.state.load(Acquire) & !PINS;
         let reading = RowReading {
             id: RowId { index, incarnation: (state >> 32) as u32 & INCARNATIONS },
             key: RowKey::from_words(row.key.each_ref().map(|word| word.load(Relaxed))),
             charge: Charge { total: row.total.read(), max_ticks: row.max_ticks.load(Relaxed) },
-            floors: row.floors.each_ref().map(|floor| floor.load(Relaxed)),
+            shown: row.shown.each_ref().map(|word| word.load(Relaxed)),
             created: row.created.load(Relaxed),
             credit: row.credit.load(Relaxed),
         };
@@ -175,10 +177,10 @@ impl<'memory> Table<'memory> {
         (state != 0 && state & LOCKED == 0 && row.state.load(Relaxed) & !PINS == state).then_some(reading)
     }
 
-    /// Every row for `key`: one, as a rule.
+    /// Every row for `key`. There is usually at most one.
     pub fn find(&self, key: &RowKey) -> impl Iterator<Item = RowReading> {
         let (fingerprint, homes) = self.hash(key);
-        (homes.into_iter().flat_map(move |home| self.places_with(home, fingerprint)))
+        (homes.into_iter().flat_map(move |home| self.positions_with(home, fingerprint)))
             .filter_map(|index| self.read(index))
             .filter(move |reading| reading.key == *key)
     }
@@ -193,7 +195,7 @@ impl<'memory> Table<'memory> {
             admitted.load(Relaxed) < self.limit as u64 && admitted.fetch_add(1, Relaxed) < self.limit as u64;
         (0..3).find_map(|_| {
             let (index, occupant) = match has_room.then(|| self.vacancy(homes, key.epoch)).flatten() {
-                // If another process has just taken it, that is a reason to look again, and none to evict.
+                // If another process has just taken the position, try again, and do not evict its row.
                 Some(index) => Some((index, self.read(index)))
                     .filter(|(_, taken)| taken.is_none_or(|row| row.key.epoch < key.epoch))?,
                 None => self.lightest(homes, key.epoch)?,
@@ -202,20 +204,20 @@ impl<'memory> Table<'memory> {
         })
     }
 
-    /// A place without a current row, in the emptier bucket.
+    /// A position without a current row, in the emptier bucket.
     fn vacancy(&self, homes: [usize; 2], epoch: Epoch) -> Option<usize> {
         let is_vacant = |&index: &usize| {
-            self.tag(index).load(Relaxed) == 0 || self.rows[index].key[0].load(Relaxed) < epoch.0
+            self.fingerprint(index).load(Relaxed) == 0 || self.rows[index].key[0].load(Relaxed) < epoch.0
         };
-        let home = homes.into_iter().max_by_key(|&home| Self::places(home).filter(is_vacant).count())?;
-        let vacant = Self::places(home).filter(is_vacant).filter(|&index| self.is_free(index));
-        vacant.min_by_key(|&index| self.tag(index).load(Relaxed) != 0)
+        let home = homes.into_iter().max_by_key(|&home| Self::positions(home).filter(is_vacant).count())?;
+        let vacant = Self::positions(home).filter(is_vacant).filter(|&index| self.is_free(index));
+        vacant.min_by_key(|&index| self.fingerprint(index).load(Relaxed) != 0)
     }
 
     fn lightest(&self, homes: [usize; 2], epoch: Epoch) -> Option<(usize, Option<RowReading>)> {
-        let places = homes.into_iter().flat_map(Self::places).filter(|&index| self.is_free(index));
+        let positions = homes.into_iter().flat_map(Self::positions).filter(|&index| self.is_free(index));
         let current =
-            places.filter_map(|index| self.read(index)).filter(|reading| reading.key.epoch == epoch);
+            positions.filter_map(|index| self.read(index)).filter(|reading| reading.key.epoch == epoch);
         current.min_by_key(RowReading::weight).map(|reading| (reading.id.index, Some(reading)))
     }
 
@@ -238,7 +240,7 @@ impl<'memory> Table<'memory> {
                 Relaxed,
             )
             .ok()?;
-        self.tag(index).store(fingerprint << 24 | incarnation, Relaxed);
+        self.fingerprint(index).store(fingerprint << 24 | incarnation, Relaxed);
         fence(Release);
 
         let evicted = occupant.filter(|reading| reading.key.epoch == key.epoch);
@@ -248,7 +250,7 @@ impl<'memory> Table<'memory> {
             self.header.evictions.of(key.epoch).fetch_add(1, Relaxed);
         }
         row.total.clear();
-        row.floors.iter().chain([&row.max_ticks]).for_each(|word| word.store(0, Relaxed));
+        row.shown.iter().chain([&row.max_ticks]).for_each(|word| word.store(0, Relaxed));
         row.credit.store(evicted.map_or(0, |reading| reading.weight()), Relaxed);
         let since_1970 = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         row.created.store(since_1970.as_micros() as u64, Relaxed);
@@ -280,10 +282,11 @@ impl<'memory> Table<'memory> {
         ((hash >> 24) as u32 % 255 + 1, [first, second])
     }
 
-    /// All tags are compared at once, which takes a fraction of the instructions.
-    fn places_with(&self, bucket: usize, fingerprint: u32) -> impl Iterator<Item = usize> + use<> {
-        let matches =
-            self.tags[bucket * WAYS..][..WAYS].iter().map(|tag| tag.load(Relaxed) >> 24 == fingerprint);
+    /// All fingerprints are compared at once, which takes a fraction of the instructions.
+    fn positions_with(&self, bucket: usize, fingerprint: u32) -> impl Iterator<Item = usize> + use<> {
+        let matches = self.fingerprints[bucket * WAYS..][..WAYS]
+            .iter()
+            .map(|word| word.load(Relaxed) >> 24 == fingerprint);
         let mut ways = matches.rev().fold(0_u32, |ways, is_match| ways << 1 | u32::from(is_match));
         std::iter::from_fn(move || {
             let way = (ways != 0).then(|| ways.trailing_zeros())?;
@@ -292,7 +295,7 @@ impl<'memory> Table<'memory> {
         })
     }
 
-    fn places(bucket: usize) -> std::ops::Range<usize> {
+    fn positions(bucket: usize) -> std::ops::Range<usize> {
         bucket * WAYS..(bucket + 1) * WAYS
     }
 }

@@ -1,8 +1,8 @@
-//! The last slow statements, in a ring.
+//! The last slow statements, in a ring buffer.
 //!
-//! A writer draws a ticket, which names a place. The place's `state` is twice its latest
-//! ticket, plus one while that is being written. A writer that finds it odd draws again,
-//! and a reader checks it before and after, so nobody waits.
+//! A writer takes the next *ticket* from a counter, and writes the entry at `ticket % ENTRIES`. The entry's `state` is twice its
+//! latest ticket, plus one while it is being written. A writer that finds `state` odd takes another ticket, and a reader checks
+//! `state` before and after it reads. So nobody waits.
 
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Epoch, Origin, Profile};
 use crate::sync::{Acquire, Array, AtomicU64, Relaxed, Release, fence, sized};
 
-const PLACES: usize = sized(1000, 1);
+const ENTRIES: usize = sized(1000, 1);
 pub const QUERY_BYTES: usize = 1024;
 /// Holds the longest encoding of a [`SlowStatement`].
 const WORDS: usize = sized(416, 1);
@@ -35,7 +35,7 @@ pub struct SlowStatement {
 }
 
 #[derive(Default)]
-struct Place {
+struct Entry {
     state: AtomicU64,
     epoch: AtomicU64,
     words: Array<AtomicU64, WORDS>,
@@ -45,38 +45,38 @@ struct Place {
 #[repr(align(128))]
 pub(crate) struct SlowRing {
     tickets: AtomicU64,
-    places: Array<Place, PLACES>,
+    entries: Array<Entry, ENTRIES>,
 }
 
 impl SlowRing {
     pub fn add(&self, statement: &SlowStatement, epoch: Epoch) {
         let mut bytes = [0; WORDS * 8];
         let Ok(length) = postcard::to_slice(statement, &mut bytes).map(|used| used.len()) else { return };
-        let claim = |_| {
+        let reserve = |_| {
             let ticket = self.tickets.fetch_add(1, Relaxed) + 1;
-            let place = &self.places[ticket as usize % PLACES];
+            let entry = &self.entries[ticket as usize % ENTRIES];
             let is_free = |state: u64| state & 1 == 0 && state < 2 * ticket;
             let taken =
-                place.state.fetch_update(Acquire, Relaxed, |state| is_free(state).then_some(2 * ticket + 1));
-            taken.is_ok().then_some((ticket, place))
+                entry.state.fetch_update(Acquire, Relaxed, |state| is_free(state).then_some(2 * ticket + 1));
+            taken.is_ok().then_some((ticket, entry))
         };
-        let Some((ticket, place)) = (0..PLACES).find_map(claim) else { return };
+        let Some((ticket, entry)) = (0..ENTRIES).find_map(reserve) else { return };
         fence(Release);
-        place.epoch.store(epoch.0, Relaxed);
-        for (word, chunk) in place.words.iter().zip(bytes.as_chunks().0).take(length.div_ceil(8)) {
+        entry.epoch.store(epoch.0, Relaxed);
+        for (word, chunk) in entry.words.iter().zip(bytes.as_chunks().0).take(length.div_ceil(8)) {
             word.store(u64::from_le_bytes(*chunk), Relaxed);
         }
-        place.state.store(2 * ticket, Release);
+        entry.state.store(2 * ticket, Release);
     }
 
     pub fn statements(&self, epoch: Epoch) -> impl Iterator<Item = SlowStatement> {
         let newest = self.tickets.load(Relaxed);
-        (newest.saturating_sub(PLACES as u64) + 1..=newest).filter_map(move |ticket| {
-            let place = &self.places[ticket as usize % PLACES];
-            (place.state.load(Acquire) == 2 * ticket && place.epoch.load(Relaxed) == epoch.0).then_some(())?;
-            let words = place.words.each_ref().map(|word| word.load(Relaxed).to_le_bytes());
+        (newest.saturating_sub(ENTRIES as u64) + 1..=newest).filter_map(move |ticket| {
+            let entry = &self.entries[ticket as usize % ENTRIES];
+            (entry.state.load(Acquire) == 2 * ticket && entry.epoch.load(Relaxed) == epoch.0).then_some(())?;
+            let words = entry.words.each_ref().map(|word| word.load(Relaxed).to_le_bytes());
             fence(Acquire);
-            (place.state.load(Relaxed) == 2 * ticket).then_some(())?;
+            (entry.state.load(Relaxed) == 2 * ticket).then_some(())?;
             postcard::from_bytes(words.as_flattened()).ok()
         })
     }
@@ -85,13 +85,12 @@ impl SlowRing {
 #[cfg(all(test, not(loom)))]
 mod tests {
     use super::*;
-    use crate::clock::{Clock, Monotonic};
-    use crate::{Amount, Capacity, Ledger};
+    use crate::model::Amount;
 
     #[test]
     fn the_largest_statement_fits_and_the_last_thousand_are_kept() {
-        let ledger =
-            Ledger::leaked(Capacity { slots: 1, statement_rows: 1 }, Clock::new::<Monotonic>(1000.0));
+        // SAFETY: it consists of atomic integers, for which zero is valid. It is too big for a thread's stack.
+        let ring = unsafe { Box::<SlowRing>::new_zeroed().assume_init() };
         let mut profile = Profile { elapsed_micros: u64::MAX, ..Profile::default() };
         for event in (0..100).map(|index| u32::MAX - index) {
             profile.waits.add(event, Amount { calls: u64::MAX, time: u64::MAX });
@@ -111,7 +110,7 @@ mod tests {
             sqlstate: Some([255; 5]),
             profile: profile.clone(),
         };
-        (0..1200).for_each(|pid| ledger.add_slow_statement(&largest(pid)));
-        assert!(ledger.slow_statements().eq((200..1200).map(largest)));
+        (0..1200).for_each(|pid| ring.add(&largest(pid), Epoch::default()));
+        assert!(ring.statements(Epoch::default()).eq((200..1200).map(largest)));
     }
 }

@@ -1,14 +1,15 @@
-//! The rings in which traced processes note each change: of the wait that is open, or of the account.
+//! The ring buffers in which traced processes write each start and end of a wait, and each change of account.
 //!
-//! A writer draws a ticket, which names an entry, and stamps that last. A process and its parallel workers share a
-//! ring. Tickets never start over, so a trace is those from its `first` on. Processes hear of a start or a stop by their alert.
+//! A writer takes the next *ticket* from a counter, writes the entry at `ticket % ENTRIES`, and stores the ticket in its `stamp`
+//! last. A process and its parallel workers share a ring. Tickets never start over, so a trace consists of the entries from its
+//! `first` ticket on. An alert tells processes that a trace has started or stopped.
 
 use crate::model::Phase;
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, fence, sized};
 
 pub(crate) const TRACES: usize = sized(4, 1);
 pub(crate) const ROWS: usize = sized(32_768, 1);
-/// Some entries make no row.
+/// More than [`ROWS`], because some entries give no row.
 pub(crate) const ENTRIES: usize = ROWS + sized(2048, 0);
 
 /// A process's pid, and when it started.
@@ -28,7 +29,7 @@ impl SharedProcess {
     }
 }
 
-/// Apart from its ring, since every process looks at these once.
+/// Who is traced, by whom and when. It is kept apart from its ring, so that a new process can check all traces on one page.
 #[derive(Default)]
 pub(crate) struct Trace {
     pub traced: SharedProcess,
@@ -46,7 +47,7 @@ impl Trace {
     }
 }
 
-/// Context time it is: a pid, a phase and flags above room for an event, and a query id.
+/// Who a traced wait belongs to. `word` has flags, a phase and a pid in its high half, and leaves the low half for an event.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Context {
     word: u64,
@@ -58,7 +59,7 @@ impl Context {
     pub const UNNAMED: u64 = 1 << 63;
     /// The process's rows end here.
     pub const END: u64 = 1 << 62;
-    /// What the tracer saw, which counts only until the process has noted anything itself.
+    /// Written by the tracer for a sleeping process. It is ignored once the process has written an entry itself.
     pub const BY_TRACER: u64 = 1 << 61;
 
     pub fn new(pid: u32, phase: Phase, flags: u64, id: u64) -> Self {
@@ -107,7 +108,7 @@ impl Ring {
         self.write(self.tickets.fetch_add(1, Relaxed), change);
     }
 
-    /// The change is made late, so that the fast path needs few registers.
+    /// It takes a closure, so that the fast path needs few registers.
     #[inline(always)]
     pub fn write(&self, ticket: u64, change: impl FnOnce() -> Change) {
         let Entry { stamp, words } = &self.entries[ticket as usize % ENTRIES];
@@ -120,7 +121,7 @@ impl Ring {
         stamp.store(ticket + 1, Release);
     }
 
-    /// Those from `first` on that are still there, the latest first.
+    /// The changes from the ticket `first` on that have not been overwritten, the latest first.
     pub fn changes(&self, first: u64) -> impl Iterator<Item = (u64, Change)> {
         let next = self.tickets.load(Relaxed);
         (next.saturating_sub(ENTRIES as u64).max(first)..next).rev().filter_map(|ticket| {

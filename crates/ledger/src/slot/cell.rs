@@ -4,7 +4,7 @@
 //! Three marks say what has become of them:
 //!
 //! ```text
-//!          flushed      claimed      total             observed
+//!          flushed     collected     total             observed
 //!   ──────────┼────────────┼───────────┼┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┄┤
 //!             │            │            a wait in progress
 //!             │            └─ what history gets next ─────┘
@@ -14,10 +14,11 @@
 //! - **observed**: a reader raises this mark to include the wait in progress. The greater of it and the total counts as the
 //!   total. So time is seen while it passes, and is not counted again when the wait ends and the recorder adds it.
 //! - **flushed**: the counter and the row have everything up to here. Only the recorder moves it.
-//! - **claimed**: history has everything up to here. Whoever raises it, with one atomic `fetch_max`, must deliver the
-//!   difference. That is the collector at each visit, and the recorder just before it changes the cell's key. So each call and
-//!   each tick is claimed exactly once. A collector reads the totals, then the key, and then claims: if the key has changed in
-//!   between, the recorder has claimed at least those totals, and the collector's claim is empty.
+//! - **collected**: history has everything up to here. Whoever raises it, with one atomic `fetch_max`, has *taken the delta*
+//!   between the old mark and the new, and must deliver it. That is the collector at each visit, and the recorder just before
+//!   it changes the cell's key. So each call and each tick is in exactly one delta. The collector reads the totals, then the
+//!   key, and then raises the mark to those totals. If the key has changed in between, the recorder has already raised the mark
+//!   at least that far, and the collector's delta is empty. So no delta goes under a wrong key.
 //!
 //! The recorder adds to the totals with plain stores. It makes any other change under the cell's own sequence lock, `version`.
 //! A reader's clock can be a few nanoseconds ahead of the recorder's, so `observed` can exceed the true total by that much.
@@ -25,7 +26,7 @@
 use crate::model::{Account, Amount, Cause, Charge, Key, Ticks};
 use crate::shared::RowId;
 use crate::sync::{
-    AcqRel, Acquire, AtomicU16, AtomicU32, AtomicU64, Own, Patience, Relaxed, Release, SeqCst, bump,
+    AcqRel, Acquire, AtomicU16, AtomicU32, AtomicU64, Own, Relaxed, Release, RetryBudget, SeqCst, bump,
     cold_path, fence,
 };
 
@@ -46,7 +47,8 @@ pub(super) struct HotPart {
     /// The indexes of its counter and its histogram in the slot. One that is out of range is absent.
     counter_and_histogram: AtomicU16,
     calls: AtomicU64,
-    /// The ticks that may be added before the next flush. The total of ticks is `limit - room`.
+    /// The ticks that may be added before the next flush. The total of ticks is `limit - room`, so one
+    /// subtraction both adds a wait's time and keeps track of when to flush.
     room: AtomicU64,
     /// The longest wait since the last flush.
     max_ticks: AtomicU64,
@@ -62,7 +64,7 @@ pub(super) struct ColdPart {
     limit: AtomicU64,
     observed_ticks: AtomicU64,
     flushed: Mark,
-    claimed: Mark,
+    collected: Mark,
 }
 
 #[derive(Default)]
@@ -130,7 +132,7 @@ impl Cell<'_> {
         self.note_length(ticks);
     }
 
-    /// Adds ticks whether or not the cell has room. The caller sees to `max_ticks`.
+    /// Adds ticks whether or not the cell has room. The caller must update `max_ticks`.
     pub fn add_beyond_room(self, ticks: u64) {
         bump(&self.cold.limit, ticks);
     }
@@ -195,18 +197,18 @@ impl Cell<'_> {
         self.cold.flushed.get()
     }
 
-    pub fn has_unclaimed(self, total: Amount<Ticks>) -> bool {
-        !total.saturating_sub(self.cold.claimed.get()).is_zero()
+    pub fn has_delta(self, total: Amount<Ticks>) -> bool {
+        !total.saturating_sub(self.cold.collected.get()).is_zero()
     }
 
-    /// Gives the part of `total` that nobody has claimed before. The caller must have read the key by now.
-    pub fn claim(self, total: Amount<Ticks>) -> Amount<Ticks> {
+    /// Raises the `collected` mark to `total`, and returns by how much. The caller must have read the key by now.
+    pub fn take_delta(self, total: Amount<Ticks>) -> Amount<Ticks> {
         let raise = |mark: &AtomicU64, total: u64| match mark.load(Acquire) {
-            claimed if claimed >= total => 0,
+            collected if collected >= total => 0,
             _ => total.saturating_sub(mark.fetch_max(total, AcqRel)),
         };
         fence(Acquire);
-        let Mark { calls, ticks } = &self.cold.claimed;
+        let Mark { calls, ticks } = &self.cold.collected;
         let amount = Amount::of_ticks(raise(calls, total.calls), raise(ticks, total.time as u64));
         fence(Release);
         amount
@@ -220,8 +222,8 @@ impl Cell<'_> {
     }
 
     /// `None` if the cell is free, or if the recorder has been stopped while it was changing the cell.
-    pub fn read(self, patience: &mut Patience) -> Option<CellReading> {
-        patience.retry(|| {
+    pub fn read(self, retries: &mut RetryBudget) -> Option<CellReading> {
+        retries.retry(|| {
             let version = self.cold.version.load(Acquire);
             let reading = self.is_bound().then(|| CellReading {
                 account: self.account(),
@@ -241,6 +243,7 @@ impl Cell<'_> {
 
 /// The recorder's other changes. All but [`Self::change`] and [`Self::repair`] must be made inside [`Self::change`].
 impl Cell<'_> {
+    /// Runs `change` under the cell's sequence lock. First it makes any observed time part of the total.
     #[inline(always)]
     pub fn change(self, change: impl FnOnce()) {
         let version = self.cold.version.own();

@@ -15,7 +15,7 @@ pub(crate) struct Cells {
     running: Array<AtomicU8, { 4 * HANDLES }>,
     /// The cells for waits.
     by_key: HashIndex<CELLS>,
-    /// How many have been considered for a new key. They are taken in turn, so the oldest goes first.
+    /// Counts the cells that were considered for a new key. Cells are reused round-robin, so the oldest goes first.
     turns: AtomicU64,
     hot: Array<HotPart, CELLS>,
     cold: Array<ColdPart, CELLS>,
@@ -32,12 +32,12 @@ impl Cells {
         (index != 0).then(|| self.nth(index.into()))
     }
 
-    /// For readers, who trust nothing.
+    /// For readers. It checks the index, which may come from a torn read.
     pub fn get(&self, index: u8) -> Option<Cell<'_>> {
         (1..CELLS).contains(&index.into()).then(|| self.nth(index.into()))
     }
 
-    /// The cell for the running time of an account that has such.
+    /// The cell for an account's running time. The account must be one that has running time.
     #[inline(always)]
     pub fn find_running(&self, account: Account) -> Option<Cell<'_>> {
         self.at(&self.running[account.running_index()])
@@ -53,12 +53,12 @@ impl Cells {
         Some(self.nth(index))
     }
 
-    /// The caller may free the cell that it was just given.
+    /// The cells of a handle. The caller may free the cell that it was just given.
     pub fn of_handle(&self, handle: Handle) -> impl Iterator<Item = Cell<'_>> {
         self.by_handle.all(handle.index() as u8).map(|index| self.nth(index))
     }
 
-    /// All that have ever been used. Some may be free.
+    /// All cells that have ever been used. Some of them may be free.
     pub fn all(&self) -> impl Iterator<Item = Cell<'_>> {
         (1..CELLS).take(self.turns.load(Acquire) as usize).map(|index| self.nth(index))
     }

@@ -83,7 +83,7 @@ impl Counters {
     }
 
     /// Frees them all, and passes on what they held. No cell may refer to one, and no reader may be running.
-    pub fn hand_in(&self, mut receive: impl FnMut(Key, Amount<Ticks>)) {
+    pub fn spill(&self, mut receive: impl FnMut(Key, Amount<Ticks>)) {
         let in_use = self.in_use();
         self.used.store(0, Release);
         in_use.for_each(|counter| receive(counter.key(), counter.total()));

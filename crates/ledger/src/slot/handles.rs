@@ -7,9 +7,9 @@ use super::hash_index::HashIndex;
 use crate::model::{HANDLES, Handle, Origin, Statement};
 use crate::sync::{Array, AtomicU8, AtomicU32, AtomicU64, Own, Relaxed};
 
-/// Those below are [`Handle::NONE`] and [`Handle::UNNAMED`].
+/// The handles below this index are [`Handle::NONE`] and [`Handle::UNNAMED`].
 const FIRST_ORDINARY: usize = 2;
-/// Handles for one statement with different origins. More would leave too few handles and cells for other statements.
+/// How many handles one statement may have for different origins. More would leave too few handles and cells for other statements.
 const MOST_ORIGINS: usize = 2;
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ impl StoredStatement {
     }
 
     fn set(&self, statement: &Statement) {
-        self.words.iter().zip(statement.words()).for_each(|(place, word)| place.store(word, Relaxed));
+        self.words.iter().zip(statement.words()).for_each(|(stored, word)| stored.store(word, Relaxed));
         self.nested.store(statement.nested.into(), Relaxed);
     }
 }
@@ -40,7 +40,7 @@ pub(crate) struct Handles {
     turn: AtomicU32,
     /// While [`Handle::UNNAMED`] stands for a statement, the number by which history knows that execution. Otherwise 0.
     pending: AtomicU64,
-    /// The last such number under which the collector has claimed anything.
+    /// The last such number under which the collector has taken a delta.
     collected_pending: AtomicU64,
 }
 
@@ -68,7 +68,8 @@ impl Handles {
         self.statements[handle.index()].get()
     }
 
-    /// A handle for the same statement with another origin, if it has enough of those. `in_use` has a bit for each handle to spare.
+    /// If the statement already has [`MOST_ORIGINS`] handles with other origins, the oldest of them that may be given
+    /// this origin. `in_use` has a bit for each handle that must not change.
     pub fn reusable_for(&self, statement: &Statement, in_use: u64) -> Option<Handle> {
         let is_same = |&index: &usize| {
             Statement { origin: statement.origin, ..self.statements[index].get() } == *statement
@@ -100,7 +101,7 @@ impl Handles {
         self.index.link(hash(statement), handle.index());
     }
 
-    /// None will be found again. Those that are in use stay valid.
+    /// Empties the index, so that every statement gets a new handle. Handles that are in use stay valid.
     pub fn forget_all(&self) {
         self.index.clear();
     }
@@ -114,13 +115,13 @@ impl Handles {
         self.pending.load(Relaxed)
     }
 
-    /// The collector calls this before it claims anything under that number.
+    /// The collector calls this before it takes a delta under that number.
     pub fn note_collected(&self, pending: u64) {
         self.collected_pending.store(pending, Relaxed);
     }
 
-    /// The recorder calls this after it has claimed the rest of the unnamed statement's cells. It gives the
-    /// statement's number if the collector may have claimed a part, and so must be told the id.
+    /// The recorder calls this after it has taken the last deltas of the unnamed statement's cells. It returns the
+    /// statement's number if the collector may have taken an earlier one, and so must be told the id.
     pub fn end_unnamed(&self) -> Option<u64> {
         let pending = self.pending();
         self.pending.store(0, Relaxed);
@@ -128,7 +129,7 @@ impl Handles {
     }
 }
 
-/// Ids are hashes already.
+/// Query ids are hashes already, so their low bits will do.
 #[inline(always)]
 fn hash(statement: &Statement) -> u8 {
     (statement.queryid as u8)

@@ -2,7 +2,7 @@
 
 use crate::sync::{Array, AtomicU8, Own, Relaxed, cold_path, sized};
 
-/// There is one for each handle at least, so an index by handle has no collisions.
+/// There are at least as many chains as handles, so an index by handle has no collisions.
 const HEADS: usize = sized(256, 4);
 
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl<const N: usize> HashIndex<N> {
         self.head(hash).store(index as u8, Relaxed);
     }
 
-    /// Does nothing if it is not there.
+    /// Does nothing if `index` is not in the chain.
     pub fn unlink(&self, hash: u8, index: usize) {
         let mut link = self.head(hash);
         while let linked @ 1.. = usize::from(link.load(Relaxed)) {

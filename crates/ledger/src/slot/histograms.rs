@@ -8,7 +8,7 @@ pub(crate) const HISTOGRAMS: usize = sized(32, 1);
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Histograms {
-    /// 0 where one is free.
+    /// The event of each histogram, or 0 if it is free.
     events: Array<AtomicU32, HISTOGRAMS>,
     buckets: Array<Buckets, HISTOGRAMS>,
 }
@@ -31,7 +31,7 @@ impl Histograms {
     }
 
     /// Frees them all, passing on each event, bucket and count. No cell may refer to one, and no reader may be running.
-    pub fn hand_in(&self, mut receive: impl FnMut(u32, usize, u64)) {
+    pub fn spill(&self, mut receive: impl FnMut(u32, usize, u64)) {
         for (event, buckets) in self.in_use() {
             let counts = buckets.iter().enumerate().filter(|(_, count)| count.load(Relaxed) != 0);
             counts.for_each(|(bucket, count)| receive(event, bucket, count.swap(0, Relaxed)));

@@ -13,9 +13,9 @@
 //! they differ, the recorder clears its totals and then publishes the new epoch. Until then, readers count only the time that has
 //! passed since the reset in what is open. So each wait falls on the same side of a reset in every view. History is not affected.
 //!
-//! **Handing in.** When a slot runs out of counters or histograms, the recorder moves their totals to the directory. A reader must
-//! not see those in both places or in neither. So it registers in the ledger's `readers`, and waits briefly for slots that are
-//! `moving`. The recorder sets `moving`, and then leaves the job for later if there is a reader.
+//! **Spilling.** When a slot runs out of counters or histograms, the recorder moves their totals to the directory. A reader must
+//! not see those totals in both places or in neither. So it registers in the ledger's `readers`, and waits briefly for slots that are
+//! `spilling`. The recorder sets `spilling`, and then leaves the job for later if there is a reader.
 //!
 //! **Owners.** A slot outlives its process. A new owner notes what each counter has, and then publishes `pid`.
 //! While `pid` is 0, nothing is open.
@@ -32,7 +32,8 @@ use super::session_info::SessionInfo;
 use super::worker_waits::WorkerWaits;
 use crate::model::{Account, Epoch, Handle, Key, Label, Statement};
 use crate::sync::{
-    Acquire, AtomicU8, AtomicU32, AtomicU64, Own, Patience, Relaxed, Release, SeqCst, bump, cold_path, fence,
+    Acquire, AtomicU8, AtomicU32, AtomicU64, Own, Relaxed, Release, RetryBudget, SeqCst, bump, cold_path,
+    fence,
 };
 
 /// The process that writes a slot.
@@ -59,17 +60,18 @@ pub(crate) struct Slot {
     account: AtomicU32,
     alerts: AtomicU32,
     has_had_owner: AtomicU32,
-    moving: AtomicU32,
+    spilling: AtomicU32,
     epoch: AtomicU64,
     pub cells: Cells,
     pub counters: Counters,
     pub worker_waits: WorkerWaits,
     /// For the time on a core, and on the run queue.
     pub cpu_marks: [CpuMark; 2],
-    /// A count of changes, whether it is in force, and the handle that parallel workers go by.
-    led: AtomicU64,
+    /// The statement that parallel workers work for, if not that of the open account. From the highest bit
+    /// down: a count of changes, [`IS_OVERRIDDEN`], and the handle.
+    parallel: AtomicU64,
     login: AtomicU32,
-    /// The rest begins a page.
+    /// Makes the following fields begin on a new page.
     _page: PageStart,
     pid: AtomicU32,
     process_type: AtomicU32,
@@ -86,7 +88,7 @@ struct PageStart;
 #[cfg(not(loom))]
 const _: () = assert!(size_of::<Slot>() == 48 << 10);
 
-const IS_LED: u64 = 1 << 32;
+const IS_OVERRIDDEN: u64 = 1 << 32;
 
 /// Why a recorder must take the slow path. Each is a bit of `alerts`.
 #[derive(Clone, Copy)]
@@ -98,7 +100,7 @@ pub(crate) enum Alert {
     ForgetHandles = 4,
     /// A trace has started or stopped.
     Traces = 8,
-    /// A parallel worker has handed in its waits.
+    /// A parallel worker has added its waits to `worker_waits`.
     WorkerWaits = 16,
 }
 
@@ -153,7 +155,7 @@ impl<'a> OpenState<'a> {
 
 /// The recorder's side.
 impl Slot {
-    /// False, having done nothing, if an update is under way.
+    /// Returns false, having done nothing, if an update is already under way.
     #[inline(always)]
     pub fn begin_update(&self) -> bool {
         if self.sequence.own() & 1 == 1 {
@@ -266,24 +268,24 @@ impl Slot {
         self.handles.statement(self.account().handle())
     }
 
-    /// Whether it is another role than the last owner's.
+    /// Stores the role that has logged in. Returns true if the last owner had another.
     pub fn log_in(&self, role: u32) -> bool {
         self.login.swap(role, Relaxed) != role
     }
 
-    pub fn lead(&self, handle: Option<Handle>) {
-        let before = self.led.load(Relaxed);
+    pub fn set_parallel_statement(&self, handle: Option<Handle>) {
+        let before = self.parallel.load(Relaxed);
         let changes = ((before >> 33) + 1) << 33;
-        let led = handle.map_or(u64::from(before as u32), |handle| IS_LED | u64::from(handle.0));
-        self.led.store(changes | led, Release);
+        let parallel = handle.map_or(u64::from(before as u32), |handle| IS_OVERRIDDEN | u64::from(handle.0));
+        self.parallel.store(changes | parallel, Release);
     }
 
-    /// Runs `hand_in`, which moves totals to the directory, unless a reader is running.
-    pub fn unless_read<R>(&self, readers: &AtomicU32, hand_in: impl FnOnce() -> R) -> Option<R> {
-        self.moving.store(1, Relaxed);
+    /// Runs `spill`, which moves totals to the directory, unless a reader is running.
+    pub fn unless_read<R>(&self, readers: &AtomicU32, spill: impl FnOnce() -> R) -> Option<R> {
+        self.spilling.store(1, Relaxed);
         fence(SeqCst);
-        let result = (readers.load(Acquire) == 0).then(hand_in);
-        self.moving.store(0, Release);
+        let result = (readers.load(Acquire) == 0).then(spill);
+        self.spilling.store(0, Release);
         result
     }
 
@@ -299,7 +301,7 @@ impl Slot {
         fence(Release);
     }
 
-    /// Begins an update that abandons whatever was open, beyond what readers have observed of it.
+    /// Begins an update, and closes whatever was open. That keeps only the time that readers have observed.
     /// False if an earlier update never ended, which happens if a signal handler interrupts it and exits.
     pub fn begin_afresh(&self) -> bool {
         let was_whole = self.begin_update();
@@ -307,7 +309,7 @@ impl Slot {
             self.handles.forget_all();
             self.cells.repair();
         }
-        self.moving.store(0, Release);
+        self.spilling.store(0, Release);
         self.wait_cell().into_iter().chain(self.running_cell()).for_each(|cell| cell.change(|| {}));
         self.wait.store(0, Relaxed);
         self.open_account(Account::UNTRACKED, None, self.since());
@@ -318,11 +320,12 @@ impl Slot {
         Label(self.process_type.load(Relaxed))
     }
 
+    /// Publishes a new owner, whose own totals start at zero.
     pub fn take_over(&self, owner: Owner) {
         self.worker_waits.clear();
         self.session.clear();
         self.cpu_marks.iter().for_each(CpuMark::restart);
-        self.led.store(0, Relaxed);
+        self.parallel.store(0, Relaxed);
         self.counters.in_use().for_each(|counter| counter.set_inherited(counter.total()));
         for cell in self.cells.all().filter(|cell| cell.is_bound()) {
             if let Some(counter) = self.counters.get(cell.counter()) {
@@ -361,8 +364,8 @@ impl Slot {
         self.has_had_owner.load(Relaxed) == 0
     }
 
-    pub fn is_moving(&self) -> bool {
-        self.moving.load(Acquire) != 0
+    pub fn is_spilling(&self) -> bool {
+        self.spilling.load(Acquire) != 0
     }
 
     #[inline]
@@ -372,28 +375,28 @@ impl Slot {
         (pid != 0).then(|| Owner { pid, started: self.started.load(Relaxed) as i64, process_type })
     }
 
-    /// Whom the owner's parallel workers work for. It never waits: that handle is in use, and so stays as it is.
-    pub fn led(&self) -> Statement {
+    /// The statement that the owner's parallel workers work for. It needs no lock, because a handle that is in use does not change.
+    pub fn parallel_statement(&self) -> Statement {
         let (before, account, after) =
-            (self.led.load(Acquire), self.account.load(Acquire), self.led.load(Acquire));
-        let is_led = before != after || after & IS_LED != 0;
-        self.handles.statement(if is_led { Handle(after as u32) } else { Account(account).handle() })
+            (self.parallel.load(Acquire), self.account.load(Acquire), self.parallel.load(Acquire));
+        let is_overridden = before != after || after & IS_OVERRIDDEN != 0;
+        self.handles.statement(if is_overridden { Handle(after as u32) } else { Account(account).handle() })
     }
 
-    /// It changes with every update.
+    /// The sequence number, which changes with every update.
     pub fn sequence(&self) -> u64 {
         self.sequence.load(Acquire)
     }
 
     /// Returns once the update that is under way, if any, has ended.
-    pub fn await_update(&self, patience: &mut Patience) {
+    pub fn await_update(&self, retries: &mut RetryBudget) {
         let sequence = self.sequence();
-        patience.retry(|| (sequence & 1 == 0 || self.sequence() != sequence).then_some(()));
+        retries.retry(|| (sequence & 1 == 0 || self.sequence() != sequence).then_some(()));
     }
 
     /// `None` if the recorder stays in the middle of an update.
-    pub fn open_state(&self, patience: &mut Patience) -> Option<OpenState<'_>> {
-        patience.retry(|| {
+    pub fn open_state(&self, retries: &mut RetryBudget) -> Option<OpenState<'_>> {
+        retries.retry(|| {
             let sequence = self.sequence();
             let (is_owned, since) = (self.pid.load(Relaxed) != 0, self.since.load(Relaxed));
             let open_time = |index: &AtomicU8, from, until| {
@@ -414,8 +417,8 @@ impl Slot {
 
     /// Makes the time that has passed up to `now`, in what is open, part of every later reading of those cells.
     /// The clock must have been read before this call.
-    pub fn observe(&self, now: u64, patience: &mut Patience) -> Option<OpenState<'_>> {
-        let state = self.open_state(patience)?;
+    pub fn observe(&self, now: u64, retries: &mut RetryBudget) -> Option<OpenState<'_>> {
+        let state = self.open_state(retries)?;
         state.times().for_each(|time| time.cell.observe(time.total_at(now)));
         fence(SeqCst);
         Some(state)

@@ -32,7 +32,7 @@ impl SessionInfo {
     #[inline(always)]
     pub(crate) fn add(&self, id: u64, before: u32) {
         if before != 0 {
-            self.earlier[place(before - 1)].store(self.latest.own(), Release);
+            self.earlier[position_of(before - 1)].store(self.latest.own(), Release);
         }
         self.rename(id);
         self.count.store(before.wrapping_add(1), Release);
@@ -72,7 +72,7 @@ impl SessionInfo {
             let Some(last) = (count as usize).min(LISTED).checked_sub(1) else { return };
             let skipped = count.saturating_sub(LISTED as u32);
             for (number, id) in (0..).zip(&mut ids[..last]) {
-                *id = self.earlier[place(if number < ENDS as u32 { number } else { number + skipped })]
+                *id = self.earlier[position_of(if number < ENDS as u32 { number } else { number + skipped })]
                     .load(Acquire);
             }
             ids[last] = match self.statement() {
@@ -110,7 +110,7 @@ impl SessionInfo {
     pub fn set_lock_wait(&self, words: &[u64]) {
         self.clear_lock_wait();
         fence(Release);
-        self.lock_wait.iter().zip(words).for_each(|(place, &word)| place.store(word, Relaxed));
+        self.lock_wait.iter().zip(words).for_each(|(stored, &word)| stored.store(word, Relaxed));
         self.lock_wait_version.store(self.lock_wait_version.load(Relaxed) + 1, Release);
     }
 
@@ -128,7 +128,7 @@ impl SessionInfo {
 }
 
 #[inline(always)]
-fn place(number: u32) -> usize {
+fn position_of(number: u32) -> usize {
     number as usize % ENDS + if (number as usize) < ENDS { 0 } else { ENDS }
 }
 

@@ -21,14 +21,14 @@ pub(crate) struct WorkerWaits {
 impl WorkerWaits {
     pub fn add(&self, event: u32, amount: Amount<Ticks>) {
         let [own @ .., last] = &*self.entries;
-        let claim = |entry: &EventTotal, event: u32| {
+        let reserve = |entry: &EventTotal, event: u32| {
             entry
                 .event
                 .compare_exchange(0, event, Relaxed, Relaxed)
                 .map_or_else(|held| held == event, |_| true)
         };
-        let entry = own.iter().find(|entry| claim(entry, event)).unwrap_or_else(|| {
-            claim(last, Key::OVERFLOW.event);
+        let entry = own.iter().find(|entry| reserve(entry, event)).unwrap_or_else(|| {
+            reserve(last, Key::OVERFLOW.event);
             last
         });
         entry.amount.add(amount);

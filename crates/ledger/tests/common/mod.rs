@@ -27,7 +27,7 @@ pub fn handle(recorder: &Recorder, id: u64) -> Handle {
 }
 
 pub fn switch(recorder: &Recorder, phase: Phase, id: u64, counts: bool) {
-    recorder.switch(Switch { unclaimed: None, next: Account::new(handle(recorder, id), phase), counts });
+    recorder.switch(Switch { unassigned: None, next: Account::new(handle(recorder, id), phase), counts });
 }
 
 /// No process has one from here on, so none's time on a core joins the totals.

@@ -4,7 +4,7 @@ use std::arch::x86_64::__cpuid;
 
 use super::sample::Sample;
 use super::source::Source;
-use crate::in_helper_process;
+use crate::os::helper::in_helper_process;
 
 pub const SOURCE: Source = Source::Rdtsc;
 
