@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use common::{connect, handle, statement, store, switch};
 use waitaccum_ledger::clock::{Clock, Ticker};
-use waitaccum_ledger::{Capacity, Collector, Delta, Label, Ledger, Phase, Recorder};
+use waitaccum_ledger::{Amount, Capacity, Collector, Delta, Label, Ledger, Mode, Phase, Recorder};
 
 thread_local! {
     static MICROS: Cell<u64> = const { Cell::new(1) };
@@ -46,6 +46,62 @@ fn after_any_number_of_events_a_further_one_comes_to_take_the_fast_path() {
     }
     let in_third_bucket = ledger.histograms().into_iter().map(|(event, buckets)| (event, buckets[2]));
     assert!(in_third_bucket.eq((1..=300).map(|event| (event, 200))));
+}
+
+#[test]
+fn waits_that_are_read_in_progress_count_once_when_the_slot_runs_out_of_histograms() {
+    let ledger = new_ledger();
+    let (mut collector, recorder) = (Collector::start(ledger), connect(ledger, 0, Label::NONE));
+    let mut collected = Amount::default();
+    let mut collect = || collector.collect(|delta| collected += ledger.clock.in_micros(delta.amount));
+    for turn in 0..1000 {
+        store::<Manual>(&recorder, 1 + turn % 50);
+        MICROS.set(MICROS.get() + 9);
+        collect();
+        MICROS.set(MICROS.get() + 1);
+        store::<Manual>(&recorder, 0);
+    }
+    collect();
+    assert_eq!(collected, Amount { calls: 1000, time: 10_000 });
+    let totals = ledger.totals().into_iter().map(|(key, amount)| (key.event, amount));
+    assert!(totals.eq((1..=50).map(|event| (event, Amount { calls: 20, time: 200 }))));
+}
+
+#[test]
+fn many_cells_with_few_events_come_back_to_the_fast_path_after_histograms_were_spilled() {
+    let ledger = new_ledger();
+    let recorder = connect(ledger, 0, Label::NONE);
+    let fast_waits_in_a_round = || {
+        let of_statement = |id| {
+            switch(&recorder, Phase::Execute, id, true);
+            (1..=4).filter(|&event| wait(&recorder, event)).count()
+        };
+        (1..=25).map(of_statement).sum::<usize>()
+    };
+    fast_waits_in_a_round();
+    (0..100).for_each(|turn| _ = wait(&recorder, 5 + turn % 30));
+    (0..100).for_each(|_| _ = wait(&recorder, 50));
+    fast_waits_in_a_round();
+    assert_eq!(fast_waits_in_a_round(), 100);
+}
+
+#[test]
+fn without_timing_a_busy_statement_outlives_a_flood_of_statements_that_run_once() {
+    let ledger = Ledger::leaked(Capacity { slots: 2, statement_rows: 64 }, Clock::new::<Manual>(4.0));
+    let [busy, flooding] = [0, 1].map(|slot| connect(ledger, slot, Label::NONE));
+    for recorder in [&busy, &flooding] {
+        recorder.set_mode(Mode { waits: true, statements: true, timed: false });
+    }
+    for id in 2..2000 {
+        for _ in 0..20 {
+            switch(&busy, Phase::Execute, 1, true);
+            wait(&busy, 1);
+        }
+        switch(&flooding, Phase::Execute, id, true);
+    }
+    assert!(ledger.evictions() > 1000);
+    let rows = common::rows(&ledger).into_iter().filter(|row| row.statement == Some(statement(1)));
+    assert_eq!(Vec::from_iter(rows.map(|row| row.amount.calls)), [20 * 1998; 2]);
 }
 
 #[test]

@@ -2,11 +2,12 @@
 //! `xact.c` do. It knows from its own position whose each tick is, and keeps a list.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
 use waitaccum_attribution::{
     Event, Facts, Machine, Portal, Reply, Return, Step, Token, Utility, Wait, Watch,
 };
-use waitaccum_ledger::{NOT_WAITING, Origin, Phase};
+use waitaccum_ledger::{NOT_WAITING, Origin, Phase, StatementRow};
 
 use crate::actions::{Ended, Kept, MICROS, Manual};
 use crate::script::{Job, Kind, Op, Parse, Request, Statement, Transaction};
@@ -142,7 +143,13 @@ impl Server {
 
     #[track_caller]
     pub fn check(&mut self) {
-        let rows = self.machine.actions.ledger.all_statements().unwrap().into_iter().map(|row| {
+        let mut rows = Vec::<StatementRow>::new();
+        let keep = |batch: &[StatementRow]| {
+            rows.extend(batch);
+            ControlFlow::Continue(())
+        };
+        self.machine.actions.ledger.statements(keep).unwrap();
+        let rows = rows.into_iter().map(|row| {
             let statement = row.statement.unwrap();
             assert!(statement.nested || statement.queryid == statement.top_queryid);
             let whose = (statement.queryid, statement.nested.then_some(statement.top_queryid), row.key.phase);
@@ -200,11 +207,11 @@ impl Server {
             self.send(Event::Wait(wait));
         }
         let event = wait as u32 + 1;
-        if is_watched || !self.machine.actions.recorder.start_quickly::<Manual>(event) {
+        if is_watched || !self.machine.actions.recorder.start_fast::<Manual>(event) {
             self.machine.actions.recorder.record(event);
         }
         self.charge(event, 1, 50);
-        if !self.machine.actions.recorder.end_quickly::<Manual>() {
+        if !self.machine.actions.recorder.end_fast::<Manual>() {
             self.machine.actions.recorder.record(0);
         }
     }

@@ -72,17 +72,20 @@ impl Ledger<'_> {
         for index in 0..self.table.rows.len() {
             if let Some(mut row) = (!merged.remove(&index)).then(|| scan.row(index)).flatten() {
                 let key = row.key;
+                let mut shown = self.statement_row(row);
                 for other in self.table.find(&key).map(|other| other.id.index).filter(|&other| other > index)
                 {
                     if let Some(other) =
                         scan.row(other).filter(|other| other.key == key && merged.insert(other.id.index))
                     {
                         row.charge.merge(other.charge);
-                        row.shown = std::array::from_fn(|at| row.shown[at].max(other.shown[at]));
+                        let other = self.statement_row(other);
+                        shown.amount += other.amount;
+                        shown.max_micros = shown.max_micros.max(other.max_micros);
                     }
                 }
                 match self.header.directory.resolve(key.key) {
-                    same if same == key.key => try_extend(&mut batch, [self.statement_row(row)])?,
+                    same if same == key.key => try_extend(&mut batch, [shown])?,
                     _ => scan.add_evicted(key.key, row.charge),
                 }
             }
@@ -125,14 +128,17 @@ impl<'a> Scan<'a> {
         let is_tracked = |part: &Unflushed| part.key.phase != Phase::Untracked && !part.is_unnamed;
         for slot in ledger.used_slots() {
             let mut state = read_unflushed(slot, (epoch, now), &mut scan.retries, &mut in_slot);
-            if in_slot.iter().any(|part| is_tracked(part) && part.row.is_some() && !has_row(part)) {
+            let has_orphans =
+                in_slot.iter().any(|part| is_tracked(part) && part.row.is_some() && !has_row(part));
+            if has_orphans {
                 // On the fast path, the recorder would not notice that what is in progress needs a new row.
                 slot.alert(Alert::Eviction);
                 fence(SeqCst);
                 state = read_unflushed(slot, (epoch, now), &mut scan.retries, &mut in_slot);
             }
             for mut part in in_slot.drain(..).filter(is_tracked) {
-                if has_row(&part) {
+                // Without the alert, a row that has been evicted just now gets no successor in this reading.
+                if has_row(&part) || part.row.is_some() && !has_orphans {
                     try_extend(&mut scan.parts, [part])?;
                     continue;
                 }

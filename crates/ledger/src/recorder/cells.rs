@@ -15,6 +15,14 @@ const ROW_SHARE: u64 = 8;
 /// After this many waits that had no histogram, the slot spills its histograms to the directory and starts over.
 const MOST_MISSES: u32 = 64;
 
+/// Waits that are not timed never use up a cell's room. So whenever the unflushed calls have doubled, from 16 on, the
+/// slow path compares them with the calls of the row.
+#[inline(always)]
+pub(super) fn has_doubled_calls(cell: Cell) -> bool {
+    let calls = cell.unflushed_calls();
+    calls & calls.wrapping_sub(1) == 0 && calls >= 16
+}
+
 impl<'memory> Attachment<'memory> {
     /// The cell for that key. If there is none, this takes the oldest cell and binds it to the key.
     pub fn cell_for(&self, account: Account, event: u32, cause: Cause) -> Cell<'memory> {
@@ -23,7 +31,8 @@ impl<'memory> Attachment<'memory> {
             _ => self.slot.cells.find_wait(account, event, cause),
         };
         let Some(cell) = found else { return self.bind(account, event, cause) };
-        if self.has_lost_row(cell) {
+        let outweighs_row = |id| cell.unflushed_calls() >= self.ledger.table.total(id).calls / ROW_SHARE;
+        if self.has_lost_row(cell) || has_doubled_calls(cell) && cell.row().is_some_and(outweighs_row) {
             self.flush(cell, Amount::default());
         }
         cell
@@ -151,7 +160,9 @@ impl<'memory> Attachment<'memory> {
         let [least, most] = self.room_bounds;
         cell.set_room(match cell.row() {
             _ if key.event != NOT_WAITING && cell.histogram() == HISTOGRAMS => 0,
-            Some(id) => (ledger.table.ticks(id) / ROW_SHARE).max(least).min(most),
+            Some(id) => (ledger.table.total(id).time / Ticks::from(ROW_SHARE))
+                .min(most.into())
+                .max(least.into()) as u64,
             None if needs_row => 0,
             None => most,
         });

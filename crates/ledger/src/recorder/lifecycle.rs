@@ -88,7 +88,7 @@ impl<'memory> Recorder<'memory> {
     #[inline(always)]
     pub fn set_slow_path_only(&self, reason: SlowPathReason, is_on: bool) {
         self.slow_path_reasons.update(|bits| bits & !(reason as u8) | if is_on { reason as u8 } else { 0 });
-        if let Some(attachment) = self.attachment().filter(|_| !self.is_exiting.get()) {
+        if let Some(attachment) = self.attachment() {
             self.set_fast_path(self.usual_fast_path(attachment));
         }
     }

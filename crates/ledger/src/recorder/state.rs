@@ -148,7 +148,11 @@ impl<'memory> Recorder<'memory> {
     pub(super) fn set_fast_path(&self, fast_path: u8) {
         // A signal handler must find the attachment there.
         compiler_fence(SeqCst);
-        self.fast_path.set(if self.attachment().is_some() { fast_path } else { NOTHING });
+        self.fast_path.set(if self.attachment().is_some() && !self.is_exiting.get() {
+            fast_path
+        } else {
+            NOTHING
+        });
         compiler_fence(SeqCst);
     }
 

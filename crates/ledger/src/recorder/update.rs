@@ -35,12 +35,13 @@ impl<'memory> Recorder<'memory> {
         let Some(cell) = attachment.slot.wait_cell() else { return };
         let now = attachment.ledger.clock.now();
         let ticks = self.stop_waiting(attachment.slot, cell, now);
-        attachment.count_length(cell, ticks);
-        // As on the fast path, only an alert makes it look whether the cell's row is still there.
+        // As on the fast path, only an alert makes it check whether the cell's row is still there.
         match cell.has_room(ticks) && !may_have_lost_row {
             true => cell.add(ticks),
             false => attachment.add_ended(cell, Amount::of_ticks(1, ticks)),
         }
+        // This can change every cell, and so must come after the cell has the wait's time.
+        attachment.count_length(cell, ticks);
     }
 
     /// Gives the wait's length, which the caller must add to the cell.

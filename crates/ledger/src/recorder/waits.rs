@@ -1,5 +1,6 @@
 //! Recording a store: the start of a wait, or with the value 0 its end.
 
+use super::cells::has_doubled_calls;
 use super::state::{Attachment, COUNT, IGNORE, NOTHING, Recorder, TIME_WAITS, TRACE};
 use crate::model::{Cause, bounded_bucket_of};
 use crate::os::clock::Ticker;
@@ -70,7 +71,8 @@ impl<'memory> Recorder<'memory> {
                 || {
                     // No time will ever use up the cell's room, so the loss of its row must be noticed here.
                     let cell = slot.cells.find_wait(slot.account(), event, Cause::NONE);
-                    let cell = cell.filter(|&cell| !attachment.has_lost_row(cell))?;
+                    let cell =
+                        cell.filter(|&cell| !attachment.has_lost_row(cell) && !has_doubled_calls(cell))?;
                     cell.count();
                     self.tally.add_wait(slot, cell, 0);
                     Some(())

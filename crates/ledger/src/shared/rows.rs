@@ -9,7 +9,7 @@
 //! whoever finds the bit set goes elsewhere. Readers check `state` before and after.
 
 use super::directory::Directory;
-use crate::model::{Charge, DoubleBuffered, Epoch, Key, SharedAmount, Statement, mix};
+use crate::model::{Amount, Charge, DoubleBuffered, Epoch, Key, SharedAmount, Statement, Ticks, mix};
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, fence, sized};
 
 const WAYS: usize = sized(16, 1);
@@ -146,8 +146,8 @@ impl<'memory> Table<'memory> {
         self.pinned(id, |row| row.created.store(created, Relaxed));
     }
 
-    pub fn ticks(&self, id: RowId) -> u64 {
-        self.rows.get(id.index).map_or(0, |row| row.total.read().time.try_into().unwrap_or(u64::MAX))
+    pub fn total(&self, id: RowId) -> Amount<Ticks> {
+        self.rows.get(id.index).map(|row| row.total.read()).unwrap_or_default()
     }
 
     /// Whether that row has not been evicted.
@@ -193,7 +193,11 @@ impl<'memory> Table<'memory> {
         let admitted = self.header.admitted.of(key.epoch);
         let has_room =
             admitted.load(Relaxed) < self.limit as u64 && admitted.fetch_add(1, Relaxed) < self.limit as u64;
-        (0..3).find_map(|_| {
+        (0..3).find_map(|attempt| {
+            // The process that took the position first may have had the same key.
+            if let Some(found) = (attempt != 0).then(|| self.find(key).next()).flatten() {
+                return Some(found.id);
+            }
             let (index, occupant) = match has_room.then(|| self.vacancy(homes, key.epoch)).flatten() {
                 // If another process has just taken the position, try again, and do not evict its row.
                 Some(index) => Some((index, self.read(index)))

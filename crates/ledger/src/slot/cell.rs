@@ -119,6 +119,11 @@ impl Cell<'_> {
         bump(&self.hot.calls, 1);
     }
 
+    #[inline(always)]
+    pub fn unflushed_calls(self) -> u64 {
+        self.hot.calls.own().wrapping_sub(self.cold.flushed.calls.own())
+    }
+
     /// A cell for a wait has room only if it has a histogram.
     #[inline(always)]
     pub fn has_room(self, ticks: u64) -> bool {
@@ -243,7 +248,8 @@ impl Cell<'_> {
 
 /// The recorder's other changes. All but [`Self::change`] and [`Self::repair`] must be made inside [`Self::change`].
 impl Cell<'_> {
-    /// Runs `change` under the cell's sequence lock. First it makes any observed time part of the total.
+    /// Runs `change` under the cell's sequence lock. First it makes any observed time part of the total, so the
+    /// time of a wait that has ended must have been added before. Otherwise its observed part would count twice.
     #[inline(always)]
     pub fn change(self, change: impl FnOnce()) {
         let version = self.cold.version.own();
@@ -260,7 +266,9 @@ impl Cell<'_> {
     pub fn repair(self) {
         if self.cold.version.own() & 1 == 1 {
             self.hot.room.store(0, Relaxed);
-            self.cold.limit.store(self.cold.flushed.ticks.load(Relaxed), Relaxed);
+            let [flushed, collected] =
+                [&self.cold.flushed, &self.cold.collected].map(|mark| mark.ticks.load(Relaxed));
+            self.cold.limit.store(flushed.max(collected), Relaxed);
             self.change(|| {});
         }
     }
