@@ -100,7 +100,7 @@ fn without_timing_a_busy_statement_outlives_a_flood_of_statements_that_run_once(
         switch(&flooding, Phase::Execute, id, true);
     }
     assert!(ledger.evictions() > 1000);
-    let rows = common::rows(&ledger).into_iter().filter(|row| row.statement == Some(statement(1)));
+    let rows = ledger.all_statements().into_iter().filter(|row| row.statement == Some(statement(1)));
     assert_eq!(Vec::from_iter(rows.map(|row| row.amount.calls)), [20 * 1998; 2]);
 }
 
@@ -144,7 +144,7 @@ fn ever_new_kinds_of_process_have_their_names_and_old_ones_lose_nothing_else() {
     let calls = calls_by_kind();
     assert_eq!((calls["steady"], calls["job 3000"], calls.len()), (1, 8, 1025));
     assert_eq!(calls["background worker"], 8 * (KINDS - 1023));
-    let rows = common::rows(&ledger);
+    let rows = ledger.all_statements();
     assert_eq!(rows.iter().map(|row| row.amount.calls).sum::<u64>(), 1 + 8 * KINDS);
 }
 

@@ -88,7 +88,7 @@ fn total(ledger: &Ledger) -> Amount {
 }
 
 fn by_statement(ledger: &Ledger) -> Amount {
-    sum(common::rows(ledger).into_iter().map(|row| row.amount))
+    sum(ledger.all_statements().into_iter().map(|row| row.amount))
 }
 
 #[track_caller]

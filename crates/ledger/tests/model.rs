@@ -312,7 +312,7 @@ fn sum<K: Ord>(amounts: impl Iterator<Item = (K, Amount)>) -> BTreeMap<K, Amount
 }
 
 fn by_statement(ledger: &Ledger) -> BTreeMap<(Option<u64>, Phase, u32), Amount> {
-    sum(common::rows(ledger).into_iter().map(|row| {
+    sum(ledger.all_statements().into_iter().map(|row| {
         ((row.statement.map(|statement| statement.queryid), row.key.phase, row.key.event), row.amount)
     }))
 }
@@ -344,7 +344,7 @@ proptest! {
             let mut world = World { fast_stores, ..World::new(500) };
             actions.iter().for_each(|(index, action)| world.apply(*index, action));
             assert!(world.fast_stores.is_none_or(|count| count >= 39));
-            let rows = common::rows(&world.ledger).into_iter();
+            let rows = world.ledger.all_statements().into_iter();
             let rows: BTreeMap<_, _> = rows.map(|row| ((row.statement, row.key), (row.amount, row.max_micros))).collect();
             let profiles: Vec<_> = world.processes.iter().map(|process| process.recorder.profile::<40>()).collect();
             (world.ledger.totals(), world.ledger.histograms(), rows, profiles)
@@ -357,7 +357,7 @@ proptest! {
         let mut world = World::new(16);
         for (index, action) in &actions {
             world.apply(*index, action);
-            assert!(common::rows(&world.ledger).iter().filter(|row| row.statement.is_some()).count() <= 16);
+            assert!(world.ledger.all_statements().iter().filter(|row| row.statement.is_some()).count() <= 16);
         }
         (0..PROCESSES).for_each(|index| world.apply(index, &Action::Reconnect));
         world.check_all_but_statements();
@@ -410,7 +410,7 @@ proptest! {
         let restored = new_ledger(500);
         world.ledger.totals().into_iter().for_each(|(key, amount)| restored.restore_total(key, amount));
         world.ledger.histograms().iter().for_each(|(&event, counts)| restored.restore_histogram(event, counts));
-        common::rows(&world.ledger).iter().for_each(|row| restored.restore_row(row));
+        world.ledger.all_statements().iter().for_each(|row| restored.restore_row(row));
         let totals = |ledger: &Ledger| sum(ledger.totals().into_iter().map(|(key, amount)| ((key.phase, key.event), amount)));
         assert_eq!(totals(&restored), totals(&world.ledger));
         assert_eq!(restored.histograms(), world.ledger.histograms());

@@ -125,7 +125,7 @@ proptest! {
         let ledger = new_ledger(5000);
         let by_statement = || {
             let mut rows = BTreeMap::<_, Amount>::new();
-            common::rows(&ledger).into_iter().for_each(|row| *rows.entry((row.statement, row.key)).or_default() += row.amount);
+            ledger.all_statements().into_iter().for_each(|row| *rows.entry((row.statement, row.key)).or_default() += row.amount);
             rows
         };
         let (mut rows, mut totals) = (by_statement(), ledger.totals());

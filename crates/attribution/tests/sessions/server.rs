@@ -2,12 +2,11 @@
 //! `xact.c` do. It knows from its own position whose each tick is, and keeps a list.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 
 use waitaccum_attribution::{
     Event, Facts, Machine, Portal, Reply, Return, Step, Token, Utility, Wait, Watch,
 };
-use waitaccum_ledger::{NOT_WAITING, Origin, Phase, StatementRow};
+use waitaccum_ledger::{NOT_WAITING, Origin, Phase};
 
 use crate::actions::{Ended, Kept, MICROS, Manual};
 use crate::script::{Job, Kind, Op, Parse, Request, Statement, Transaction};
@@ -143,13 +142,7 @@ impl Server {
 
     #[track_caller]
     pub fn check(&mut self) {
-        let mut rows = Vec::<StatementRow>::new();
-        let keep = |batch: &[StatementRow]| {
-            rows.extend(batch);
-            ControlFlow::Continue(())
-        };
-        self.machine.actions.ledger.statements(keep).unwrap();
-        let rows = rows.into_iter().map(|row| {
+        let rows = self.machine.actions.ledger.all_statements().into_iter().map(|row| {
             let statement = row.statement.unwrap();
             assert!(statement.nested || statement.queryid == statement.top_queryid);
             let whose = (statement.queryid, statement.nested.then_some(statement.top_queryid), row.key.phase);

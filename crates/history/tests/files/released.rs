@@ -113,7 +113,7 @@ fn saved_totals_open_whole() {
     });
     assert_shown("histogram", buckets);
 
-    let rows = ledger.all_statements().unwrap().into_iter().map(|row| {
+    let rows = ledger.all_statements().into_iter().map(|row| {
         let since = row.statement.map_or(reset, |_| row.created as i64 - MICROS_FROM_1970_TO_2000);
         let line = statement_line(
             row.statement.unwrap_or(Statement::NONE),

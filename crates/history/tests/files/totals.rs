@@ -50,7 +50,7 @@ fn version_1_opens_and_is_written_again_byte_for_byte() {
     );
     assert_eq!(amount, Amount { calls: 5, time: 90 });
     assert_eq!(ledger.histograms()[&24][..4], [0, 1, 4, 0]);
-    let [row] = ledger.all_statements().unwrap()[..] else { panic!() };
+    let [row] = ledger.all_statements()[..] else { panic!() };
     assert_eq!(
         row.statement,
         Some(Statement {

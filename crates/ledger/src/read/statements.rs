@@ -104,6 +104,16 @@ impl Ledger<'_> {
         deliver(&mut batch)
     }
 
+    /// All of [`Self::statements`] in one list, for tests. It is empty if a reset interrupts it.
+    pub fn all_statements(&self) -> Vec<StatementRow> {
+        let mut rows = Vec::new();
+        let keep = |batch: &[StatementRow]| {
+            rows.extend(batch);
+            ControlFlow::Continue(())
+        };
+        self.statements(keep).map(|()| rows).unwrap_or_default()
+    }
+
     /// Converts a row for the view. No figure is ever less than an earlier reader has shown.
     fn statement_row(&self, row: RowReading) -> StatementRow {
         let Amount { calls, time } = self.clock.in_micros(row.charge.total);

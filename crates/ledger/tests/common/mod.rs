@@ -1,10 +1,8 @@
 #![allow(dead_code, reason = "each test uses a part")]
 
-use std::ops::ControlFlow;
-
 use waitaccum_ledger::clock::Ticker;
 use waitaccum_ledger::{
-    Account, Handle, Label, Ledger, Mode, Origin, Owner, Phase, Recorder, Statement, StatementRow, Switch,
+    Account, Handle, Label, Ledger, Mode, Origin, Owner, Phase, Recorder, Statement, Switch,
 };
 
 /// Records a store as the server's stubs do. Returns whether the fast path took it.
@@ -44,14 +42,4 @@ pub fn connect(ledger: Ledger<'static>, slot: usize, process_type: Label) -> Box
         |_, _| false,
     );
     recorder
-}
-
-pub fn rows(ledger: &Ledger) -> Vec<StatementRow> {
-    let mut rows = Vec::new();
-    let keep = |batch: &[StatementRow]| {
-        rows.extend(batch);
-        ControlFlow::Continue(())
-    };
-    ledger.statements(keep).unwrap();
-    rows
 }
