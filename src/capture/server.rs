@@ -1,11 +1,12 @@
-//! The server's variables and functions that every statement reads. Nothing here can raise an error.
+//! The server's variables and functions that every statement or lock wait reads. Nothing here can raise an error.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int};
 
 use pgrx::pg_sys;
 use waitaccum_attribution::Token;
 
-use crate::pg::sys;
+use crate::pg::lock_manager::Proc;
+use crate::pg::sys::{self, Timeout};
 
 /// Their addresses. The usual place for those, the global offset table, would be one more page to touch.
 struct Imports {
@@ -20,6 +21,12 @@ struct Imports {
     is_in_block: unsafe extern "C-unwind" fn() -> bool,
     query_id: unsafe extern "C-unwind" fn() -> u64,
     user: unsafe extern "C-unwind" fn() -> pg_sys::Oid,
+    errno: *mut c_int,
+    status: *const *mut pg_sys::PgBackendStatus,
+    must_die: *const c_int,
+    has_lost_client: *const c_int,
+    must_cancel: *const c_int,
+    has_fired: unsafe extern "C-unwind" fn(Timeout, bool) -> bool,
 }
 
 /// Volatile, or the compiler would know the value, and take it from that table.
@@ -42,7 +49,55 @@ static mut IMPORTS: Imports = Imports {
     is_in_block: sys::IsTransactionBlock,
     query_id: sys::pgstat_get_my_query_id,
     user: sys::GetUserId,
+    errno: std::ptr::null_mut(),
+    status: &raw const pg_sys::MyBEEntry,
+    must_die: &raw const pg_sys::ProcDiePending,
+    has_lost_client: &raw const pg_sys::ClientConnectionLost,
+    must_cancel: &raw const pg_sys::QueryCancelPending,
+    has_fired: sys::get_timeout_indicator,
 };
+
+/// Call this in the postmaster, before any store is rewritten. Its children have `errno` at the same address.
+pub fn find_errno() {
+    // SAFETY: the process has one thread, and the address is valid for as long as that lives.
+    unsafe { IMPORTS.errno = libc::__errno_location() };
+}
+
+/// Runs `work`, and then restores `errno`. [`find_errno`] must have been called.
+#[inline(always)]
+pub fn keeping_errno(work: impl FnOnce()) {
+    // SAFETY: see `find_errno`.
+    let saved = unsafe { *import!(errno) };
+    work();
+    // SAFETY: the same.
+    unsafe { *import!(errno) = saved };
+}
+
+/// This process's entry for `pg_stat_activity`, or null.
+#[inline(always)]
+pub fn my_status() -> *mut pg_sys::PgBackendStatus {
+    // SAFETY: a plain pointer, read on the process's only thread.
+    unsafe { *import!(status) }
+}
+
+/// Whether the process has been told to exit, or has lost its client.
+#[inline(always)]
+pub fn is_exit_pending() -> bool {
+    // SAFETY: flags that signal handlers set.
+    unsafe { import!(must_die).read_volatile() != 0 || import!(has_lost_client).read_volatile() != 0 }
+}
+
+#[inline(always)]
+pub fn is_cancel_pending() -> bool {
+    // SAFETY: a flag that signal handlers set.
+    unsafe { import!(must_cancel).read_volatile() != 0 }
+}
+
+#[inline(always)]
+pub fn has_fired(timeout: Timeout) -> bool {
+    // SAFETY: it reads this process's own table of timers, and changes nothing.
+    unsafe { import!(has_fired)(timeout, false) }
+}
 
 #[inline(always)]
 pub fn token<T>(address: *const T) -> Token {
@@ -73,6 +128,12 @@ pub fn active_portal() -> Option<&'static pg_sys::PortalData> {
 pub fn my_proc() -> *mut pg_sys::PGPROC {
     // SAFETY: a plain variable, read on the process's only thread.
     unsafe { *import!(proc) }
+}
+
+#[inline(always)]
+pub fn me() -> Option<Proc> {
+    // SAFETY: it is the server's own pointer.
+    unsafe { Proc::new(my_proc()) }
 }
 
 #[inline(always)]

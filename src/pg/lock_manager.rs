@@ -41,9 +41,12 @@ pub enum Obstacle {
 }
 
 impl Proc {
-    pub fn mine() -> Option<Self> {
-        // SAFETY: a plain pointer, read on the process's only thread.
-        NonNull::new(unsafe { pg_sys::MyProc }).map(Self)
+    /// # Safety
+    ///
+    /// `proc` must be null, or one of the server's.
+    #[inline(always)]
+    pub unsafe fn new(proc: *mut PGPROC) -> Option<Self> {
+        NonNull::new(proc).map(Self)
     }
 
     pub fn index(self) -> usize {

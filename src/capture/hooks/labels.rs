@@ -10,8 +10,8 @@ use waitaccum_history::TAG_BYTES;
 
 use crate::capture::machine::send;
 use crate::capture::texts::origin::{self, Label};
+use crate::capture::{locks, server};
 use crate::pg::local::Local;
-use crate::pg::lock_manager::Proc;
 use crate::pg::{servers_settings, sys};
 
 static TAG: Local<Cell<*mut c_char>> = Local(Cell::new(ptr::null_mut()));
@@ -116,7 +116,7 @@ unsafe extern "C-unwind" fn assign_authorization(name: *const c_char, extra: *mu
 }
 
 fn follow_role() {
-    if Proc::mine().is_some_and(|me| me.login() != 0) {
+    if server::me().is_some_and(|me| me.login() != 0) {
         send(|| {
             // SAFETY: a process that has logged in has a role.
             origin::set_role(unsafe { sys::GetOuterUserId() }.to_u32());
@@ -143,6 +143,9 @@ unsafe extern "C-unwind" fn assign_tag_key(key: *const c_char, _: *mut c_void) {
 unsafe fn assign(label: Label, value: *const c_char) {
     // SAFETY: the caller's promise.
     let value = if value.is_null() { c"" } else { unsafe { CStr::from_ptr(value) } };
+    if matches!(label, Label::Application) {
+        locks::set_application(value.to_bytes());
+    }
     send(|| {
         origin::set(label, value.to_bytes());
         Event::Relabelled

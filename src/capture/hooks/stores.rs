@@ -17,6 +17,7 @@ use crate::names;
 use crate::pg::events::class_of;
 
 pub fn handlers(source: Source) -> Handlers {
+    server::find_errno();
     match source {
         Source::ClockGettime => Handlers { start: start::<Monotonic>, end: end::<Monotonic>, full },
         _ => Handlers { start: start_by_counter, end: end_by_counter, full },
@@ -45,9 +46,14 @@ extern "C" fn end<T: Ticker>() -> bool {
 
 #[unsafe(link_section = ".text.lock")]
 extern "C" fn full(value: u32) {
-    // SAFETY: errno's location is always valid.
-    let errno = unsafe { &mut *libc::__errno_location() };
-    let saved = *errno;
+    server::keeping_errno(
+        #[inline(always)]
+        || record(value),
+    );
+}
+
+#[inline(always)]
+fn record(value: u32) {
     if follow_my_proc() {
         names::publish_if_local(value);
         show_status();
@@ -75,8 +81,6 @@ extern "C" fn full(value: u32) {
             explain::after_store(value);
         }
     }
-    // SAFETY: as above.
-    unsafe { libc::__errno_location().write(saved) };
 }
 
 /// Sends the text of the client's statement, which has no id yet, and gives its hash.

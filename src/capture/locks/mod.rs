@@ -5,4 +5,6 @@ mod root;
 mod wait;
 
 pub use outcome::Error;
-pub use wait::{after_error, after_store, after_transaction, before_sleep, is_open, keep_from};
+pub use wait::{
+    after_error, after_store, after_transaction, before_sleep, is_open, keep_from, set_application,
+};

@@ -6,6 +6,7 @@
 use pgrx::pg_sys::{self, TimestampTz};
 use waitaccum_history::Outcome;
 
+use crate::capture::server::{has_fired, is_cancel_pending, is_exit_pending};
 use crate::pg::sys::{self, Timeout};
 
 #[derive(Clone, Copy)]
@@ -26,17 +27,13 @@ impl Signs {
         Self { interrupt: None, is_deadlock_check_due: false, has_had_deadlock_check: false };
 
     #[inline(always)]
-    pub fn look(&mut self) {
-        // SAFETY: these read flags of this process's own, and change none.
-        unsafe {
-            let has_fired = |timeout| sys::get_timeout_indicator(timeout, false);
-            self.is_deadlock_check_due |= has_fired(Timeout::Deadlock) && !self.has_had_deadlock_check;
-            if pg_sys::ProcDiePending != 0 || pg_sys::ClientConnectionLost != 0 {
-                self.interrupt = Some(Outcome::Lost);
-            } else if pg_sys::QueryCancelPending != 0 {
-                let is_timeout = has_fired(Timeout::Lock) || has_fired(Timeout::Statement);
-                self.interrupt = Some(if is_timeout { Outcome::Timeout } else { Outcome::Canceled });
-            }
+    pub fn check(&mut self) {
+        self.is_deadlock_check_due |= has_fired(Timeout::Deadlock) && !self.has_had_deadlock_check;
+        if is_exit_pending() {
+            self.interrupt = Some(Outcome::Lost);
+        } else if is_cancel_pending() {
+            let is_timeout = has_fired(Timeout::Lock) || has_fired(Timeout::Statement);
+            self.interrupt = Some(if is_timeout { Outcome::Timeout } else { Outcome::Canceled });
         }
     }
 

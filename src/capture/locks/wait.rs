@@ -6,7 +6,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use pgrx::pg_sys::{self, ProcWaitStatus};
+use pgrx::pg_sys::ProcWaitStatus;
 use waitaccum_history::{Blocker, NamedCause, Outcome, StatementId};
 use waitaccum_ledger::clock::Clock;
 use waitaccum_ledger::{Cause, Ledger, SlowPathReason};
@@ -15,7 +15,7 @@ use super::outcome::{Error, Signs};
 use super::root;
 use crate::capture::recorder::RECORDER;
 use crate::capture::server;
-use crate::lock_wait::{LockWaitRecord, UNKNOWN, application};
+use crate::lock_wait::{ApplicationName, LockWaitRecord, UNKNOWN, application};
 use crate::pg::events::APPLY_TRANSACTION;
 use crate::pg::local::Local;
 use crate::pg::lock_manager::{Proc, bits};
@@ -63,6 +63,15 @@ pub fn keep_from(milliseconds: i32) {
     THRESHOLD.set(u64::try_from(milliseconds).map_or(NEVER, |milliseconds| milliseconds * 1000));
 }
 
+/// Keeps the record's copy of the name up to date, so that no wait has to make one.
+pub fn set_application(name: &[u8]) {
+    if let Ok(mut wait) = WAIT.try_borrow_mut() {
+        let (copy, length) = (&mut wait.record.application, name.len().min(size_of::<ApplicationName>() - 1));
+        copy[..length].copy_from_slice(&name[..length]);
+        copy[length] = 0;
+    }
+}
+
 #[inline(always)]
 pub fn is_open() -> bool {
     IS_OPEN.get()
@@ -78,7 +87,7 @@ fn set_open(is_open: bool) {
 /// `text` gives the hash of the statement's text, if that has no id.
 #[inline(always)]
 pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
-    let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), Proc::mine(), WAIT.try_borrow_mut())
+    let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), server::me(), WAIT.try_borrow_mut())
     else {
         return Cause::NONE;
     };
@@ -128,7 +137,7 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
 /// Call this after any other store has been recorded, while a wait is open.
 #[inline(always)]
 pub fn after_store(value: u32) {
-    let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), Proc::mine(), WAIT.try_borrow_mut())
+    let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), server::me(), WAIT.try_borrow_mut())
     else {
         return;
     };
@@ -138,7 +147,7 @@ pub fn after_store(value: u32) {
         wait.last_seen = RECORDER.last_change();
     }
     wait.is_waiting = is_queued && value != 0;
-    wait.signs.look();
+    wait.signs.check();
     if status == ProcWaitStatus::PROC_WAIT_STATUS_OK && !wait.signs.is_interrupted() {
         wait.finish(ledger.clock, Outcome::Granted);
     }
@@ -162,7 +171,7 @@ pub fn after_transaction() {
 #[cold]
 #[inline(never)]
 fn end(error: Option<Error>) {
-    let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), Proc::mine(), WAIT.try_borrow_mut())
+    let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), server::me(), WAIT.try_borrow_mut())
     else {
         return;
     };
@@ -216,14 +225,6 @@ fn publish(clock: Clock, me: Proc, event: u32, record: &mut LockWaitRecord) {
     (record.queryid, record.userid, record.dbid) = (own.top_queryid, own.userid, server::database());
     (record.pid, record.login_userid) = (me.pid(), me.login());
     (record.locktype, record.mode) = (event as u16, me.wanted_mode());
-    // SAFETY: a setting's value is a C string, and the last byte of the copy stays 0.
-    unsafe {
-        libc::strncpy(
-            record.application.as_mut_ptr().cast(),
-            pg_sys::application_name,
-            record.application.len() - 1,
-        );
-    }
     record.start_ticks = clock.now();
     if let Some(session) = RECORDER.session() {
         session.set_lock_wait(bytemuck::cast_slice(std::slice::from_ref(record)));

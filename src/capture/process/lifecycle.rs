@@ -12,7 +12,7 @@ use waitaccum_ledger::{Account, Label, Mode, Owner, Phase, Switch};
 use super::last_text;
 use crate::capture::machine::{send, watch_all};
 use crate::capture::recorder::RECORDER;
-use crate::capture::server::my_proc;
+use crate::capture::server::{my_proc, my_status};
 use crate::capture::slow::SLOW;
 use crate::capture::{explain, locks};
 use crate::pg::events::{APPLY_TRANSACTION, is_idle, is_idle_in_worker};
@@ -56,11 +56,7 @@ pub fn follow_login() {
 /// marks when the server assigns that entry.
 #[inline(always)]
 pub fn show_status() {
-    // SAFETY: a plain pointer, read on the process's only thread.
-    RECORDER
-        .session()
-        .into_iter()
-        .for_each(|session| session.set_status(unsafe { pg_sys::MyBEEntry }.expose_provenance()));
+    RECORDER.session().into_iter().for_each(|session| session.set_status(my_status().expose_provenance()));
 }
 
 #[inline(always)]

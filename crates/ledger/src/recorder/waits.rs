@@ -70,9 +70,8 @@ impl<'memory> Recorder<'memory> {
                 #[inline(always)]
                 || {
                     // No time will ever use up the cell's room, so the loss of its row must be noticed here.
-                    let cell = slot.cells.find_wait(slot.account(), event, Cause::NONE);
-                    let cell =
-                        cell.filter(|&cell| !attachment.has_lost_row(cell) && !has_doubled_calls(cell))?;
+                    let cell = slot.cells.find_wait(slot.account(), event, Cause::NONE)?;
+                    (!attachment.has_lost_row(cell) && !has_doubled_calls(cell)).then_some(())?;
                     cell.count();
                     self.tally.add_wait(slot, cell, 0);
                     Some(())
