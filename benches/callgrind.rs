@@ -51,8 +51,13 @@ pub fn count<const N: usize>(library: &str, setup: &str, cases: [Case; N]) -> [f
     cases.map(|case| {
         case.run(&mut backend.client, 0..case.warm_up);
         backend.write_profile();
-        case.run(&mut backend.client, case.warm_up..case.warm_up + case.counted);
-        let profile = backend.write_profile();
+        // The median, because a run is so short that a rare event, such as sending the texts again, would distort it.
+        let mut profiles = [(); 3].map(|()| {
+            case.run(&mut backend.client, case.warm_up..case.warm_up + case.counted);
+            backend.write_profile()
+        });
+        profiles.sort_by_key(|profile| instructions_in(profile) as u64);
+        let [_, profile, _] = profiles;
         if let Some(folder) = std::env::var_os("WAITACCUM_PROFILES").map(PathBuf::from) {
             fs::create_dir_all(&folder).unwrap();
             fs::copy(&profile, folder.join(format!("{label}.{}.{}", case.name, case.counted))).unwrap();
