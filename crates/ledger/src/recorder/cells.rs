@@ -7,7 +7,7 @@ use crate::model::{
 };
 use crate::shared::RowKey;
 use crate::slot::{Cell, HISTOGRAMS};
-use crate::sync::{Relaxed, bump};
+use crate::sync::{Relaxed, bump, cold_path};
 
 /// A cell is flushed when it holds 1/8 of the time that its row has. So a busy row is written ever more rarely, and yet
 /// eviction, which looks only at rows, knows each row's weight roughly.
@@ -20,7 +20,11 @@ const MOST_MISSES: u32 = 64;
 #[inline(always)]
 pub(super) fn has_doubled_calls(cell: Cell) -> bool {
     let calls = cell.unflushed_calls();
-    calls & calls.wrapping_sub(1) == 0 && calls >= 16
+    if !calls.is_multiple_of(16) {
+        return false;
+    }
+    cold_path();
+    calls != 0 && calls & (calls - 1) == 0
 }
 
 impl<'memory> Attachment<'memory> {
