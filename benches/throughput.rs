@@ -39,9 +39,7 @@ pub fn run_uncontended(length: usize) {
 
 /// The standard load with long queues for its locks.
 pub fn run_blocking(length: usize) {
-    let mut servers = prepare(1);
-    servers.iter().for_each(|server| server.configure("max_connections = 70"));
-    let schedule = Schedule { warm_up: Duration::from_secs(1), ..worst_case(10 * length) };
+    let (mut servers, schedule) = (prepare_for_queues(), long_queues(10 * length));
     compare(&mut servers, schedule, "standard with 64 clients", "-c 64", TWO_POINTS_MORE);
 }
 
@@ -85,9 +83,14 @@ pub fn run_settings(length: usize) {
     let settings = ["track = none", "track = waits", "history_interval = 0"];
     let [none, waits, no_history] = settings.map(|setting| format!("{DEFAULTS}\npg_waitaccum.{setting}"));
     let contenders = [STOCK, DEFAULTS, &none, &waits, &no_history];
-    let [stock, others @ ..] = measure(&mut prepare(1), contenders, worst_case(10 * length), "-c 8").rates;
-    for (label, rates) in ["defaults"].into_iter().chain(settings).zip(others) {
-        report_points(&format!("standard, by setting: {label}"), &loss(&rates, &stock), Target::None);
+    let mut servers = prepare_for_queues();
+    for (clients, schedule) in [(8, worst_case(10 * length)), (64, long_queues(10 * length))] {
+        let [stock, others @ ..] =
+            measure(&mut servers, contenders, schedule, &format!("-c {clients}")).rates;
+        for (label, rates) in ["defaults"].into_iter().chain(settings).zip(others) {
+            let label = format!("standard with {clients} clients, by setting: {label}");
+            report_points(&label, &loss(&rates, &stock), Target::None);
+        }
     }
 }
 
@@ -97,6 +100,17 @@ fn worst_case(rounds: usize) -> Schedule {
     Schedule { cores: Cores::One, rounds, warm_up, slice, slices: 32 }
 }
 
+/// 64 clients take longer to warm up.
+fn long_queues(rounds: usize) -> Schedule {
+    Schedule { warm_up: Duration::from_secs(1), ..worst_case(rounds) }
+}
+
+fn prepare_for_queues() -> [Server; CONTENDERS] {
+    let servers = prepare(1);
+    servers.iter().for_each(|server| server.configure("max_connections = 70"));
+    servers
+}
+
 /// Stopped servers with the same data, at pgbench's `scale`.
 fn prepare(scale: usize) -> [Server; CONTENDERS] {
     let mut first = Server::start("shared_buffers = 128MB\npg_waitaccum.save = off");
@@ -104,7 +118,16 @@ fn prepare(scale: usize) -> [Server; CONTENDERS] {
     first.connect().run(SPARSE_TABLE);
     tables::create(&first);
     first.stop(Shutdown::Fast);
-    std::array::from_fn(|_| Server::copy_of(&first.data()))
+    let servers = std::array::from_fn(|_| Server::copy_of(&first.data()));
+    // Each load runs for a fifth of the time, so its long waits last five times as long as they otherwise would.
+    // With the default thresholds, nearly every transaction of 64 clients would be recorded as a slow one.
+    for (setting, default) in
+        [("slow_min_wait", 100), ("slow_min_duration", 1000), ("blocking_min_wait", 100)]
+    {
+        let line = format!("pg_waitaccum.{setting} = {}ms", default * CONTENDERS);
+        servers.iter().for_each(|server| server.configure(&line));
+    }
+    servers
 }
 
 fn compare(
