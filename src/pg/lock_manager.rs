@@ -192,10 +192,11 @@ impl Proc {
             let shares = u32::from(lock.tag.locktag_type) != LockTagType::LOCKTAG_RELATION_EXTEND;
             let is_other = |other: &Proc| *other != self && !(shares && other.leader() == self.leader());
             // Waiters are in the same list, so the walk ends with the last holder.
+            // Volatile, or the compiler would use vectors, with constants from one more page.
             let grants = (0..)
-                .zip(lock.granted)
+                .zip(&lock.granted)
                 .filter(|(mode, _)| conflicts >> mode & 1 != 0)
-                .map(|(_, count)| count);
+                .map(|(_, count)| std::ptr::read_volatile(count));
             let mut unseen = grants.sum::<i32>().min(MOST_HOLDERS);
             let mut holders =
                 items::<PROCLOCK>((&raw const lock.procLocks).cast(), offset_of!(PROCLOCK, lockLink));

@@ -101,6 +101,10 @@ fn change_proc(proc: *mut PGPROC) {
             _ => |_, event| is_idle(event),
         };
         RECORDER.attach(ledger, slot, owner, is_idle);
+        RECORDER.expect_often([
+            pg_sys::WaitEventClient::WAIT_EVENT_CLIENT_READ,
+            pg_sys::PG_WAIT_LOCK | pg_sys::LockTagType::LOCKTAG_TRANSACTION,
+        ]);
         sys::on_shmem_exit(Some(on_exit), Datum::from(0));
     }
     SLOW.use_clock(ledger.clock);

@@ -49,6 +49,14 @@ impl<'memory> Recorder<'memory> {
         });
     }
 
+    /// Gives the two most frequent events the histograms that are cheapest to reach, unless the slot's first owner has done
+    /// so. Call this right after [`Self::attach`].
+    pub fn expect_often(&self, events: [u32; 2]) {
+        if let Some(attachment) = self.attachment() {
+            self.update(attachment, || _ = events.map(|event| attachment.slot.histograms.find_or_add(event)));
+        }
+    }
+
     /// History needs a statement's text for each role that logs in and runs it. Texts are sent only when a handle is
     /// made, so the handles are forgotten if the slot's last owner had another role.
     pub fn log_in(&self, role: u32) {

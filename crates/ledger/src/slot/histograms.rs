@@ -4,6 +4,8 @@ use crate::model::Buckets;
 use crate::sync::{Array, AtomicU32, Relaxed, sized};
 
 pub(crate) const HISTOGRAMS: usize = sized(32, 1);
+/// The first histograms lie on a page that every statement touches anyway. They keep their events for good.
+const PINNED_HISTOGRAMS: usize = sized(2, 0);
 
 #[derive(Default)]
 #[repr(C)]
@@ -30,12 +32,12 @@ impl Histograms {
         events.take_while(|&event| event != 0).zip(self.buckets.iter())
     }
 
-    /// Frees them all, passing on each event, bucket and count. No cell may refer to one, and no reader may be running.
+    /// Empties them all, passing on each event, bucket and count. No cell may refer to one, and no reader may be running.
     pub fn spill(&self, mut receive: impl FnMut(u32, usize, u64)) {
         for (event, buckets) in self.in_use() {
             let counts = buckets.iter().enumerate().filter(|(_, count)| count.load(Relaxed) != 0);
             counts.for_each(|(bucket, count)| receive(event, bucket, count.swap(0, Relaxed)));
         }
-        self.events.iter().for_each(|event| event.store(0, Relaxed));
+        self.events.iter().skip(PINNED_HISTOGRAMS).for_each(|event| event.store(0, Relaxed));
     }
 }

@@ -44,8 +44,8 @@ pub struct Owner {
     pub process_type: Label,
 }
 
-/// A wait touches the first page, which has these words and the first hundred cells, and a page of histograms.
-/// A statement also touches the page that has the session and the handles.
+/// An ordinary statement touches two of its pages. One has the first fields and the first hundred cells. The other has the
+/// session, the handles and the first two histograms.
 #[derive(Default)]
 #[cfg_attr(not(loom), repr(C, align(4096)))]
 pub(crate) struct Slot {
