@@ -133,7 +133,8 @@ impl Writer {
     }
 
     pub fn after_collecting(&mut self, collector: &mut Collector, added: &mut Sums) {
-        collector.take_later_ids(|ids| self.later_ids.push(ids));
+        let dropped_ids = collector.take_later_ids(|ids| self.later_ids.push(ids));
+        self.count_dropped("query ids", dropped_ids);
         self.count_dropped("tags", collector.take_overflows());
         if self.dictionary.is_crowded() {
             added.keep_origins_of(ROWS_WITH_ORIGINS);

@@ -52,7 +52,7 @@ pub trait Actions {
     /// Makes [`Handle::UNNAMED`] stand for a statement that has no id yet.
     fn begin_unnamed(&mut self, statement: &Statement);
     /// Moves what the unnamed statement was charged to `handle`. With [`Handle::UNNAMED`], it stays without an id.
-    fn name(&mut self, handle: Handle);
+    fn assign_id(&mut self, handle: Handle);
     fn switch(&mut self, switch: Switch);
     /// Opens an account that has running time, and gives it the unassigned time too.
     fn backdate(&mut self, account: Account);

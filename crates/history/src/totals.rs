@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use waitaccum_ledger::{Amount, EventName, Interrupted, Key, Ledger, StatementRow};
+use waitaccum_ledger::{Amount, EventKey, EventName, Interrupted, Ledger, StatementRow};
 
 use crate::format::envelope::{self, Unusable};
 use crate::format::v1::{SavedRow, Totals};
@@ -21,7 +21,8 @@ pub fn save_totals(
     system: u64,
     mut name: impl FnMut(u32) -> EventName,
 ) -> io::Result<()> {
-    let (mut totals, mut rows): (BTreeMap<Key, Amount>, usize) = (ledger.totals().into_iter().collect(), 0);
+    let (mut totals, mut rows): (BTreeMap<EventKey, Amount>, usize) =
+        (ledger.totals().into_iter().collect(), 0);
     each_row(ledger, |row| {
         totals.entry(row.key).or_default();
         rows += 1;
@@ -37,7 +38,7 @@ pub fn save_totals(
             .collect(),
         rows,
     };
-    let keys: Vec<Key> = totals.into_keys().collect();
+    let keys: Vec<EventKey> = totals.into_keys().collect();
     let changed = || io::Error::other("the totals changed meanwhile");
     envelope::write_file::<Totals>(path, |file| {
         put(file, &head)?;

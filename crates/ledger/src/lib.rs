@@ -35,9 +35,9 @@ mod sync;
 
 pub use ledger::{Capacity, Ledger};
 pub use model::{
-    Account, Amount, Cause, EventAmounts, EventName, Handle, Histogram, HistoryKey, Key, Label, NOT_WAITING,
-    NamedKey, ON_CORE, ON_RUN_QUEUE, Origin, Phase, Profile, Statement, StatementRow, Switch, Ticks,
-    bucket_bounds,
+    Account, Amount, Cause, EventAmounts, EventKey, EventName, Handle, Histogram, HistoryKey, Label,
+    NOT_WAITING, NamedKey, ON_CORE, ON_RUN_QUEUE, Origin, Phase, Profile, Statement, StatementRow, Switch,
+    Ticks, bucket_bounds,
 };
 pub use os::{CpuTimes, clock, cores, in_helper_process};
 pub use read::{Collector, DeadSlot, Delta, Interrupted, NotTraced, ProcessWaits, TraceRow};

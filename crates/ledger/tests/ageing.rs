@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 
 use common::{connect, handle, statement, store, switch};
 use waitaccum_ledger::clock::{Clock, Ticker};
-use waitaccum_ledger::{Amount, Capacity, Collector, Delta, Label, Ledger, Mode, Phase, Recorder};
+use waitaccum_ledger::{
+    Account, Amount, Capacity, Collector, Delta, Handle, Label, Ledger, Mode, Phase, Recorder, Switch,
+};
 
 thread_local! {
     static MICROS: Cell<u64> = const { Cell::new(1) };
@@ -164,4 +166,23 @@ fn a_worker_learns_its_statement_from_a_leader_that_is_in_mid_update() {
     recorder.set_parallel_statement(Some(handle(&recorder, 7)));
     switch(&recorder, Phase::Execute, 8, true);
     led_in_mid_update(7);
+}
+
+#[test]
+fn query_ids_that_find_no_room_between_two_visits_are_counted() {
+    const BLOCKED: u64 = 4000;
+    let ledger = new_ledger();
+    let (recorder, mut collector) = (connect(ledger, 0, Label::NONE), Collector::start(ledger));
+    for _ in 0..BLOCKED {
+        recorder.begin_unnamed(&statement(0));
+        let next = Account::new(Handle::UNNAMED, Phase::Plan).for_waits_only();
+        recorder.switch(Switch { unassigned: None, next, counts: false });
+        wait(&recorder, 7);
+        collector.collect(|_| {});
+        switch(&recorder, Phase::Plan, u32::MAX.into(), false);
+        recorder.assign_id(handle(&recorder, u32::MAX.into()));
+    }
+    let mut delivered = 0;
+    let dropped = collector.take_later_ids(|_| delivered += 1);
+    assert!(dropped > 0 && delivered + dropped == BLOCKED, "{delivered} and {dropped}");
 }

@@ -247,7 +247,7 @@ fn history_learns_the_id_of_a_statement_that_is_named_while_it_collects() {
         recorder.switch(Switch { unassigned: None, next, counts: false });
         [EVENT, 0].into_iter().for_each(|value| store(&recorder, value));
         wait_as(&recorder, 1, 0);
-        let calls = collected_around(ledger, collector, || recorder.name(common::handle(&recorder, 1)));
+        let calls = collected_around(ledger, collector, || recorder.assign_id(common::handle(&recorder, 1)));
         assert_eq!(calls, BTreeMap::from([((1, 0), 1)]));
     });
 }

@@ -231,7 +231,7 @@ impl World {
             }
             Action::Name(id) => {
                 switch(recorder, Phase::Plan, id, false);
-                recorder.name(handle(recorder, id));
+                recorder.assign_id(handle(recorder, id));
                 self.switch(index, Phase::Plan, Some(id), 0);
                 self.resolve(index, id);
             }

@@ -16,7 +16,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use waitaccum_ledger::clock::{Clock, Ticker};
 use waitaccum_ledger::{
-    Amount, Capacity, Cause, Collector, Delta, HistoryKey, Key, Label, Ledger, NOT_WAITING, Phase, Ticks,
+    Amount, Capacity, Cause, Collector, Delta, EventKey, HistoryKey, Label, Ledger, NOT_WAITING, Phase, Ticks,
 };
 
 const THREADS: usize = 4;
@@ -53,7 +53,7 @@ fn play(ledger: Ledger<'static>, slot: usize, script: &[Execution]) -> Sums {
     let (recorder, mut sums) = (connect(ledger, slot, Label::NONE), Sums::new());
     for (id, waits) in script.iter().cycle().take(ROUNDS * script.len()) {
         let mut add = |event, cause, calls, ticks: u64| {
-            let key = Key { process_type: Label::NONE, phase: Phase::Execute, event };
+            let key = EventKey { process_type: Label::NONE, phase: Phase::Execute, event };
             let key = HistoryKey { key, statement: statement(*id), cause: Cause(cause), pending: 0 };
             *sums.entry(key).or_default() += Amount { calls, time: ticks.into() };
         };

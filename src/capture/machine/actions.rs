@@ -86,8 +86,8 @@ impl Actions for Recording {
         RECORDER.begin_unnamed(statement);
     }
 
-    fn name(&mut self, handle: Handle) {
-        RECORDER.name(handle);
+    fn assign_id(&mut self, handle: Handle) {
+        RECORDER.assign_id(handle);
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
 use pgrx::{IntoDatum, PgMemoryContexts, PgSqlErrorCode, direct_function_call_as_datum};
 use waitaccum_history::{Name, StatementId};
-use waitaccum_ledger::{Amount, CpuTimes, EventName, Key, Label, Ledger, Statement};
+use waitaccum_ledger::{Amount, CpuTimes, EventKey, EventName, Label, Ledger, Statement};
 
 use crate::names::Names;
 use crate::pg::encoding;
@@ -164,7 +164,7 @@ pub struct Vocabulary {
     words: HashMap<String, Word>,
     events: HashMap<u32, [Word; 2]>,
     labels: HashMap<Label, Word>,
-    keys: HashMap<Key, [Word; 4]>,
+    keys: HashMap<EventKey, [Word; 4]>,
 }
 
 /// A `text` datum that a [`Vocabulary`] has interned.
@@ -208,7 +208,7 @@ impl Vocabulary {
     }
 
     /// Process type, phase, event type and event.
-    pub fn key(&mut self, key: Key) -> [Word; 4] {
+    pub fn key(&mut self, key: EventKey) -> [Word; 4] {
         self.keys.get(&key).copied().unwrap_or_else(|| {
             let [kind, name] = self.event(key.event);
             let words = [self.label(key.process_type), self.word(key.phase.name()), kind, name];

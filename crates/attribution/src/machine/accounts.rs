@@ -68,15 +68,15 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     /// For when its account is no longer open.
     #[cold]
     #[inline(never)]
-    pub(super) fn name(&mut self, handle: Handle) {
+    pub(super) fn assign_id(&mut self, handle: Handle) {
         self.state.unnamed = Unnamed::None;
-        self.actions.name(handle);
+        self.actions.assign_id(handle);
     }
 
     #[inline(always)]
-    pub(super) fn give_up_naming(&mut self) {
+    pub(super) fn give_up_on_id(&mut self) {
         if self.state.unnamed != Unnamed::None {
-            self.name(Handle::UNNAMED);
+            self.assign_id(Handle::UNNAMED);
         }
     }
 

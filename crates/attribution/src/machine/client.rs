@@ -48,7 +48,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             self.open_base(phase, Some(earlier), false);
         }
         if self.state.unnamed != Unnamed::None {
-            self.name_as_statement();
+            self.assign_statements_id();
         }
         if phase == Phase::Execute {
             self.state.last = Some(self.state.statement);
@@ -65,8 +65,8 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     #[cold]
     #[inline(never)]
-    fn name_as_statement(&mut self) {
-        self.name(if self.state.unnamed == Unnamed::Clients {
+    fn assign_statements_id(&mut self) {
+        self.assign_id(if self.state.unnamed == Unnamed::Clients {
             self.state.statement
         } else {
             Handle::UNNAMED
@@ -105,7 +105,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         self.list(id, false);
         let mut handle = self.state.statement;
         if id == 0 {
-            self.give_up_naming();
+            self.give_up_on_id();
             self.actions.begin_unnamed(&self.top_level(0));
             (self.state.unnamed, handle) = (Unnamed::Clients, Handle::UNNAMED);
         }
@@ -203,7 +203,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         }
         // This also ends the wait that the error came from.
         self.switch(Some(self.state.base), self.state.base, false);
-        self.give_up_naming();
+        self.give_up_on_id();
         self.state.executions.fail(sqlstate, &self.facts, &mut self.actions);
         (self.state.query, self.state.closing) = (Token::NONE, None);
         self.set_stage(Stage::Failed);
@@ -253,7 +253,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             false => Account::new(self.no_statement(), Phase::Idle),
         };
         self.switch((self.state.stage == Stage::Committing).then_some(self.state.base), idle, false);
-        self.give_up_naming();
+        self.give_up_on_id();
         self.state.stage = Stage::Between;
         self.actions.watch(Watch::AllButClientRead);
     }

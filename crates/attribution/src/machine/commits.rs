@@ -39,7 +39,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         self.state.executions.commit(&mut self.actions);
         self.state.base = Account::new(self.state.last.unwrap_or(self.state.statement), Phase::Commit);
         self.open_in_hindsight();
-        self.give_up_naming();
+        self.give_up_on_id();
     }
 
     #[cold]
@@ -48,7 +48,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         let innermost = self.state.frames.innermost().map(|frame| frame.account.handle());
         if let Some(handle) = self.state.last_nested.or(innermost) {
             self.open(Account::new(handle, Phase::Commit));
-            self.give_up_naming();
+            self.give_up_on_id();
         }
     }
 

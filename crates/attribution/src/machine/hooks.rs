@@ -29,7 +29,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         if self.state.unnamed == Unnamed::Nested {
             let handle = self.intern_nested(id);
             self.open(self.state.innermost());
-            self.name(handle);
+            self.assign_id(handle);
         } else if is_outside && self.facts.message() != Token::NONE {
             // The server is about to advertise this id, if the message has none.
             self.prepare(0);
@@ -37,7 +37,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             // Describe has checked a cached plan.
             self.adopt(id);
             self.open_base(Phase::Plan, None, false);
-            self.name(self.state.statement);
+            self.assign_id(self.state.statement);
         }
     }
 

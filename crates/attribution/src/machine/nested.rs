@@ -56,7 +56,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             self.switch(None, account, counts);
         }
         if self.state.unnamed == Unnamed::Nested {
-            self.name(account.handle());
+            self.assign_id(account.handle());
         }
         Some(Return::ToDepth(depth))
     }
@@ -115,7 +115,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             self.switch(None, self.state.innermost(), false);
         }
         if self.state.unnamed == Unnamed::Nested {
-            self.name(Handle::UNNAMED);
+            self.assign_id(Handle::UNNAMED);
         }
         if self.state.parallel_depth.take_if(|parallel_depth| *parallel_depth >= depth).is_some() {
             self.actions.set_parallel_statement(None);

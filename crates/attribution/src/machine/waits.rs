@@ -70,7 +70,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             None => Account::new(self.no_statement(), Phase::Background),
         };
         self.open(account.for_waits_only());
-        self.give_up_naming();
+        self.give_up_on_id();
         self.actions.watch(Watch::All);
     }
 
@@ -113,7 +113,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             Statement::top_level(0, self.facts.login(), self.facts.database(), self.facts.sessions_origin());
         self.state.base = Account::new(self.intern(&owner), Phase::Background);
         self.open(self.state.base);
-        self.give_up_naming();
+        self.give_up_on_id();
         self.state.executions.ready(false, &mut self.actions);
         self.set_stage(Stage::Background);
         if !self.state.is_tracked {
@@ -157,7 +157,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         let owner = no_statement.map_or(self.state.base.handle(), |(_, no_statement)| no_statement);
         let unassigned = (stage == Stage::Committing).then_some(self.state.base);
         self.switch(unassigned, Account::new(owner, Phase::Background), false);
-        self.give_up_naming();
+        self.give_up_on_id();
         self.state.executions.exit(&mut self.actions);
         self.state.is_tracked = false;
         self.set_stage(Stage::Off);

@@ -65,8 +65,8 @@ impl Actions for Kept {
         self.recorder.begin_unnamed(statement);
     }
 
-    fn name(&mut self, handle: Handle) {
-        self.recorder.name(handle);
+    fn assign_id(&mut self, handle: Handle) {
+        self.recorder.assign_id(handle);
     }
 
     fn switch(&mut self, switch: Switch) {

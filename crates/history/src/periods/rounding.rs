@@ -5,14 +5,14 @@
 
 use foldhash::HashMap;
 use waitaccum_ledger::clock::Clock;
-use waitaccum_ledger::{Amount, Delta, Key, Origin, Statement, Ticks};
+use waitaccum_ledger::{Amount, Delta, EventKey, Origin, Statement, Ticks};
 
 /// Beyond this many, all fractions are dropped. Each is less than a microsecond.
 const MOST_TOTALS: usize = 100_000;
 
 pub struct Rounding {
     clock: Clock,
-    totals: HashMap<(Statement, Key), Ticks>,
+    totals: HashMap<(Statement, EventKey), Ticks>,
 }
 
 impl Rounding {

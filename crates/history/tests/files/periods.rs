@@ -8,7 +8,7 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use waitaccum_history::{Row, Segment, Span, Store, Sums, Trouble, Window, segments};
-use waitaccum_ledger::{Amount, Delta, EventName, HistoryKey, Key, Label, NamedKey, Phase, Statement};
+use waitaccum_ledger::{Amount, Delta, EventKey, EventName, HistoryKey, Label, NamedKey, Phase, Statement};
 
 pub const SECOND: i64 = 1_000_000;
 pub const HOUR: i64 = 3600 * SECOND;
@@ -202,7 +202,7 @@ fn a_window_opens_only_its_own_files_although_the_clock_was_set_back() {
 fn an_unfinished_period_keeps_its_totals_its_heaviest_and_what_is_in_progress_in_a_bounded_number_of_rows() {
     let mut sums = Sums::default();
     for index in 0..400_000 {
-        let key = Key { process_type: Label::NONE, phase: Phase::Execute, event: index as u32 % 2 };
+        let key = EventKey { process_type: Label::NONE, phase: Phase::Execute, event: index as u32 % 2 };
         sums.add(Delta {
             key: HistoryKey { statement: statement(index), ..HistoryKey::remainder(key) },
             amount: Amount { calls: 1, time: if index == 7 { 1000 } else { u64::from(index != 9) } },

@@ -1,7 +1,7 @@
 //! Adds the processes' time on a core and on the run queue to the totals, and to history.
 
 use super::layout::Ledger;
-use crate::model::{Amount, Key, ON_CORE, ON_RUN_QUEUE, Phase};
+use crate::model::{Amount, EventKey, ON_CORE, ON_RUN_QUEUE, Phase};
 use crate::os::{micros_on_core, micros_on_run_queue};
 use crate::slot::{CpuMark, CpuMarkReading, Slot};
 
@@ -26,10 +26,10 @@ impl Ledger<'_> {
         for (index, event, micros) in [(0, ON_CORE, Some(on_core)), (1, ON_RUN_QUEUE, on_run_queue)] {
             let Some(micros) = micros else { continue };
             let growth = slot.cpu_marks[index].raise(before[index], micros)?;
-            let key = Key { process_type: owner.process_type, phase: Phase::Untracked, event };
+            let key = EventKey { process_type: owner.process_type, phase: Phase::Untracked, event };
             let growth = Amount { calls: index as u64, time: self.clock.ticks(growth) };
             self.header.directory.add(key, self.epoch(), growth);
-            self.header.directory.add_remainder(key, growth);
+            self.header.directory.add_for_history(key, growth);
         }
         Some(())
     }

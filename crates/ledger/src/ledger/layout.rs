@@ -168,7 +168,7 @@ impl<'memory> Ledger<'memory> {
     /// For an amount that the collector cannot take from a cell. It never waits for a lock, and allocates nothing.
     pub(crate) fn send_to_history(&self, key: HistoryKey, amount: Amount<Ticks>) {
         if !amount.is_zero() && !self.header.deltas.add(key, amount) {
-            self.header.directory.add_remainder(key.key, amount);
+            self.header.directory.add_for_history(key.key, amount);
         }
     }
 

@@ -1,7 +1,7 @@
 //! Converts between numbers and names: labels and their texts, and keys and named keys.
 
 use super::layout::Ledger;
-use crate::model::{EventName, Key, Label, NamedKey};
+use crate::model::{EventKey, EventName, Label, NamedKey};
 use crate::shared::Text;
 use crate::slot::Slot;
 
@@ -40,7 +40,7 @@ impl Ledger<'_> {
         self.text(self.header.directory.name(event))
     }
 
-    pub fn named(&self, key: Key, name: impl FnOnce(u32) -> EventName) -> NamedKey {
+    pub fn named(&self, key: EventKey, name: impl FnOnce(u32) -> EventName) -> NamedKey {
         NamedKey {
             process_type: self.text(key.process_type).unwrap_or_default(),
             phase: key.phase,
@@ -49,9 +49,9 @@ impl Ledger<'_> {
     }
 
     /// The reverse of [`Self::named`]. The label is evictable until a process asks for it as a permanent one.
-    pub fn numbered(&self, key: &NamedKey, event: impl FnOnce(&EventName) -> u32) -> Key {
+    pub fn numbered(&self, key: &NamedKey, event: impl FnOnce(&EventName) -> u32) -> EventKey {
         let (labels, text) = (&self.header.directory.labels, Text::new(key.process_type.as_bytes()));
-        Key {
+        EventKey {
             process_type: labels.find(&text, false).unwrap_or_else(|| labels.add(&text, false)),
             phase: key.phase,
             event: event(&key.event),

@@ -1,12 +1,12 @@
 //! Adds what an earlier ledger held to one that nobody else uses yet.
 
 use super::layout::Ledger;
-use crate::model::{Amount, Charge, Key, StatementRow, Ticks};
+use crate::model::{Amount, Charge, EventKey, StatementRow, Ticks};
 use crate::shared::RowKey;
 use crate::sync::Relaxed;
 
 impl Ledger<'_> {
-    pub fn restore_total(&self, key: Key, amount: Amount) {
+    pub fn restore_total(&self, key: EventKey, amount: Amount) {
         self.header.directory.add(key, self.epoch(), self.in_ticks(amount));
     }
 

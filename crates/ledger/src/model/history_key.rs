@@ -1,12 +1,12 @@
 //! The key under which an amount reaches history.
 
-use super::key::Key;
+use super::key::EventKey;
 use super::statement::{Cause, Origin, Statement};
 
 /// All that a wait is recorded under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HistoryKey {
-    pub key: Key,
+    pub key: EventKey,
     pub statement: Statement,
     pub cause: Cause,
     /// A statement can wait for a lock while it is parsed, before it has an id. This is then a number for that one
@@ -15,7 +15,7 @@ pub struct HistoryKey {
 }
 
 impl HistoryKey {
-    pub(crate) fn new(key: Key, statement: Statement, cause: Cause) -> Self {
+    pub(crate) fn new(key: EventKey, statement: Statement, cause: Cause) -> Self {
         Self {
             key,
             statement: Statement { origin: statement.origin, ..statement.in_row(key.phase) },
@@ -25,7 +25,7 @@ impl HistoryKey {
     }
 
     /// For amounts that belong to no statement, or to statements that there was no room to tell apart.
-    pub fn remainder(key: Key) -> Self {
+    pub fn remainder(key: EventKey) -> Self {
         Self::new(key, Statement::NONE, Cause::NONE).without_origin()
     }
 

@@ -66,13 +66,13 @@ impl Phase {
 
 /// What was waited for, by which type of process, in which phase. The summary has one row for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Key {
+pub struct EventKey {
     pub process_type: Label,
     pub phase: Phase,
     pub event: u32,
 }
 
-impl Key {
+impl EventKey {
     /// Where waits go once there is no room for another key.
     pub(crate) const OVERFLOW: Self =
         Self { process_type: Label::NONE, phase: Phase::Background, event: u32::MAX };
@@ -107,7 +107,7 @@ pub struct EventName {
     pub name: String,
 }
 
-/// A [`Key`] in words, as files have it. Ids of events change between releases and, for extensions' events, between starts.
+/// A [`EventKey`] in words, as files have it. Ids of events change between releases and, for extensions' events, between starts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NamedKey {
     pub process_type: String,

@@ -19,7 +19,7 @@ pub(crate) use histogram::{BOUNDED_MICROS, Buckets, bounded_bucket_of, bucket_of
 pub use histogram::{Histogram, bucket_bounds};
 pub use history_key::HistoryKey;
 pub(crate) use key::mix;
-pub use key::{EventName, Key, NOT_WAITING, NamedKey, ON_CORE, ON_RUN_QUEUE, Phase};
+pub use key::{EventKey, EventName, NOT_WAITING, NamedKey, ON_CORE, ON_RUN_QUEUE, Phase};
 pub(crate) use label::LABEL_INDEX_BITS;
 pub use label::Label;
 pub(crate) use profile::PROFILE_EVENTS;

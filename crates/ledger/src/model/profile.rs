@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
 
 use super::amount::Amount;
-use super::key::Key;
+use super::key::EventKey;
 use crate::sync::sized;
 
 /// Events that a profile tells apart by default. The lightest of more are added up as one unknown event.
@@ -17,7 +17,7 @@ pub struct EventAmounts<const N: usize = PROFILE_EVENTS>(ArrayVec<(u32, Amount),
 
 impl<const N: usize> EventAmounts<N> {
     pub fn add(&mut self, event: u32, amount: Amount) {
-        let is_named = |&(known, _): &(u32, Amount)| known != Key::OVERFLOW.event;
+        let is_named = |&(known, _): &(u32, Amount)| known != EventKey::OVERFLOW.event;
         if let Some((_, sum)) = self.0.iter_mut().find(|(known, _)| *known == event) {
             return *sum += amount;
         }
@@ -30,7 +30,7 @@ impl<const N: usize> EventAmounts<N> {
         if let Some(lightest) = lightest.filter(|(_, lightest)| lightest.time < amount.time) {
             std::mem::swap(lightest, &mut entry);
         }
-        self.add(Key::OVERFLOW.event, entry.1);
+        self.add(EventKey::OVERFLOW.event, entry.1);
     }
 
     pub fn micros(&self) -> u64 {
@@ -100,6 +100,6 @@ mod tests {
             .for_each(|(event, micros)| amounts.add(event, Amount { calls: 1, time: micros }));
         let kept: Vec<_> =
             amounts.iter().map(|&(event, amount)| (event, amount.calls, amount.time)).collect();
-        assert_eq!(kept, [(4, 1, 900), (2, 2, 80), (Key::OVERFLOW.event, 2, 6)]);
+        assert_eq!(kept, [(4, 1, 900), (2, 2, 80), (EventKey::OVERFLOW.event, 2, 6)]);
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::amount::Amount;
-use super::key::{Key, Phase};
+use super::key::{EventKey, Phase};
 
 /// Where a statement came from: a hash of its application, its tag and its session's role. The extension sends the names
 /// to the history worker separately. Only history tells origins apart, so that no number of tags can evict a statement's row.
@@ -16,7 +16,7 @@ impl Origin {
     pub const FOLDED: Self = Self(1);
 }
 
-/// Why a lock wait happened: a hash of the blocking session's statement and application, and of the table. As with an origin,
+/// Why a lock wait happened: a hash of the root's statement, application and role, and of the table. As with an origin,
 /// the names travel separately, and only history tells causes apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cause(pub u64);
@@ -89,7 +89,7 @@ impl Statement {
 pub struct StatementRow {
     /// `None` for the sum of evicted rows.
     pub statement: Option<Statement>,
-    pub key: Key,
+    pub key: EventKey,
     pub amount: Amount,
     pub max_micros: u64,
     /// Microseconds since 1970; 0 for evicted rows.

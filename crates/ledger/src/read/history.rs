@@ -4,7 +4,7 @@
 //! leaves it in the delta table. The collector remembers no totals, and neither resets nor evictions concern it.
 
 use crate::ledger::Ledger;
-use crate::model::{Amount, Handle, HistoryKey, Key, Phase, Ticks};
+use crate::model::{Amount, EventKey, Handle, HistoryKey, Phase, Ticks};
 use crate::slot::{Cell, OpenState, Slot};
 use crate::sync::RetryBudget;
 
@@ -25,7 +25,8 @@ pub struct Collector<'memory> {
 }
 
 impl<'memory> Collector<'memory> {
-    /// Starts from the present: what has been recorded so far goes into no period.
+    /// Starts from the present. What was recorded while there was no collector is left out of history, which has a gap there,
+    /// because nothing tells in which period it passed.
     pub fn start(ledger: Ledger<'memory>) -> Self {
         ledger.header.deltas.set_wanted(true);
         let mut collector = Self { ledger, sequences: vec![None; ledger.slots.len()] };
@@ -62,14 +63,14 @@ impl<'memory> Collector<'memory> {
             .header
             .deltas
             .drain(&mut retries, |key, amount| add(Delta { key, amount, is_in_progress: false }));
-        for (key, amount) in self.ledger.header.directory.take_remainders(|_| true) {
+        for (key, amount) in self.ledger.header.directory.take_for_history(|_| true) {
             add(Delta { key: HistoryKey::remainder(key), amount, is_in_progress: false });
         }
     }
 
     /// Passes on the processes' times that [`Ledger::read_cpu`] has added since the last call.
     pub fn collect_cpu(&mut self, mut add: impl FnMut(Delta)) {
-        for (key, amount) in self.ledger.header.directory.take_remainders(Key::is_cpu) {
+        for (key, amount) in self.ledger.header.directory.take_for_history(EventKey::is_cpu) {
             add(Delta { key: HistoryKey::remainder(key), amount, is_in_progress: false });
         }
     }
@@ -95,11 +96,12 @@ impl<'memory> Collector<'memory> {
     }
 
     /// Passes on each [`HistoryKey::pending`] number whose statement has got an id since the last call, and that id.
-    pub fn take_later_ids(&mut self, mut add: impl FnMut((u64, u64))) {
+    /// Returns how many more there was no room for. History has those executions without an id.
+    pub fn take_later_ids(&mut self, mut add: impl FnMut((u64, u64))) -> u64 {
         self.ledger
             .header
             .later_ids
-            .drain(|message| postcard::from_bytes(message).into_iter().for_each(&mut add));
+            .drain(|message| postcard::from_bytes(message).into_iter().for_each(&mut add))
     }
 
     /// For when history is turned off: recorders stop filling the delta table.

@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 
 use super::unflushed::{Unflushed, read_unflushed, read_without};
 use crate::ledger::Ledger;
-use crate::model::{Amount, Charge, Epoch, Key, Phase, StatementRow};
+use crate::model::{Amount, Charge, Epoch, EventKey, Phase, StatementRow};
 use crate::shared::{RowKey, RowReading};
 use crate::slot::Alert;
 use crate::sync::{Acquire, Relaxed, RetryBudget, SeqCst, fence};
@@ -40,7 +40,7 @@ struct Scan<'a> {
     retries: RetryBudget,
     /// In the order of their rows.
     parts: Vec<Unflushed<'a>>,
-    evicted: BTreeMap<Key, Charge>,
+    evicted: BTreeMap<EventKey, Charge>,
 }
 
 impl Ledger<'_> {
@@ -190,7 +190,7 @@ impl<'a> Scan<'a> {
         Some(row)
     }
 
-    fn add_evicted(&mut self, key: Key, charge: Charge) {
+    fn add_evicted(&mut self, key: EventKey, charge: Charge) {
         if !charge.total.is_zero() {
             self.evicted.entry(self.ledger.header.directory.resolve(key)).or_default().merge(charge);
         }

@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::unflushed::{Unflushed, read_unflushed, read_without};
 use crate::ledger::Ledger;
-use crate::model::{Amount, Epoch, Histogram, Key, NOT_WAITING, Ticks};
+use crate::model::{Amount, Epoch, EventKey, Histogram, NOT_WAITING, Ticks};
 use crate::slot::{COUNTERS, Owner, Slot, SlotCounter};
 use crate::sync::{Acquire, AtomicU32, Relaxed, Release, RetryBudget, SeqCst, fence};
 
@@ -33,19 +33,20 @@ impl Drop for Registration<'_> {
 
 /// A counter of a slot, with what its cells hold for it.
 struct CounterReading {
-    key: Key,
+    key: EventKey,
     total: Amount<Ticks>,
     inherited: Amount<Ticks>,
 }
 
 impl Ledger<'_> {
     /// Everything since the last reset, waits in progress included.
-    pub fn totals(&self) -> Vec<(Key, Amount)> {
+    pub fn totals(&self) -> Vec<(EventKey, Amount)> {
         self.within_one_epoch(|epoch| {
             let (directory, mut retries) = (&self.header.directory, RetryBudget::new());
             let (registration, now) = (self.register(&mut retries), self.clock.now());
             let mut sums: BTreeMap<u64, Amount<Ticks>> = BTreeMap::new();
-            let mut add = |key: Key, total| *sums.entry(directory.resolve(key).pack()).or_default() += total;
+            let mut add =
+                |key: EventKey, total| *sums.entry(directory.resolve(key).pack()).or_default() += total;
             let (mut parts, mut without_counter) = (Vec::new(), Vec::new());
             let is_stopped = |slot: &Slot| registration.stopped.iter().any(|&stopped| ptr::eq(stopped, slot));
             for slot in self.used_slots().filter(|slot| !is_stopped(slot)) {
@@ -60,7 +61,7 @@ impl Ledger<'_> {
             outside_slots.into_iter().for_each(|(key, total, _)| add(key, total));
             without_counter.iter().for_each(|part| add(part.key, part.charge.total));
             let amounts = sums.into_iter().map(|(key, total)| {
-                let (key, found) = (Key::unpack(key), self.clock.in_micros(total));
+                let (key, found) = (EventKey::unpack(key), self.clock.in_micros(total));
                 let most =
                     if self.epoch() == epoch { directory.most_shown(key, epoch, found) } else { found };
                 // A stopped recorder may be hiding an amount that an earlier reader has shown.

@@ -3,7 +3,7 @@
 //! A reader cannot read a cell and the total that it is flushed to at the same instant. So it reads the cells first, then the
 //! total, and then checks the cells again. A cell that has been flushed meanwhile is left out, and the total is read once more.
 
-use crate::model::{Amount, Charge, Epoch, Handle, Key, NOT_WAITING, Ticks};
+use crate::model::{Amount, Charge, Epoch, EventKey, Handle, NOT_WAITING, Ticks};
 use crate::shared::RowId;
 use crate::slot::{Cell, OpenState, Slot};
 use crate::sync::{Acquire, RetryBudget, fence};
@@ -14,7 +14,7 @@ pub(super) struct Unflushed<'a> {
     slot: &'a Slot,
     cell: Cell<'a>,
     flushed: Amount<Ticks>,
-    pub key: Key,
+    pub key: EventKey,
     pub counter: usize,
     /// `None` if the cell has no row in this epoch.
     pub row: Option<RowId>,

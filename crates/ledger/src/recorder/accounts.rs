@@ -88,8 +88,8 @@ impl<'memory> Recorder<'memory> {
 
     /// Moves everything that was charged to the statement without an id to the statement of `handle`. The account
     /// of the statement without an id must be closed.
-    pub fn name(&self, handle: Handle) {
-        self.with_statements(|attachment| attachment.name(handle));
+    pub fn assign_id(&self, handle: Handle) {
+        self.with_statements(|attachment| attachment.assign_id(handle));
     }
 
     /// Tells parallel workers which statement they work for. With `None`, it is the statement of the open account.
@@ -192,11 +192,11 @@ impl Attachment<'_> {
         Some(handle)
     }
 
-    pub fn name(&self, handle: Handle) {
+    pub fn assign_id(&self, handle: Handle) {
         let Attachment { slot, ledger, .. } = self;
         let statement = slot.handles.statement(handle);
         slot.session.set_text(0);
-        self.trace_name(statement.queryid);
+        self.trace_id(statement.queryid);
         let cells = slot.cells.of_handle(Handle::UNNAMED);
         cells.filter(|&cell| !slot.is_open(cell)).for_each(|cell| self.retire_as(cell, statement));
         if let Some(pending) = slot.handles.end_unnamed().filter(|_| statement.queryid != 0) {

@@ -1,5 +1,7 @@
-//! The life of a cell: it is bound to a key, flushed whenever it runs out of room, and retired when it is needed for
-//! another key. All of this runs inside an update of the slot, and never on the cell of an open wait or account.
+//! The life of a cell: it is bound to a key, flushed whenever it has used up its *room*, the time that it may gain between two
+//! flushes, and retired when it is needed for another key.
+//!
+//! All of this runs inside an update of the slot, and never on the cell of an open wait or account.
 
 use super::state::Attachment;
 use crate::model::{

@@ -2,7 +2,7 @@
 //! shared totals and to history. They count everywhere but under their process, and their time appears when they end.
 
 use super::state::{Attachment, Mode};
-use crate::model::{Amount, Cause, Charge, HistoryKey, Key, Phase, Statement, Ticks, bucket_of};
+use crate::model::{Amount, Cause, Charge, EventKey, HistoryKey, Phase, Statement, Ticks, bucket_of};
 use crate::shared::RowKey;
 use crate::sync::Relaxed;
 
@@ -13,7 +13,7 @@ impl Attachment<'_> {
         let ledger = &self.ledger;
         let (directory, epoch) = (&ledger.header.directory, ledger.epoch());
         let now = if mode.timed { ledger.clock.now() } else { 0 };
-        let add = |key: Key, since_reset: Charge, whole: Amount<Ticks>| {
+        let add = |key: EventKey, since_reset: Charge, whole: Amount<Ticks>| {
             directory.add(key, epoch, since_reset.total);
             if mode.statements {
                 ledger.table.add(&RowKey::new(Statement::NONE, key, epoch), since_reset);

@@ -117,7 +117,7 @@ impl<'memory> Recorder<'memory> {
         let handle = Some(attachment.slot.account().handle()).filter(|&handle| handle != Handle::UNNAMED);
         let next = Account::new(handle.unwrap_or(Handle::NONE), Phase::Background);
         self.switch(Switch { unassigned: None, next, counts: false });
-        self.name(Handle::UNNAMED);
+        self.assign_id(Handle::UNNAMED);
         self.update(attachment, || attachment.end_trace());
     }
 
@@ -130,7 +130,7 @@ impl<'memory> Recorder<'memory> {
             attachment.retire_all();
         }
         if slot.handles.pending() != 0 {
-            attachment.name(Handle::UNNAMED);
+            attachment.assign_id(Handle::UNNAMED);
         }
         prepare();
         let account = if mode.statements { Account::BACKGROUND } else { Account::UNTRACKED };

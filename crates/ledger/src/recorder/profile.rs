@@ -1,7 +1,7 @@
 //! The profile of the present execution: its waits by event, for slow statements and for `EXPLAIN`.
 
 use super::state::{Attachment, Recorder};
-use crate::model::{Amount, Key, Profile, Ticks};
+use crate::model::{Amount, EventKey, Profile, Ticks};
 use crate::slot::{Alert, COUNTERS};
 
 /// Has room for every event that a process can tell apart, so that two can be subtracted.
@@ -80,7 +80,7 @@ impl Recorder<'_> {
     fn each_wait(&self, mut visit: impl FnMut(u32, Amount<Ticks>)) {
         let Some(attachment) = self.attachment() else { return };
         for (index, amount) in self.tally.waits() {
-            let key = attachment.slot.counters.get(index).map_or(Key::OVERFLOW, |counter| counter.key());
+            let key = attachment.slot.counters.get(index).map_or(EventKey::OVERFLOW, |counter| counter.key());
             visit(key.event, amount);
         }
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::compiler_fence;
 use super::tally::Tally;
 use super::tracing::Tracing;
 use crate::ledger::Ledger;
-use crate::model::{Key, Label, Phase};
+use crate::model::{EventKey, Label, Phase};
 use crate::slot::Slot;
 use crate::sync::cold_path;
 
@@ -55,15 +55,15 @@ pub(super) struct Attachment<'memory> {
     /// The number for the next statement that has no id.
     pub next_pending: Cell<u64>,
     /// The wait of a signal handler that interrupted an update, and its start.
-    pub interrupting: Cell<Option<(Key, u64)>>,
+    pub interrupting: Cell<Option<(EventKey, u64)>>,
     pub tracing: Tracing<'memory>,
 }
 
 impl Attachment<'_> {
-    pub fn key(&self, phase: Phase, event: u32) -> Key {
+    pub fn key(&self, phase: Phase, event: u32) -> EventKey {
         let phase =
             if phase != Phase::Untracked && (self.is_idle)(phase, event) { Phase::Idle } else { phase };
-        Key { process_type: self.process_type, phase, event }
+        EventKey { process_type: self.process_type, phase, event }
     }
 }
 

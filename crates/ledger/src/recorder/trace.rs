@@ -70,7 +70,7 @@ impl Attachment<'_> {
     }
 
     /// Gives `id` to the changes of the statement that had none.
-    pub fn trace_name(&self, id: u64) {
+    pub fn trace_id(&self, id: u64) {
         let is_unnamed = |(_, change): &(u64, Change)| change.context.has(Context::UNNAMED);
         let Some(latest) =
             self.tracing.own_changes().take(NAMING_DELAY).position(|change| is_unnamed(&change))

@@ -4,11 +4,12 @@
 //! visits of the history worker rather than the rate of waits. The worker empties it at each visit.
 //!
 //! Each bucket has a lock that writers only try. One that does not get it goes on to the next bucket, so a key can
-//! be in the table twice, and nobody ever waits.
+//! be in the table twice, and nobody ever waits. The same holds if a signal handler makes a writer exit with a lock: that one
+//! bucket is then out of use until the server restarts.
 
 use arrayvec::ArrayVec;
 
-use crate::model::{Amount, Cause, HistoryKey, Key, Statement, Ticks, mix};
+use crate::model::{Amount, Cause, EventKey, HistoryKey, Statement, Ticks, mix};
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryBudget, SeqCst, bump, sized};
 
 const BUCKETS: usize = sized(8192, 1);
@@ -141,7 +142,7 @@ fn pack(HistoryKey { key, statement, cause, .. }: HistoryKey) -> [u64; KEY_WORDS
 
 fn unpack([id, top, owner, origin, key, cause]: [u64; KEY_WORDS]) -> HistoryKey {
     HistoryKey::new(
-        Key::unpack(key),
+        EventKey::unpack(key),
         Statement::from_words([id, top, owner, origin], key >> 63 != 0),
         Cause(cause),
     )

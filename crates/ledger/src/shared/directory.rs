@@ -1,8 +1,10 @@
-//! Shared totals by [`Key`], for what no slot and no row holds: totals restored from a file, those that a slot had
+//! Shared totals by [`EventKey`], for what no slot and no row holds: totals restored from a file, those that a slot had
 //! no room for or has spilled, and those of evicted statements. All of it is lock-free.
 
 use super::labels::Labels;
-use crate::model::{Amount, Buckets, Charge, DoubleBuffered, Epoch, Key, Label, SharedAmount, Ticks, mix};
+use crate::model::{
+    Amount, Buckets, Charge, DoubleBuffered, Epoch, EventKey, Label, SharedAmount, Ticks, mix,
+};
 use crate::sync::{AcqRel, Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, sized};
 
 const KEYS: usize = sized(16384, 4);
@@ -70,34 +72,37 @@ pub(crate) struct Directory {
     events: Positions<EVENTS>,
     key_entries: Array<DoubleBuffered<KeyEntry>, KEYS>,
     event_entries: Array<EventEntry, EVENTS>,
-    /// For history: CPU times, and what has found no room in the delta table. A reset leaves these alone.
-    remainders: Array<SharedAmount, KEYS>,
+    /// What the collector has yet to take: CPU times, and amounts that found no room in the delta table. A reset leaves these alone.
+    for_history: Array<SharedAmount, KEYS>,
 }
 
 impl Directory {
-    pub fn add(&self, key: Key, epoch: Epoch, total: Amount<Ticks>) {
+    pub fn add(&self, key: EventKey, epoch: Epoch, total: Amount<Ticks>) {
         self.entry(key, epoch).outside_slots.add(total);
     }
 
-    pub fn add_evicted(&self, key: Key, epoch: Epoch, charge: Charge) {
+    pub fn add_evicted(&self, key: EventKey, epoch: Epoch, charge: Charge) {
         let entry = self.entry(key, epoch);
         entry.evicted.add(charge.total);
         entry.evicted_max_ticks.fetch_max(charge.max_ticks, Relaxed);
     }
 
-    pub fn add_remainder(&self, key: Key, amount: Amount<Ticks>) {
-        self.remainders[self.position(key)].add(amount);
+    pub fn add_for_history(&self, key: EventKey, amount: Amount<Ticks>) {
+        self.for_history[self.position(key)].add(amount);
     }
 
-    pub fn take_remainders(&self, is_wanted: fn(Key) -> bool) -> impl Iterator<Item = (Key, Amount<Ticks>)> {
-        (self.keys.all(Key::OVERFLOW.pack()))
-            .map(|(position, key)| (Key::unpack(key), &self.remainders[position]))
-            .filter(move |(key, remainder)| is_wanted(*key) && !remainder.read().is_zero())
-            .map(|(key, remainder)| (key, remainder.take()))
+    pub fn take_for_history(
+        &self,
+        is_wanted: fn(EventKey) -> bool,
+    ) -> impl Iterator<Item = (EventKey, Amount<Ticks>)> {
+        (self.keys.all(EventKey::OVERFLOW.pack()))
+            .map(|(position, key)| (EventKey::unpack(key), &self.for_history[position]))
+            .filter(move |(key, amount)| is_wanted(*key) && !amount.read().is_zero())
+            .map(|(key, amount)| (key, amount.take()))
     }
 
     /// Each key, what it has outside slots, and what its evicted rows had. A key can come twice.
-    pub fn totals(&self, epoch: Epoch) -> impl Iterator<Item = (Key, Amount<Ticks>, Charge)> {
+    pub fn totals(&self, epoch: Epoch) -> impl Iterator<Item = (EventKey, Amount<Ticks>, Charge)> {
         self.entries(epoch).map(|(_, key, entry)| {
             let evicted =
                 Charge { total: entry.evicted.read(), max_ticks: entry.evicted_max_ticks.load(Relaxed) };
@@ -106,7 +111,7 @@ impl Directory {
     }
 
     /// Notes the total that a reader has found, and gives the most that any reader has. Keys with evictable labels are not noted.
-    pub fn most_shown(&self, key: Key, epoch: Epoch, found: Amount) -> Amount {
+    pub fn most_shown(&self, key: EventKey, epoch: Epoch, found: Amount) -> Amount {
         let position =
             (!self.labels.is_evictable(key.process_type)).then(|| self.keys.of(key.pack(), KEYS / 2));
         let Some(position) = position.flatten() else { return found };
@@ -116,8 +121,8 @@ impl Directory {
     }
 
     /// The key itself, or that of the generic `background worker` if its label is stale.
-    pub fn resolve(&self, key: Key) -> Key {
-        Key { process_type: self.labels.resolve(key.process_type), ..key }
+    pub fn resolve(&self, key: EventKey) -> EventKey {
+        EventKey { process_type: self.labels.resolve(key.process_type), ..key }
     }
 
     /// Moves the totals of a stale label to the generic `background worker`. No reader may be running.
@@ -126,7 +131,7 @@ impl Directory {
             self.add(key, epoch, entry.outside_slots.take());
             let max_ticks = entry.evicted_max_ticks.swap(0, Relaxed);
             self.add_evicted(key, epoch, Charge { total: entry.evicted.take(), max_ticks });
-            self.add_remainder(key, self.remainders[position].take());
+            self.add_for_history(key, self.for_history[position].take());
             self.keys.vacate(position);
         }
     }
@@ -136,7 +141,7 @@ impl Directory {
     }
 
     pub fn all_buckets(&self, epoch: Epoch) -> impl Iterator<Item = (u32, &Buckets)> {
-        (self.events.all(Key::OVERFLOW.event.into())).map(move |(position, event)| {
+        (self.events.all(EventKey::OVERFLOW.event.into())).map(move |(position, event)| {
             (event as u32, self.event_entries[position].outside_slots.of(epoch))
         })
     }
@@ -167,23 +172,24 @@ impl Directory {
         }
     }
 
-    fn entry(&self, key: Key, epoch: Epoch) -> &KeyEntry {
+    fn entry(&self, key: EventKey, epoch: Epoch) -> &KeyEntry {
         self.key_entries[self.position(key)].of(epoch)
     }
 
     /// Keys with evictable labels may fill only three quarters of the table, so that the others always find room.
-    fn position(&self, key: Key) -> usize {
+    fn position(&self, key: EventKey) -> usize {
         let key = self.resolve(key);
         let position = match self.labels.is_evictable(key.process_type) {
             true => (self.keys.of(key.pack(), KEYS * 3 / 4))
-                .or_else(|| self.keys.of(Key { process_type: Label::GENERIC, ..key }.pack(), KEYS)),
+                .or_else(|| self.keys.of(EventKey { process_type: Label::GENERIC, ..key }.pack(), KEYS)),
             false => self.keys.of(key.pack(), KEYS),
         };
         position.unwrap_or(0)
     }
 
-    fn entries(&self, epoch: Epoch) -> impl Iterator<Item = (usize, Key, &KeyEntry)> {
-        (self.keys.all(Key::OVERFLOW.pack()))
-            .map(move |(position, key)| (position, Key::unpack(key), self.key_entries[position].of(epoch)))
+    fn entries(&self, epoch: Epoch) -> impl Iterator<Item = (usize, EventKey, &KeyEntry)> {
+        (self.keys.all(EventKey::OVERFLOW.pack())).map(move |(position, key)| {
+            (position, EventKey::unpack(key), self.key_entries[position].of(epoch))
+        })
     }
 }

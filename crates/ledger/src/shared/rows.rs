@@ -9,7 +9,7 @@
 //! whoever finds the bit set goes elsewhere. Readers check `state` before and after.
 
 use super::directory::Directory;
-use crate::model::{Amount, Charge, DoubleBuffered, Epoch, Key, SharedAmount, Statement, Ticks, mix};
+use crate::model::{Amount, Charge, DoubleBuffered, Epoch, EventKey, SharedAmount, Statement, Ticks, mix};
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, fence, sized};
 
 const WAYS: usize = sized(16, 1);
@@ -20,13 +20,13 @@ const INCARNATIONS: u32 = (1 << 24) - 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RowKey {
     pub statement: Statement,
-    pub key: Key,
+    pub key: EventKey,
     /// A reset removes no row. Rows of an earlier epoch count as vacant.
     pub epoch: Epoch,
 }
 
 impl RowKey {
-    pub fn new(statement: Statement, key: Key, epoch: Epoch) -> Self {
+    pub fn new(statement: Statement, key: EventKey, epoch: Epoch) -> Self {
         Self { statement: statement.in_row(key.phase), key, epoch }
     }
 
@@ -37,7 +37,7 @@ impl RowKey {
 
     fn from_words([epoch, key, id, top, owner]: [u64; 5]) -> Self {
         let statement = Statement::from_words([id, top, owner, 0], key >> 63 != 0);
-        Self { statement, key: Key::unpack(key), epoch: Epoch(epoch) }
+        Self { statement, key: EventKey::unpack(key), epoch: Epoch(epoch) }
     }
 }
 

@@ -1,7 +1,8 @@
-//! A cell collects the calls and the time of one key: an account, an event and a cause. Every wait is recorded in exactly one.
+//! A cell collects the calls and the time of one [`crate::HistoryKey`]. It stores that as an account, an event and a cause.
+//! Every wait is recorded in exactly one cell, except for those in `recorder/interrupted.rs`.
 //!
 //! A cell has two totals, calls and ticks. Like an odometer they only ever grow, even when the cell is given to another key.
-//! Three marks say what has become of them:
+//! Three marks say what has become of them. This is one possible order; during a long wait, `collected` passes the total.
 //!
 //! ```text
 //!          flushed     collected     total             observed
@@ -14,7 +15,7 @@
 //! - **observed**: a reader raises this mark to include the wait in progress. The greater of it and the total counts as the
 //!   total. So time is seen while it passes, and is not counted again when the wait ends and the recorder adds it.
 //! - **flushed**: the counter and the row have everything up to here. Only the recorder moves it.
-//! - **collected**: history has everything up to here. Whoever raises it, with one atomic `fetch_max`, has *taken the delta*
+//! - **collected**: history has everything up to here. Whoever raises it, with a `fetch_max` for each total, has *taken the delta*
 //!   between the old mark and the new, and must deliver it. That is the collector at each visit, and the recorder just before
 //!   it changes the cell's key. So each call and each tick is in exactly one delta. The collector reads the totals, then the
 //!   key, and then raises the mark to those totals. If the key has changed in between, the recorder has already raised the mark
@@ -23,7 +24,7 @@
 //! The recorder adds to the totals with plain stores. It makes any other change under the cell's own sequence lock, `version`.
 //! A reader's clock can be a few nanoseconds ahead of the recorder's, so `observed` can exceed the true total by that much.
 
-use crate::model::{Account, Amount, Cause, Charge, Key, Ticks};
+use crate::model::{Account, Amount, Cause, Charge, EventKey, Ticks};
 use crate::shared::RowId;
 use crate::sync::{
     AcqRel, Acquire, AtomicU16, AtomicU32, AtomicU64, Own, Relaxed, Release, RetryBudget, SeqCst, bump,
@@ -95,7 +96,7 @@ pub(crate) struct Cell<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct CellReading {
     pub account: Account,
-    pub key: Key,
+    pub key: EventKey,
     pub cause: Cause,
     pub counter: usize,
     pub row: Option<RowId>,
@@ -171,8 +172,10 @@ impl Cell<'_> {
         Account((self.hot.account.load(Relaxed) & !HAS_CAUSE).into())
     }
 
-    pub fn key(self) -> Key {
-        Key::unpack(u64::from(self.cold.kind.load(Relaxed)) << 32 | u64::from(self.hot.event.load(Relaxed)))
+    pub fn key(self) -> EventKey {
+        EventKey::unpack(
+            u64::from(self.cold.kind.load(Relaxed)) << 32 | u64::from(self.hot.event.load(Relaxed)),
+        )
     }
 
     #[inline(always)]
@@ -273,7 +276,7 @@ impl Cell<'_> {
         }
     }
 
-    pub(super) fn set_key(self, account: Account, key: Key, cause: Cause) {
+    pub(super) fn set_key(self, account: Account, key: EventKey, cause: Cause) {
         self.hot.event.store(key.event, Relaxed);
         self.hot.account.store(account_word(account, cause), Relaxed);
         self.cold.cause.store(cause.0, Relaxed);

@@ -2,7 +2,7 @@
 
 use super::cell::{Cell, ColdPart, HotPart};
 use super::hash_index::HashIndex;
-use crate::model::{Account, Cause, HANDLES, Handle, Key, NOT_WAITING};
+use crate::model::{Account, Cause, EventKey, HANDLES, Handle, NOT_WAITING};
 use crate::sync::{Acquire, Array, AtomicU8, AtomicU64, Own, Relaxed, Release, sized};
 
 /// The cell at index 0 is never used.
@@ -78,7 +78,7 @@ impl Cells {
     }
 
     /// Gives a free cell its key. Call this inside [`Cell::change`].
-    pub fn bind(&self, cell: Cell, account: Account, key: Key, cause: Cause) {
+    pub fn bind(&self, cell: Cell, account: Account, key: EventKey, cause: Cause) {
         cell.set_key(account, key, cause);
         match key.event {
             NOT_WAITING => self.running[account.running_index()].store(cell.index as u8, Relaxed),

@@ -1,6 +1,6 @@
 //! A slot's totals by type of process, phase and event, whatever the statement. Only flushes of cells add to them.
 
-use crate::model::{Amount, Key, Ticks};
+use crate::model::{Amount, EventKey, Ticks};
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, bump, sized};
 
 /// Keys that one slot can hold. Further ones go to the directory.
@@ -18,8 +18,8 @@ pub(crate) struct SlotCounter {
 }
 
 impl SlotCounter {
-    pub fn key(&self) -> Key {
-        Key::unpack(self.key.load(Relaxed))
+    pub fn key(&self) -> EventKey {
+        EventKey::unpack(self.key.load(Relaxed))
     }
 
     pub fn add(&self, amount: Amount<Ticks>) {
@@ -65,7 +65,7 @@ impl Counters {
     }
 
     /// The index of the counter for `key`, which is [`COUNTERS`] if all are taken.
-    pub fn find_or_add(&self, key: Key) -> usize {
+    pub fn find_or_add(&self, key: EventKey) -> usize {
         let (used, packed) = (self.used.load(Relaxed), key.pack());
         self.in_use().position(|counter| counter.key.load(Relaxed) == packed).unwrap_or_else(|| {
             if let Some(fresh) = self.get(used as usize) {
@@ -83,7 +83,7 @@ impl Counters {
     }
 
     /// Frees them all, and passes on what they held. No cell may refer to one, and no reader may be running.
-    pub fn spill(&self, mut receive: impl FnMut(Key, Amount<Ticks>)) {
+    pub fn spill(&self, mut receive: impl FnMut(EventKey, Amount<Ticks>)) {
         let in_use = self.in_use();
         self.used.store(0, Release);
         in_use.for_each(|counter| receive(counter.key(), counter.total()));

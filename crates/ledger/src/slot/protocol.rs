@@ -13,9 +13,9 @@
 //! they differ, the recorder clears its totals and then publishes the new epoch. Until then, readers count only the time that has
 //! passed since the reset in what is open. So each wait falls on the same side of a reset in every view. History is not affected.
 //!
-//! **Spilling.** When a slot runs out of counters or histograms, the recorder moves their totals to the directory. A reader must
-//! not see those totals in both places or in neither. So it registers in the ledger's `readers`, and waits briefly for slots that are
-//! `spilling`. The recorder sets `spilling`, and then leaves the job for later if there is a reader.
+//! **Spilling.** When a new owner finds too few free counters, or a slot runs out of histograms, the recorder moves their totals to
+//! the directory. A reader must not see those totals in both places or in neither. So it registers in the ledger's `readers`, and waits
+//! briefly for slots that are `spilling`. The recorder sets `spilling`, and then leaves the job for later if there is a reader.
 //!
 //! **Owners.** A slot outlives its process. A new owner notes what each counter has, and then publishes `pid`.
 //! While `pid` is 0, nothing is open.
@@ -30,7 +30,7 @@ use super::handles::Handles;
 use super::histograms::Histograms;
 use super::session_info::SessionInfo;
 use super::worker_waits::WorkerWaits;
-use crate::model::{Account, Epoch, Handle, Key, Label, Statement};
+use crate::model::{Account, Epoch, EventKey, Handle, Label, Statement};
 use crate::sync::{
     Acquire, AtomicU8, AtomicU32, AtomicU64, Own, Relaxed, Release, RetryBudget, SeqCst, bump, cold_path,
     fence,
@@ -144,7 +144,7 @@ pub(crate) struct OpenState<'a> {
     pub account: Account,
     pub statement: Statement,
     /// The event that is waited for, or else [`NOT_WAITING`]. `None` if no time is being recorded.
-    pub key: Option<Key>,
+    pub key: Option<EventKey>,
 }
 
 impl<'a> OpenState<'a> {

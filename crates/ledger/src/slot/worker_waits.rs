@@ -1,6 +1,6 @@
 //! The waits of a leader's parallel workers, for the profile of its execution.
 
-use crate::model::{Amount, Key, PROFILE_EVENTS, SharedAmount, Ticks};
+use crate::model::{Amount, EventKey, PROFILE_EVENTS, SharedAmount, Ticks};
 use crate::sync::{Array, AtomicU32, AtomicU64, Relaxed};
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl WorkerWaits {
                 .map_or_else(|held| held == event, |_| true)
         };
         let entry = own.iter().find(|entry| reserve(entry, event)).unwrap_or_else(|| {
-            reserve(last, Key::OVERFLOW.event);
+            reserve(last, EventKey::OVERFLOW.event);
             last
         });
         entry.amount.add(amount);
