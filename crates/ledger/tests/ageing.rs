@@ -6,11 +6,9 @@ mod common;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use common::{connect, handle, statement, store, switch};
+use common::{connect, handle, open_unnamed, statement, store, switch};
 use waitaccum_ledger::clock::{Clock, Ticker};
-use waitaccum_ledger::{
-    Account, Amount, Capacity, Collector, Delta, Handle, Label, Ledger, Mode, Phase, Recorder, Switch,
-};
+use waitaccum_ledger::{Amount, Capacity, Collector, Delta, Label, Ledger, Mode, Phase, Recorder};
 
 thread_local! {
     static MICROS: Cell<u64> = const { Cell::new(1) };
@@ -174,9 +172,7 @@ fn query_ids_that_find_no_room_between_two_visits_are_counted() {
     let ledger = new_ledger();
     let (recorder, mut collector) = (connect(ledger, 0, Label::NONE), Collector::start(ledger));
     for _ in 0..BLOCKED {
-        recorder.begin_unnamed(&statement(0));
-        let next = Account::new(Handle::UNNAMED, Phase::Plan).for_waits_only();
-        recorder.switch(Switch { unassigned: None, next, counts: false });
+        open_unnamed(&recorder);
         wait(&recorder, 7);
         collector.collect(|_| {});
         switch(&recorder, Phase::Plan, u32::MAX.into(), false);

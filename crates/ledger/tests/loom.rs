@@ -10,8 +10,7 @@ use std::collections::BTreeMap;
 use loom::thread::{Builder, JoinHandle};
 use waitaccum_ledger::clock::{Clock, Ticker};
 use waitaccum_ledger::{
-    Account, Amount, Capacity, Collector, Delta, Handle, HistoryKey, Label, Ledger, Mode, Owner, Phase,
-    Recorder, Switch,
+    Amount, Capacity, Collector, Delta, HistoryKey, Label, Ledger, Mode, Owner, Phase, Recorder,
 };
 
 // Loom runs all of a model's threads on one real thread.
@@ -242,9 +241,7 @@ fn a_cell_that_is_given_to_another_origin_does_so_too() {
 fn history_learns_the_id_of_a_statement_that_is_named_while_it_collects() {
     model_in_part(true, |ledger, recorder| {
         let collector = Collector::start(ledger);
-        recorder.begin_unnamed(&common::statement(0));
-        let next = Account::new(Handle::UNNAMED, Phase::Plan).for_waits_only();
-        recorder.switch(Switch { unassigned: None, next, counts: false });
+        common::open_unnamed(&recorder);
         [EVENT, 0].into_iter().for_each(|value| store(&recorder, value));
         wait_as(&recorder, 1, 0);
         let calls = collected_around(ledger, collector, || recorder.assign_id(common::handle(&recorder, 1)));

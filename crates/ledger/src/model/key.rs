@@ -107,7 +107,7 @@ pub struct EventName {
     pub name: String,
 }
 
-/// A [`EventKey`] in words, as files have it. Ids of events change between releases and, for extensions' events, between starts.
+/// An [`EventKey`] in words, as files have it. Ids of events change between releases and, for extensions' events, between starts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NamedKey {
     pub process_type: String,

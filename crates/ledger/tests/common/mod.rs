@@ -28,6 +28,13 @@ pub fn switch(recorder: &Recorder, phase: Phase, id: u64, counts: bool) {
     recorder.switch(Switch { unassigned: None, next: Account::new(handle(recorder, id), phase), counts });
 }
 
+/// Opens an account for the waits of a statement that has no id yet.
+pub fn open_unnamed(recorder: &Recorder) {
+    recorder.begin_unnamed(&statement(0));
+    let next = Account::new(Handle::UNNAMED, Phase::Plan).for_waits_only();
+    recorder.switch(Switch { unassigned: None, next, counts: false });
+}
+
 /// No process has one from here on, so none's time on a core joins the totals.
 pub const FIRST_PID: u32 = 1 << 23;
 
