@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 
 use super::unflushed::{Unflushed, read_unflushed, read_without};
 use crate::ledger::Ledger;
-use crate::model::{Amount, Charge, Epoch, EventKey, Phase, StatementRow};
+use crate::model::{Amount, Charge, Epoch, EventKey, Phase, StatementRow, Ticks};
 use crate::shared::{RowKey, RowReading};
 use crate::slot::Alert;
 use crate::sync::{Acquire, Relaxed, RetryBudget, SeqCst, fence};
@@ -72,15 +72,18 @@ impl Ledger<'_> {
         for index in 0..self.table.rows.len() {
             if let Some(mut row) = (!merged.remove(&index)).then(|| scan.row(index)).flatten() {
                 let key = row.key;
-                let mut shown = self.statement_row(row);
+                let (mut shown, mut ticks) = self.statement_row(row);
                 for other in self.table.find(&key).map(|other| other.id.index).filter(|&other| other > index)
                 {
                     if let Some(other) =
                         scan.row(other).filter(|other| other.key == key && merged.insert(other.id.index))
                     {
                         row.charge.merge(other.charge);
-                        let other = self.statement_row(other);
+                        let (other, other_ticks) = self.statement_row(other);
                         shown.amount += other.amount;
+                        // Each row was rounded down, and their fractions may add up to a microsecond.
+                        ticks += other_ticks;
+                        shown.amount.time = shown.amount.time.max(self.clock.wide_micros(ticks));
                         shown.max_micros = shown.max_micros.max(other.max_micros);
                     }
                 }
@@ -114,16 +117,18 @@ impl Ledger<'_> {
         self.statements(keep).map(|()| rows).unwrap_or_default()
     }
 
-    /// Converts a row for the view. No figure is ever less than an earlier reader has shown.
-    fn statement_row(&self, row: RowReading) -> StatementRow {
+    /// Converts a row for the view, and also gives its time before rounding. No figure is ever less than an earlier reader has shown.
+    fn statement_row(&self, row: RowReading) -> (StatementRow, Ticks) {
         let Amount { calls, time } = self.clock.in_micros(row.charge.total);
-        let found = [calls, time, self.clock.micros(row.charge.max_ticks)];
-        let most @ [calls, time, max_micros] = std::array::from_fn(|at| found[at].max(row.shown[at]));
+        let ticks = row.charge.total.time.try_into().unwrap_or(u64::MAX);
+        let found = [calls, time, self.clock.micros(row.charge.max_ticks), ticks];
+        let most @ [calls, time, max_micros, ticks] = std::array::from_fn(|at| found[at].max(row.shown[at]));
         if most != row.shown {
             self.table.raise_shown(row.id, most);
         }
         let (statement, key) = (Some(row.key.statement), row.key.key);
-        StatementRow { statement, key, amount: Amount { calls, time }, max_micros, created: row.created }
+        let amount = Amount { calls, time };
+        (StatementRow { statement, key, amount, max_micros, created: row.created }, ticks.into())
     }
 }
 

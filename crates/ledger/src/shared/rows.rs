@@ -57,9 +57,9 @@ pub(crate) struct Row {
     /// The weight of the row that this one replaced, which is added to its own. Otherwise a new row would
     /// always be the lightest, and be evicted before it could gain weight.
     credit: AtomicU64,
-    /// The most that a reader has shown: calls, microseconds, and the longest wait. With these, a row does not
-    /// fall even if a writer is stopped while an amount is on its way here.
-    shown: Array<AtomicU64, 3>,
+    /// The most that a reader has shown: calls, microseconds, the longest wait, and the time in ticks as far as that fits.
+    /// With these, a row does not fall even if a writer is stopped while an amount is on its way here.
+    shown: Array<AtomicU64, 4>,
     /// Microseconds since 1970.
     created: AtomicU64,
     key: Array<AtomicU64, 5>,
@@ -71,7 +71,7 @@ pub(crate) struct RowReading {
     pub id: RowId,
     pub key: RowKey,
     pub charge: Charge,
-    pub shown: [u64; 3],
+    pub shown: [u64; 4],
     pub created: u64,
     credit: u64,
 }
@@ -136,7 +136,7 @@ impl<'memory> Table<'memory> {
         })
     }
 
-    pub fn raise_shown(&self, id: RowId, shown: [u64; 3]) {
+    pub fn raise_shown(&self, id: RowId, shown: [u64; 4]) {
         self.pinned(id, |row| {
             row.shown.iter().zip(shown).for_each(|(word, value)| _ = word.fetch_max(value, Relaxed))
         });
