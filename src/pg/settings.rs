@@ -35,6 +35,8 @@ pub static MAX: GucSetting<i32> = GucSetting::<i32>::new(20_000);
 static HISTORY_INTERVAL: Local<Cell<f64>> = Local(Cell::new(10.0));
 /// In kilobytes.
 pub static HISTORY_SIZE: GucSetting<i32> = GucSetting::<i32>::new(64 * 1024);
+/// In milliseconds.
+static HISTORY_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(2000);
 static SAVE_TEXT: Local<Cell<bool>> = Local(Cell::new(true));
 /// Base backups leave out what `pg_stat_tmp` holds.
 const USUAL_DIRECTORY: &CStr = c"pg_stat_tmp/pg_waitaccum";
@@ -60,6 +62,10 @@ pub fn saves_text() -> bool {
 /// `None` is off.
 pub fn history_interval() -> Option<Duration> {
     Some(Duration::from_secs_f64(HISTORY_INTERVAL.get())).filter(|interval| !interval.is_zero())
+}
+
+pub fn history_timeout() -> Duration {
+    Duration::from_millis(HISTORY_TIMEOUT.get() as u64)
 }
 
 /// `None` leaves the choice to us.
@@ -146,6 +152,16 @@ fn define_history() {
         i32::MAX,
         GucContext::Sighup,
         GucFlags::UNIT_KB,
+    );
+    GucRegistry::define_int_guc(
+        c"pg_waitaccum.history_timeout",
+        c"Sets how long a reader of history waits for the worker to write the latest seconds.",
+        c"After that, the reader gets a warning and what is already on disk.",
+        &HISTORY_TIMEOUT,
+        1,
+        i32::MAX,
+        GucContext::Userset,
+        GucFlags::UNIT_MS,
     );
     GucRegistry::define_string_guc(
         c"pg_waitaccum.history_directory",

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
-pub use server::{Server, Shutdown};
+pub use server::{PATIENT_READERS, Server, Shutdown};
 pub use session::{Amount, Running, Session};
 use tempfile::TempDir;
 pub use witnessed::{Calls, Witnessed};

@@ -23,6 +23,9 @@ max_connections = 30
 shared_preload_libraries = 'pg_waitaccum, waitlab'
 ";
 
+/// A reader of history waits for the worker's answer, however busy the disk is. Earlier releases lack this setting.
+pub const PATIENT_READERS: &str = "pg_waitaccum.history_timeout = 60s";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shutdown {
     Smart,
@@ -220,6 +223,7 @@ impl Drop for Server {
 /// Lies in the staged installation, and goes with it.
 fn make_template() -> PathBuf {
     let mut server = Server::fresh();
+    server.configure(PATIENT_READERS);
     server.launch();
     server.connect().run(concat!("CREATE EXTENSION pg_waitaccum;", include_str!("../modules/waitlab.sql")));
     server.configure("pg_waitaccum.save = off");

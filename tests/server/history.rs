@@ -287,6 +287,7 @@ fn a_standby_keeps_its_own_history_and_the_worker_is_in_nobodys_way() {
     session.run("CREATE DATABASE brief");
     session.run("DROP DATABASE brief");
     session.reset();
+    session.run("SET pg_waitaccum.history_timeout = '10ms'");
     assert_eq!(marks(&mut session), 1);
     assert!(primary.log().contains("history worker does not answer"));
     signal(worker, libc::SIGCONT);

@@ -167,7 +167,7 @@ fn a_reader_in_a_loop_sees_all_up_to_each_call_and_gets_a_small_share_of_a_core(
         while start.elapsed() < Duration::from_secs(3) {
             reader.run("SELECT mark(1); SELECT FROM pg_waitaccum_marks()");
             expected += 1;
-            assert!(marks(&mut reader) == expected || server.log().contains("does not answer"));
+            assert_eq!(marks(&mut reader), expected);
         }
         let used = seconds_on_core() - before;
         require!(used < 0.1 + 0.05 * start.elapsed().as_secs_f64(), "{used} s");

@@ -95,6 +95,7 @@ fn a_worker_that_is_stopped_or_gone_and_a_window_that_begins_too_early_are_said_
         Ok(())
     });
     signal(worker, libc::SIGSTOP);
+    session.run("SET pg_waitaccum.history_timeout = '10ms'");
     eventually(|| {
         let notice = notice(&mut session, &since);
         require!(
@@ -106,6 +107,7 @@ fn a_worker_that_is_stopped_or_gone_and_a_window_that_begins_too_early_are_said_
         Ok(())
     });
     signal(worker, libc::SIGCONT);
+    session.run("RESET pg_waitaccum.history_timeout");
     eventually(|| {
         // It comes back after a while.
         signal(worker_pid(&server), libc::SIGTERM);

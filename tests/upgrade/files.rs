@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use harness::{Server, Shutdown, hand_over, output_of, program, write_file};
+use harness::{PATIENT_READERS, Server, Shutdown, hand_over, output_of, program, write_file};
 
 use crate::library::Library;
 use crate::shop::{self, DATABASES, RECORDING};
@@ -98,6 +98,7 @@ fn history_folder(server: &Server) -> PathBuf {
 /// A stopped server that could have written the files, and that has them.
 fn server_with_files(version: &str) -> Server {
     let mut server = shop::create(version);
+    server.configure(PATIENT_READERS);
     assert!(server.stop(Shutdown::Fast).success());
 
     // Saved totals name their cluster. `pg_resetwal` gives the control file a new checksum, and WAL to match.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use harness::{Server, Session};
+use harness::{PATIENT_READERS, Server, Session};
 use postgres::error::SqlState;
 use serde_json::Value;
 
@@ -131,6 +131,7 @@ fn upgrade(version: &str, old_report: &str, work: impl Fn(&Server)) {
     assert_same(&on_old_library, &mut connect(&server));
     // The release is built without optimisation, and so may have warned that its clock is slow.
     let old_log = server.log().len();
+    server.configure(PATIENT_READERS);
     server.restart();
     let mut session = connect(&server);
     assert_same(&on_old_library, &mut session);

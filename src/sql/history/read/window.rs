@@ -1,14 +1,13 @@
 //! Parses a function's time window, and scans history's files for it.
 
 use std::io;
-use std::time::Duration;
 
 use pgrx::direct_function_call_as_datum;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, TimestampTz};
 use waitaccum_history::{Event, Segment, Trouble, Window};
 
 use crate::pg::message::Message;
-use crate::pg::settings::history_directory;
+use crate::pg::settings::{history_directory, history_timeout};
 use crate::pg::time::{format_time, now};
 use crate::sql::support::errors::{check_interrupts, invalid};
 use crate::sql::support::rows::argument;
@@ -68,9 +67,10 @@ pub fn open_window(since: impl FnOnce(TimestampTz) -> TimestampTz, until: Option
 
 /// Has the worker write the unfinished period, and waits for that. It warns if the worker does not answer in time.
 pub fn flush_history() {
-    if mailbox::ask(Duration::from_secs(2)) == mailbox::Answer::Late {
+    if mailbox::ask(history_timeout()) == mailbox::Answer::Late {
         Message::plain("the pg_waitaccum history worker does not answer")
             .detail("The latest periods may be missing.")
+            .hint("If the disk or the processors are overloaded, raise pg_waitaccum.history_timeout.")
             .warn();
     }
 }
