@@ -108,10 +108,19 @@ impl Period {
     /// Adds the deltas of all cells and of the delta table.
     pub fn collect(&mut self, now: Moment, writer: &mut Writer) {
         self.collected = now;
-        self.added.begin_round();
-        self.unsaved.begin_round();
-        self.collector.collect(add_to(&mut self.rounding, [&mut self.added, &mut self.unsaved]));
+        self.add_deltas();
+        if self.added.is_full() || self.unsaved.is_full() || writer.has_too_many_names() {
+            self.added.note_cells(self.collector.keys_of_cells());
+            self.unsaved.note_cells(self.collector.keys_of_cells());
+            self.add_deltas();
+            self.added.shrink();
+            self.unsaved.shrink();
+        }
         writer.after_collecting(&mut self.collector, &mut self.added);
+    }
+
+    fn add_deltas(&mut self) {
+        self.collector.collect(add_to(&mut self.rounding, [&mut self.added, &mut self.unsaved]));
     }
 
     /// Call this before it is saved or ends. With many processes it takes long, so it comes after their waits.

@@ -17,7 +17,6 @@ const MARKS_PER_EXECUTION: i64 = 3;
 const FLOOD_STATEMENT: &str = "SELECT lab_start_wait(extension_event()), burn(pause), mark($1 - $2)";
 const FLOOD_EXECUTIONS: i64 = 111_111;
 const FLOOD_MARKS: i64 = FLOOD_EXECUTIONS * MARKS_PER_EXECUTION;
-const HEAVY_MARKS: i64 = FLOOD_EXECUTIONS / 100 * MARKS_PER_EXECUTION;
 
 /// Runs about 20,000 tagged transactions from all sessions at once, and returns how many each tag had.
 ///
@@ -52,15 +51,13 @@ fn run_tenants(server: &Server) -> BTreeMap<String, i64> {
 /// Runs [`FLOOD_STATEMENT`] as fast as one session can. Every hundredth execution has the tag `heavy`, and each of the
 /// others has a tag of its own.
 ///
-/// History keeps the heaviest rows, and a light tag's marks must outweigh the rows of running time for any to be kept.
-/// With timing off they do, because those rows have two calls at most. With timing on, a few light tags spend a
-/// millisecond in their first mark.
-fn flood(session: &mut Session) {
+/// A few light tags spend a millisecond in their first mark.
+fn flood(session: &mut Session, marks_per_execution: i64) {
     session.run(&format!(
         "DO $$ DECLARE pause int; BEGIN FOR turn IN 1..{FLOOD_EXECUTIONS} LOOP
              PERFORM set_config('pg_waitaccum.tag', CASE WHEN turn % 100 = 0 THEN 'heavy' ELSE 'light ' || turn END, true);
              pause := (turn % 5000 = 1)::int;
-             PERFORM lab_start_wait(extension_event()), burn(pause), mark({MARKS_PER_EXECUTION} - 1);
+             PERFORM lab_start_wait(extension_event()), burn(pause), mark({marks_per_execution} - 1);
          END LOOP; END $$"
     ));
 }
@@ -109,50 +106,54 @@ fn each_of_5000_tags_from_64_sessions_has_all_its_executions() {
 }
 
 /// The flood has far more tags than a period of this small history has room for.
-fn assert_a_flood_keeps_the_heavy_tag_and_the_totals(timing: &str) {
+fn assert_a_flood_keeps_the_heavy_tag_and_the_totals(timing: &str, marks_each: i64) {
     let mut server = Server::start(&format!(
         "pg_waitaccum.history_interval = 1d\npg_waitaccum.history_size = 2MB\npg_waitaccum.track_wait_timing = {timing}"
     ));
+    let [all_marks, heavy_marks] = [FLOOD_EXECUTIONS, FLOOD_EXECUTIONS / 100].map(|runs| runs * marks_each);
     let check = |session: &mut Session| {
         let mut by_tag = marks_by_tag(session);
-        assert_eq!(by_tag.values().sum::<i64>(), FLOOD_MARKS);
+        assert_eq!(by_tag.values().sum::<i64>(), all_marks);
         let others = by_tag.remove("(others)").expect("there is no remainder");
         // Some of its marks may go to the remainder before it stands out from the light tags.
         let heavy = by_tag.remove("heavy").expect("the heavy tag has lost its name");
-        assert!((HEAVY_MARKS / 2..=HEAVY_MARKS).contains(&heavy), "{heavy} of {HEAVY_MARKS}");
+        assert!((heavy_marks / 2..=heavy_marks).contains(&heavy), "{heavy} of {heavy_marks}");
         assert!(!by_tag.is_empty(), "no light tag has kept its name");
-        by_tag.retain(|tag, marks| !(tag.starts_with("light ") && *marks == MARKS_PER_EXECUTION));
+        by_tag.retain(|tag, marks| !(tag.starts_with("light ") && *marks == marks_each));
         assert_eq!(by_tag, BTreeMap::new(), "these differ from what the client ran");
         others
     };
     let mut session = connect_with_history(&server);
-    flood(&mut session);
+    flood(&mut session, marks_each);
     check(&mut session);
 
     // An unfinished period is folded anew for each reading. The restart ends it, so these readings all see the same rows.
     server.restart();
     let mut session = server.connect();
     let others = check(&mut session);
-    assert_eq!(marks_by(&mut session, "statement", "{}"), [format!("{FLOOD_STATEMENT} {FLOOD_MARKS}")]);
+    assert_eq!(marks_by(&mut session, "statement", "{}"), [format!("{FLOOD_STATEMENT} {all_marks}")]);
     assert_eq!(
         marks_by(&mut session, "statement", r#"{"tag": null}"#),
         [format!("{FLOOD_STATEMENT} {others}")]
     );
 }
 
+/// History keeps the rows with the most calls. Three marks outweigh a row of running time, which has two calls at most.
 #[test]
 fn a_tag_with_a_hundredth_of_the_load_is_named_among_110_000_with_timing_off() {
-    assert_a_flood_keeps_the_heavy_tag_and_the_totals("off");
+    assert_a_flood_keeps_the_heavy_tag_and_the_totals("off", MARKS_PER_EXECUTION);
 }
 
+/// History keeps the rows with the most time. Each execution has one mark, because the worker could collect between
+/// two, and the flood then leaves the second no room for its tag.
 #[test]
 fn a_tag_with_a_hundredth_of_the_load_is_named_among_110_000_with_timing_on() {
-    assert_a_flood_keeps_the_heavy_tag_and_the_totals("on");
+    assert_a_flood_keeps_the_heavy_tag_and_the_totals("on", 1);
 }
 
 /// Runs the tenants' transactions and the flood, and returns the number of transactions.
 fn run_both_loads(server: &Server) -> i64 {
-    flood(&mut server.connect());
+    flood(&mut server.connect(), MARKS_PER_EXECUTION);
     run_tenants(server).values().sum()
 }
 

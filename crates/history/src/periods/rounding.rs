@@ -20,7 +20,7 @@ impl Rounding {
         Self { clock, totals: HashMap::default() }
     }
 
-    pub fn in_micros(&mut self, Delta { key, amount, is_in_progress }: Delta) -> Delta<u64> {
+    pub fn in_micros(&mut self, Delta { key, amount, has_cell }: Delta) -> Delta<u64> {
         if self.totals.len() >= MOST_TOTALS || self.totals.try_reserve(1).is_err() {
             self.totals.clear();
         }
@@ -36,7 +36,7 @@ impl Rounding {
         Delta {
             key,
             amount: Amount { calls: amount.calls, time: self.clock.wide_micros(*total) - before },
-            is_in_progress,
+            has_cell,
         }
     }
 }

@@ -11,38 +11,29 @@ use crate::support::memory::try_collect;
 const MOST_ROWS: usize = 100_000;
 
 /// A row for which there is no room is added to the remainder of its wait event, so each event's total stays whole.
+///
+/// A row whose key has a cell is not folded, however light it is. That would split one execution, or one wait's count
+/// and its time, between the row and the remainder. So folding takes three steps: [`Self::note_cells`], one more
+/// collection for the cells that were retired before that, and then [`Self::shrink`] or [`Self::keep_origins_of`].
 #[derive(Default)]
 pub struct Sums {
     rows: HashMap<HistoryKey, Sum>,
     remainders: BTreeMap<HistoryKey, Amount>,
-    /// Counts the calls of [`Self::begin_round`].
-    round: u32,
+    left_by_shrinking: usize,
     pub has_been_short_of_memory: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
     amount: Amount,
-    /// Up to this round, the rest of a wait in progress may still come. The row is not folded before, since that
-    /// would leave the wait's time under one key and its count under another.
-    open_until: Option<u32>,
+    /// At some moment since the last [`Sums::note_cells`].
+    had_cell: bool,
 }
 
 impl Sums {
-    /// Call this before each collection.
-    pub fn begin_round(&mut self) {
-        self.round += 1;
-    }
-
-    pub fn add(&mut self, Delta { key, amount, is_in_progress }: Delta<u64>) {
+    pub fn add(&mut self, Delta { key, amount, has_cell }: Delta<u64>) {
         if amount.is_zero() {
             return;
-        }
-        if self.rows.len() >= MOST_ROWS && !self.rows.contains_key(&key) {
-            self.keep_origins_of(MOST_ROWS / 2);
-            if self.rows.len() > MOST_ROWS / 4 * 3 {
-                self.fold_all_but(MOST_ROWS / 2, Self::add_to_remainder);
-            }
         }
         if self.rows.try_reserve(1).is_err() && !self.rows.contains_key(&key) {
             self.has_been_short_of_memory = true;
@@ -50,12 +41,35 @@ impl Sums {
         }
         let add = |sum: &mut Sum| {
             sum.amount += amount;
-            sum.open_until = is_in_progress.then_some(self.round + 1).or(sum.open_until);
+            sum.had_cell |= has_cell;
         };
         match self.rows.get_mut(&key) {
             Some(sum) => add(sum),
             None => add(self.rows.entry(key).or_default()),
         }
+    }
+
+    /// With very many cells, shrinking leaves more rows, and should not be due again at once.
+    pub fn is_full(&self) -> bool {
+        self.rows.len() >= MOST_ROWS.max(self.left_by_shrinking + MOST_ROWS / 4)
+    }
+
+    /// `keys` are those that have cells at present.
+    pub fn note_cells(&mut self, keys: impl Iterator<Item = HistoryKey>) {
+        self.rows.values_mut().for_each(|sum| sum.had_cell = false);
+        keys.for_each(|key| self.rows.get_mut(&key).into_iter().for_each(|sum| sum.had_cell = true));
+    }
+
+    /// Folds the lighter rows, if it is full.
+    pub fn shrink(&mut self) {
+        if !self.is_full() {
+            return;
+        }
+        self.keep_origins_of(MOST_ROWS / 2);
+        if self.rows.len() > MOST_ROWS / 4 * 3 {
+            self.fold_all_but(MOST_ROWS / 2, Self::add_to_remainder);
+        }
+        self.left_by_shrinking = self.rows.len();
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (HistoryKey, Amount)> {
@@ -90,12 +104,11 @@ impl Sums {
             return self.fold_all();
         };
         let lighter @ 1.. = rows.len().saturating_sub(count) else { return };
-        rows.select_nth_unstable_by_key(lighter, |(_, sum)| {
-            (sum.open_until >= Some(self.round), sum.amount.time, sum.amount.calls)
-        });
+        rows.select_nth_unstable_by_key(lighter, |(_, sum)| (sum.amount.time, sum.amount.calls));
         // Removing them one by one would leave tombstones, which make the table grow.
         self.rows.clear();
         self.rows.extend(rows.drain(lighter..));
+        self.rows.extend(rows.extract_if(.., |(_, sum)| sum.had_cell));
         rows.into_iter().for_each(|(key, sum)| fold(self, key, sum.amount));
     }
 }

@@ -198,24 +198,46 @@ fn a_window_opens_only_its_own_files_although_the_clock_was_set_back() {
     assert_eq!(read(114, 201), (vec![114], 1));
 }
 
+fn key_of(index: u64) -> HistoryKey {
+    let key = EventKey { process_type: Label::NONE, phase: Phase::Execute, event: index as u32 % 2 };
+    HistoryKey { statement: statement(index), ..HistoryKey::remainder(key) }
+}
+
+fn add_call(sums: &mut Sums, index: u64, time: u64, has_cell: bool) {
+    sums.add(Delta { key: key_of(index), amount: Amount { calls: 1, time }, has_cell });
+}
+
+fn has_row(sums: &Sums, index: u64) -> bool {
+    sums.iter().any(|(key, _)| key == key_of(index))
+}
+
 #[test]
-fn an_unfinished_period_keeps_its_totals_its_heaviest_and_what_is_in_progress_in_a_bounded_number_of_rows() {
+fn an_unfinished_period_keeps_its_totals_and_its_heaviest_in_a_bounded_number_of_rows() {
     let mut sums = Sums::default();
     for index in 0..400_000 {
-        let key = EventKey { process_type: Label::NONE, phase: Phase::Execute, event: index as u32 % 2 };
-        sums.add(Delta {
-            key: HistoryKey { statement: statement(index), ..HistoryKey::remainder(key) },
-            amount: Amount { calls: 1, time: if index == 7 { 1000 } else { u64::from(index != 9) } },
-            is_in_progress: index == 9,
-        });
+        add_call(&mut sums, index, if index == 7 { 1000 } else { 1 }, false);
+        sums.shrink();
     }
     let calls =
         |event| sums.iter().filter(|(key, _)| key.key.event == event).map(|(_, sum)| sum.calls).sum::<u64>();
     assert_eq!([calls(0), calls(1)], [200_000; 2]);
     assert!(sums.iter().count() <= 100_002);
-    for kept in [7, 9] {
-        assert!(sums.iter().any(|(key, _)| key.statement == statement(kept)), "{kept}");
-    }
+    assert!(has_row(&sums, 7));
+}
+
+#[test]
+fn a_row_that_may_grow_is_not_folded_and_displaces_no_heavy_one() {
+    let [retired, idle, bound_later, heavy] = [0, 1, 2, 3];
+    let (mut sums, others) = (Sums::default(), 10..120_000);
+    [retired, idle].into_iter().for_each(|index| add_call(&mut sums, index, 0, true));
+    add_call(&mut sums, heavy, 1000, false);
+    others.clone().for_each(|index| add_call(&mut sums, index, 1, true));
+
+    sums.note_cells(others.chain([idle]).map(key_of));
+    add_call(&mut sums, bound_later, 0, true);
+    sums.shrink();
+    assert_eq!([retired, idle, bound_later, heavy].map(|it| has_row(&sums, it)), [false, true, true, true]);
+    assert!(!sums.is_full());
 }
 
 /// The time and the calls of each period.

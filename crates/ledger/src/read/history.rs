@@ -13,8 +13,8 @@ use crate::sync::RetryBudget;
 pub struct Delta<Time = Ticks> {
     pub key: HistoryKey,
     pub amount: Amount<Time>,
-    /// A wait, or running time, under this key has not ended. So more will come.
-    pub is_in_progress: bool,
+    /// The key still has its cell, so more may come.
+    pub has_cell: bool,
 }
 
 /// Takes the deltas of all cells, for the history worker. There must be only one collector at a time.
@@ -44,15 +44,13 @@ impl<'memory> Collector<'memory> {
                 continue;
             }
             let state = slot.observe(now, &mut retries);
-            let open_cells = || state.iter().flat_map(OpenState::times).map(|time| time.cell);
+            let open_cells = state.iter().flat_map(OpenState::times).map(|time| time.cell);
             let sequence = state.map(|state| state.sequence);
             let has_changed = sequence.is_none() || sequence != *last_sequence;
             let others = has_changed.then(|| slot.cells.all()).into_iter().flatten();
-            for (is_in_progress, cell) in
-                open_cells().map(|cell| (true, cell)).chain(others.map(|cell| (false, cell)))
-            {
+            for cell in open_cells.chain(others) {
                 if let Some((key, amount)) = take_delta(slot, cell, &mut retries) {
-                    add(Delta { key, amount, is_in_progress });
+                    add(Delta { key, amount, has_cell: true });
                 }
             }
             // The recorder may have taken a delta that is not in the delta table yet.
@@ -62,16 +60,16 @@ impl<'memory> Collector<'memory> {
         self.ledger
             .header
             .deltas
-            .drain(&mut retries, |key, amount| add(Delta { key, amount, is_in_progress: false }));
+            .drain(&mut retries, |key, amount| add(Delta { key, amount, has_cell: false }));
         for (key, amount) in self.ledger.header.directory.take_for_history(|_| true) {
-            add(Delta { key: HistoryKey::remainder(key), amount, is_in_progress: false });
+            add(Delta { key: HistoryKey::remainder(key), amount, has_cell: false });
         }
     }
 
     /// Passes on the processes' times that [`Ledger::read_cpu`] has added since the last call.
     pub fn collect_cpu(&mut self, mut add: impl FnMut(Delta)) {
         for (key, amount) in self.ledger.header.directory.take_for_history(EventKey::is_cpu) {
-            add(Delta { key: HistoryKey::remainder(key), amount, is_in_progress: false });
+            add(Delta { key: HistoryKey::remainder(key), amount, has_cell: false });
         }
     }
 
