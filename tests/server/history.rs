@@ -354,6 +354,18 @@ fn its_settings_take_effect_on_reload() {
     assert_orderly(&mut session);
 }
 
+#[test]
+fn a_reader_waits_for_a_stopped_worker_beyond_the_default_timeout_and_can_be_canceled() {
+    let server = start("");
+    let (mut session, worker) = (server.connect(), worker_pid(&server));
+    stop_process(worker);
+    session.run("SELECT mark(5); SET pg_waitaccum.history_timeout = '1h'; SET statement_timeout = '2.5s'");
+    assert_eq!(session.error(&format!("SELECT FROM {ALL}")).code(), &SqlState::QUERY_CANCELED);
+    session.run("RESET statement_timeout");
+    signal(worker, libc::SIGCONT);
+    assert_eq!(marks(&mut session), 5);
+}
+
 /// A listing beside a running worker could count a segment both before and after its merging.
 fn size_while_stopped(server: &Server, worker: i32) -> u64 {
     stop_process(worker);
