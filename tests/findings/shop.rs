@@ -33,6 +33,8 @@ pub struct Shop {
     pub admin: Session,
     load: Child,
     since: String,
+    /// As SQL. Two reports agree only once this is fixed, since an incident may still be going on.
+    until: String,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -60,7 +62,7 @@ impl Shop {
         let load = load.env("PGAPPNAME", "shop").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let since = admin.value("SELECT (now() + interval '0.2 s')::text");
         pause(3);
-        Self { server, admin, load, since, _turn }
+        Self { server, admin, load, since, until: "NULL".into(), _turn }
     }
 
     pub fn session(&self, application: &str) -> Session {
@@ -77,7 +79,8 @@ impl Shop {
     }
 
     pub fn report(&mut self, format: &str) -> String {
-        self.admin.value(&format!("SELECT pg_waitaccum_report('{}', format => '{format}')", self.since))
+        let Self { admin, since, until, .. } = self;
+        admin.value(&format!("SELECT pg_waitaccum_report('{since}', {until}, format => '{format}')"))
     }
 
     pub fn findings(&mut self) -> Vec<Value> {
@@ -88,6 +91,7 @@ impl Shop {
     #[track_caller]
     pub fn expect(&mut self, kind: &str, named: &[&str], more: &str) -> f64 {
         pause(1);
+        self.until = format!("'{}'", self.admin.next_edge());
         let (findings, report) = (self.findings(), self.report("text"));
         println!("{}", report.split("\n\n").next().unwrap());
         let first = findings.first().unwrap_or_else(|| panic!("{report}"));

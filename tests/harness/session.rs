@@ -89,6 +89,17 @@ impl Session {
         self.value("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint")
     }
 
+    /// The start of a period that begins after this call, once it has begun. A window that ends there grows no more.
+    #[track_caller]
+    pub fn next_edge(&mut self) -> String {
+        let now: String = self.value("SELECT clock_timestamp()::text");
+        let edge = format!(
+            "(SELECT min(period_start) FROM pg_waitaccum_history('{now}', 'infinity') WHERE period_start > '{now}')"
+        );
+        self.wait_until(&format!("{edge} IS NOT NULL"));
+        self.value(&format!("SELECT {edge}::text"))
+    }
+
     /// The sum of the rows of `source`, which is a view and perhaps a WHERE clause.
     #[track_caller]
     pub fn sum(&mut self, source: &str) -> Amount {

@@ -4,7 +4,6 @@ use harness::{Running, Server, Session, Shutdown, eventually, require};
 
 use crate::history::{await_worker, folder, start};
 use crate::holding::hold_in_wait;
-use crate::slices::next_edge;
 
 const EVERY_WAIT: &str = "pg_waitaccum.blocking_min_wait = 0";
 
@@ -130,7 +129,7 @@ fn short_waits_on_a_hot_row_name_its_table_and_statement_and_add_up() {
     session.run("CREATE TABLE hot AS SELECT 0 AS n");
     let script = server.script("hot", "UPDATE hot SET n = n + 1 RETURNING pg_sleep(0.002);");
     server.pgbench(&format!("{script} -M prepared -c 8 -t 150"));
-    let window = format!("'-infinity', '{}'", next_edge(&mut session));
+    let window = format!("'-infinity', '{}'", session.next_edge());
     let locks = session.sum("pg_stat_waitaccum WHERE wait_event_type = 'Lock'");
     assert!(locks.calls > 1000);
     for (by, label) in

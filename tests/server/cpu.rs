@@ -4,7 +4,6 @@ use harness::{Server, Session, eventually, major, pin, require};
 
 use crate::explain::explain;
 use crate::history::{await_worker, start};
-use crate::slices::next_edge;
 
 fn times(session: &mut Session, kind: &str) -> [f64; 2] {
     let row = &session.rows(&format!(
@@ -18,7 +17,7 @@ fn four_busy_sessions_on_one_core_queue_for_all_the_time_in_which_they_do_not_ru
     let server = start("");
     let (mut session, busy) = (server.connect(), [(); 4].map(|()| server.connect()));
     busy.iter().map(|session| session.pid).chain([server.pid()]).for_each(pin);
-    let since = next_edge(&mut session);
+    let since = session.next_edge();
     let work = "SELECT burn(0), clock_timestamp(), burn(1000), clock_timestamp()";
     let work = format!(
         "SELECT (b - a)::float8, (extract(epoch FROM until - since) * 1e6)::float8 FROM ({work} OFFSET 0) t (a, since, b, until)"

@@ -33,8 +33,7 @@ fn it_finds_a_tags_rows_in_any_encoding_with_any_search_path_and_either_kind_of_
         let since: String = session.value("SELECT quote_literal(clock_timestamp()) FROM pg_sleep(0.3)");
         session.run("SELECT pg_sleep(2)");
         [(); 8].map(|()| work(TAG, 1)).into_iter().chain([usual]).for_each(|tenant| _ = tenant.succeed());
-        let window =
-            format!("{since}, {}", session.value::<String>("SELECT quote_literal(clock_timestamp())"));
+        let window = format!("{since}, '{}'", session.next_edge());
         let found =
             findings(session.value(&format!("SELECT pg_waitaccum_report({window}, format => 'json')")));
         require!(

@@ -22,17 +22,9 @@ pub fn marks_by(session: &mut Session, by: &str, filter: &str) -> Vec<String> {
     ))
 }
 
-/// The start of a period that begins after this call, once it has begun.
-pub fn next_edge(session: &mut Session) -> String {
-    let now: String = session.value("SELECT clock_timestamp()::text");
-    let edge = format!("(SELECT min(period_start) FROM {ALL} WHERE period_start > '{now}')");
-    session.wait_until(&format!("{edge} IS NOT NULL"));
-    session.value(&format!("SELECT {edge}::text"))
-}
-
 #[track_caller]
 fn assert_all_add_up(session: &mut Session) {
-    let window = format!("'-infinity', '{}'", next_edge(session));
+    let window = format!("'-infinity', '{}'", session.next_edge());
     let mut sum = |source: String| session.value::<i64>(&format!("SELECT sum(times)::bigint FROM {source}"));
     let active = sum(format!("pg_waitaccum_history({window}) WHERE phase IN ('plan', 'execute', 'commit')"));
     for by in WHOLE_DIMENSIONS {
@@ -172,7 +164,7 @@ fn sessions_blocked_in_parsing_show_under_their_own_statements_while_they_waited
     let blocked: Vec<_> = (0..30).map(|number| server.connect().spawn(sql(number))).collect();
     let doomed = server.connect().spawn("UPDATE orders SET id = 9 -- s3cret");
     blocked.iter().chain([&doomed]).for_each(|victim| session.wait_until_waiting(victim.pid, "relation"));
-    let window = format!("'{}', '{}'", next_edge(&mut session), next_edge(&mut session));
+    let window = format!("'{}', '{}'", session.next_edge(), session.next_edge());
     let shown = |session: &mut Session| -> Vec<String> {
         session.column(&format!(
             r#"SELECT concat_ws(' ', key ~ '^-?\d+$', round(sessions), label) FROM pg_waitaccum_top({window}, filter => '{{"event": "Lock:relation"}}') ORDER BY label"#
@@ -235,9 +227,9 @@ fn a_diff_puts_first_the_statement_that_got_slower_and_says_why() {
     let server = start("");
     let (mut session, mut holder) = (server.connect(), server.connect());
     let work = "SELECT pg_advisory_xact_lock(1); SELECT pg_sleep(0.1), 'steady'";
-    let before = next_edge(&mut session);
+    let before = session.next_edge();
     server.connect().run(work);
-    let deploy = next_edge(&mut session);
+    let deploy = session.next_edge();
     let span: String = session.value(&format!("SELECT (timestamptz '{deploy}' - '{before}')::text"));
     holder.run("SELECT pg_advisory_lock(1)");
     let slowed = server.connect().spawn(work);
@@ -266,7 +258,7 @@ fn windows_and_filters_are_checked() {
     session.run(r#"CREATE ROLE "Mixed Case" LOGIN; SELECT mark(1)"#);
     server.connect_as("Mixed Case", "postgres").run("SELECT mark(2)");
     await_worker(&mut session);
-    let edge = next_edge(&mut session);
+    let edge = session.next_edge();
     for (window, marks) in [
         ("", 3),
         ("last => '2 hours'", 3),
