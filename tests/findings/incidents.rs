@@ -143,8 +143,9 @@ fn a_client_that_reads_slowly() {
 #[test]
 fn one_tenant_that_floods() {
     let mut shop = Shop::open("");
-    let reads = "SELECT * FROM orders WHERE id = 7;\n".repeat(50);
-    shop.run("shop", 6, &format!("SET pg_waitaccum.tag = 'tenant 7';\n{reads}"));
+    // In one message. With a message for each, the backends would mostly wait for pgbench, and the server would cope.
+    let reads = ["SELECT * FROM orders WHERE id = 7"; 200].join("\\;");
+    shop.run("shop", 6, &format!("SET pg_waitaccum.tag = 'tenant 7';\n{reads};"));
     shop.expect("load", &["tag tenant 7 kept", "SELECT * FROM orders WHERE id = $1"], "FROM orders");
 }
 
