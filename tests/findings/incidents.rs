@@ -159,12 +159,15 @@ fn one_application_that_floods() {
 #[test]
 fn a_statement_that_got_slower() {
     let mut shop = Shop::open("");
-    // The same 14 ms on any machine, 50 times a second, so that one core is enough.
-    shop.admin.run("ALTER TABLE visits ADD CHECK (burn(store * 14) > 0) NOT VALID");
-    pause(INCIDENT_SECONDS);
+    // One steady client. The shop's random arrivals would keep a session busy in some periods and not in others.
+    let steady = "INSERT INTO receipts VALUES (1);\n\\sleep 5 ms";
+    shop.admin.run("CREATE TABLE receipts (store int)");
+    shop.run("till", 1, steady);
+    shop.admin.run("ALTER TABLE receipts ADD CHECK (burn(store * 40) > 0) NOT VALID");
+    shop.run("till", 1, steady);
     shop.expect(
         "load",
-        &["from shop got", "times slower", "in CPU", "INSERT INTO visits VALUES ($1)"],
+        &["from till got", "times slower", "in CPU", "INSERT INTO receipts VALUES ($1)"],
         "None:NotWaiting",
     );
 }
