@@ -16,12 +16,9 @@ pub struct HistoryKey {
 
 impl HistoryKey {
     pub(crate) fn new(key: EventKey, statement: Statement, cause: Cause) -> Self {
-        Self {
-            key,
-            statement: Statement { origin: statement.origin, ..statement.in_row(key.phase) },
-            cause,
-            pending: 0,
-        }
+        let in_row = statement.in_row(key.phase);
+        let variant = if in_row.queryid == 0 { 0 } else { statement.variant };
+        Self { key, statement: Statement { origin: statement.origin, variant, ..in_row }, cause, pending: 0 }
     }
 
     /// For amounts that belong to no statement, or to statements that there was no room to tell apart.

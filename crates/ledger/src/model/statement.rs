@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::amount::Amount;
-use super::key::{EventKey, Phase};
+use super::key::{EventKey, Phase, mix};
 
 /// Where a statement came from: a hash of its application, its tag and its session's role. The extension sends the names
 /// to the history worker separately. Only history tells origins apart, so that no number of tags can evict a statement's row.
@@ -52,6 +52,9 @@ pub struct Statement {
     pub userid: u32,
     pub dbid: u32,
     pub nested: bool,
+    /// Tells apart statements on different tables that PostgreSQL gives one query id, as it does from 18 on. Like the
+    /// origin, it is only for history.
+    pub variant: u32,
     pub origin: Origin,
 }
 
@@ -60,12 +63,17 @@ impl Statement {
 
     #[inline(always)]
     pub fn top_level(queryid: u64, userid: u32, dbid: u32, origin: Origin) -> Self {
-        Self { queryid, top_queryid: queryid, userid, dbid, nested: false, origin }
+        Self { queryid, top_queryid: queryid, userid, dbid, nested: false, variant: 0, origin }
     }
 
-    /// The statement as the key of a row has it: without an origin, and in the idle and background phases without ids.
+    /// The number under which its text is sent to history. That is the query id, unless there is a variant.
+    pub fn text_id(&self) -> u64 {
+        self.queryid ^ mix(self.variant.into())
+    }
+
+    /// The statement as the key of a row has it: without an origin or a variant, and in the idle and background phases without ids.
     pub(crate) fn in_row(self, phase: Phase) -> Self {
-        let all = Self { origin: Origin::NONE, ..self };
+        let all = Self { origin: Origin::NONE, variant: 0, ..self };
         match phase {
             Phase::Idle | Phase::Background => Self { queryid: 0, top_queryid: 0, nested: false, ..all },
             _ => all,
@@ -80,7 +88,7 @@ impl Statement {
 
     pub(crate) const fn from_words([queryid, top_queryid, owner, origin]: [u64; 4], nested: bool) -> Self {
         let (userid, dbid) = (owner as u32, (owner >> 32) as u32);
-        Self { queryid, top_queryid, userid, dbid, nested, origin: Origin(origin) }
+        Self { queryid, top_queryid, userid, dbid, nested, variant: 0, origin: Origin(origin) }
     }
 }
 
