@@ -34,7 +34,7 @@ pub static MAX: GucSetting<i32> = GucSetting::<i32>::new(20_000);
 #[unsafe(link_section = ".data.hot")]
 static HISTORY_INTERVAL: Local<Cell<f64>> = Local(Cell::new(10.0));
 /// In kilobytes.
-pub static HISTORY_SIZE: GucSetting<i32> = GucSetting::<i32>::new(64 * 1024);
+pub static HISTORY_SIZE: GucSetting<i32> = GucSetting::<i32>::new(256 * 1024);
 /// In milliseconds.
 static HISTORY_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(2000);
 static SAVE_TEXT: Local<Cell<bool>> = Local(Cell::new(true));

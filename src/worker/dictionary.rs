@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use foldhash::HashMap;
-use waitaccum_history::{NOT_RECORDED, NamedCause, NamedOrigin, Row, Subject};
+use waitaccum_history::{Archive, NOT_RECORDED, NamedCause, NamedOrigin, Row, Subject};
 use waitaccum_ledger::{Amount, Cause, HistoryKey, NamedKey, Origin, Statement};
 
 use crate::queues::{SentName, SentOrigin};
@@ -71,18 +71,14 @@ impl Dictionary {
         if origin == Origin::NONE { Some(&NONE) } else { self.origins.get(&(origin, dbid)) }
     }
 
-    pub fn lacks(&self, HistoryKey { statement, cause, .. }: HistoryKey) -> bool {
-        statement.origin != Origin::FOLDED && self.origin(statement.origin, statement.dbid).is_none()
-            || cause.first() != Cause::NONE && self.causes.get(&cause.first()).is_none()
-    }
-
-    /// Replaces the hashes in a key with their names, which gives a row for the file.
+    /// Replaces the hashes in a key with their names, and adds its queries. Also says whether it had all the names.
     pub fn row<'a>(
         &'a self,
         HistoryKey { statement, cause, pending, .. }: HistoryKey,
         key: &'a NamedKey,
         amount: Amount,
-    ) -> Row<'a> {
+        archive: Option<&Archive>,
+    ) -> (Row<'a>, bool) {
         let origin = self.origin(statement.origin, statement.dbid);
         let subject = Subject {
             statement: Statement { origin: Origin::NONE, ..statement },
@@ -95,13 +91,20 @@ impl Dictionary {
                 role => role.filter(|&role| role != statement.userid).unwrap_or(0),
             },
         };
-        Row {
+        let has_cause = cause.first() != Cause::NONE;
+        let cause = has_cause.then(|| self.causes.get(&cause.first())).flatten();
+        let query_of = |id, userid| archive.filter(|_| id != 0)?.query_of(id, statement.dbid, userid);
+        let root = cause.and_then(|cause| cause.blocker.as_ref());
+        let row = Row {
             subject,
+            query: query_of(statement.text_id(), statement.userid),
             key,
             origin: origin.map(|origin| &origin.names),
-            cause: self.causes.get(&cause.first()),
+            cause,
+            root_query: root.and_then(|root| query_of(root.statement.number(), root.userid)),
             amount,
-        }
+        };
+        (row, (origin.is_some() || statement.origin == Origin::FOLDED) && cause.is_some() == has_cause)
     }
 
     pub fn is_crowded(&self) -> bool {

@@ -68,6 +68,11 @@ impl Disk {
         outcome.ok()
     }
 
+    /// `None` until it has been written to.
+    pub fn archive(&self) -> Option<&Archive> {
+        self.archive.as_ref()
+    }
+
     /// The latest since the last call.
     pub fn take_failure(&mut self) -> Option<Failure> {
         self.failure.take()

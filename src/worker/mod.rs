@@ -1,6 +1,7 @@
 //! The history worker, which writes what each period added, and what sessions have sent.
 
 mod allowance;
+mod deltas;
 mod dictionary;
 mod disk;
 pub mod mailbox;

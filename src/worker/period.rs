@@ -8,14 +8,18 @@ use std::time::{Duration, Instant};
 
 use pgrx::pg_sys::{self, TimestampTz};
 use waitaccum_history::{Rounding, Sums};
-use waitaccum_ledger::{Collector, Delta, Ledger};
+use waitaccum_ledger::{Collector, Ledger};
 
+use super::deltas::Deltas;
 use super::writer::{Extent, Writer};
 
 /// The wall clock has stepped if it differs from the monotonic one by more than this.
 const STEP_MICROS: u64 = 500_000;
 /// The time that a period's amounts cover differs from its stated length by at most 1/50 of that length.
 const PRECISION: i64 = 50;
+/// This many deltas are saved before that is due, and this many wait for their names at most.
+const MOST_UNSAVED: usize = 25_000;
+const MOST_UNNAMED: usize = 10_000;
 
 /// Why the worker writes the unfinished period.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,11 +46,13 @@ pub struct Period {
     /// How long after `start` the last collection for the period before it was.
     lag: i64,
     collected: Moment,
-    /// All that the period has collected.
-    added: Sums,
-    /// The time up to which the disk has the period, and what has been collected since.
+    /// The time up to which the disk has the period.
     saved: TimestampTz,
-    unsaved: Sums,
+    /// All that it has collected is in one of these three: what has been saved with its names, what has been saved
+    /// without them in the hope that they still come, and what has not been saved.
+    named: Sums,
+    unnamed: Deltas,
+    unsaved: Deltas,
 }
 
 impl Moment {
@@ -70,7 +76,7 @@ impl Period {
     /// What has been recorded so far belongs to no period.
     pub fn first(ledger: Ledger<'static>) -> Self {
         ledger.read_cpu();
-        let (now, collector, (added, unsaved)) =
+        let (now, collector, (named, unnamed, unsaved)) =
             (Moment::now(), Collector::start(ledger), Default::default());
         let rounding = Rounding::new(ledger.clock);
         Self {
@@ -80,8 +86,9 @@ impl Period {
             start: now,
             lag: 0,
             collected: now,
-            added,
             saved: now.wall,
+            named,
+            unnamed,
             unsaved,
         }
     }
@@ -101,36 +108,31 @@ impl Period {
         self.collector.is_due()
     }
 
+    /// Whether it must be saved now, to keep its memory within bounds.
+    pub fn must_save(&self) -> bool {
+        self.unsaved.len() >= MOST_UNSAVED
+    }
+
     pub fn has_been_short_of_memory(&self) -> bool {
-        self.added.has_been_short_of_memory
+        self.named.has_been_short_of_memory || self.unsaved.has_been_short_of_memory()
     }
 
     /// Adds the deltas of all cells and of the delta table.
     pub fn collect(&mut self, now: Moment, writer: &mut Writer) {
         self.collected = now;
-        self.add_deltas();
-        if self.added.is_full() || self.unsaved.is_full() || writer.has_too_many_names() {
-            self.added.note_cells(self.collector.keys_of_cells());
-            self.unsaved.note_cells(self.collector.keys_of_cells());
-            self.add_deltas();
-            self.added.shrink();
-            self.unsaved.shrink();
-        }
-        writer.after_collecting(&mut self.collector, &mut self.added);
-    }
-
-    fn add_deltas(&mut self) {
-        self.collector.collect(add_to(&mut self.rounding, [&mut self.added, &mut self.unsaved]));
+        self.collector.collect(|delta| self.unsaved.add(self.rounding.in_micros(delta)));
+        let keys = self.unsaved.iter().chain(self.unnamed.iter()).map(|delta| delta.key);
+        writer.after_collecting(&mut self.collector, keys);
     }
 
     /// Call this before it is saved or ends. With many processes it takes long, so it comes after their waits.
     pub fn collect_cpu(&mut self) {
         self.ledger.read_cpu();
-        self.collector.collect_cpu(add_to(&mut self.rounding, [&mut self.added, &mut self.unsaved]));
+        self.collector.collect_cpu(|delta| self.unsaved.add(self.rounding.in_micros(delta)));
     }
 
     /// Writes the unfinished period as of the last collection, for readers and for after a crash. Usually this appends a *part*
-    /// with what is new. For a reader it rewrites the whole, if earlier parts lack names or have folded rows.
+    /// with what is new. For a reader it rewrites the whole, if earlier parts lack names or have left out rows.
     pub fn save(&mut self, occasion: Occasion, writer: &mut Writer) {
         let end = self.time_of(self.collected);
         if end <= self.start.wall {
@@ -140,12 +142,35 @@ impl Period {
         let end = end.max(self.saved + 1);
         let is_thorough = occasion == Occasion::Asked;
         let must_rewrite = is_thorough && writer.has_incomplete_parts()
-            || occasion != Occasion::Regular && writer.has_folded_parts();
-        if must_rewrite || !writer.write_period(self.saved..end, &mut self.unsaved, Extent::Part, is_thorough)
-        {
-            writer.write_period(self.start.wall..end, &mut self.added, Extent::SoFar, is_thorough);
+            || occasion != Occasion::Regular && writer.has_summarised_parts();
+        let mut part = self.name_unsaved(writer);
+        writer.add_cores(&mut part, self.saved..end);
+        if must_rewrite || !writer.write_period(self.saved..end, Extent::Part(&part), is_thorough) {
+            part = Sums::default();
+            writer.add_rows(&mut part, self.unnamed.iter(), None);
+            writer.add_cores(&mut part, self.start.wall..end);
+            writer.write_period(self.start.wall..end, Extent::SoFar(&mut self.named, &part), is_thorough);
         }
-        (self.saved, self.unsaved) = (end, Sums::default());
+        self.saved = end;
+    }
+
+    /// Moves the unsaved deltas to the others, and returns them as a part of the period.
+    fn name_unsaved(&mut self, writer: &mut Writer) -> Sums {
+        let (earlier, mut new) = (std::mem::take(&mut self.unnamed), Deltas::default());
+        let may_wait = earlier.len() < MOST_UNNAMED;
+        let mut name = |deltas: &Deltas, unnamed: &mut Deltas| {
+            let mut sums = Sums::default();
+            writer.add_rows(&mut sums, deltas.iter(), may_wait.then_some(unnamed));
+            self.named.absorb(&sums);
+            sums
+        };
+        name(&earlier, &mut self.unnamed);
+        let mut part = name(&self.unsaved, &mut new);
+        self.named.has_been_short_of_memory |= self.unsaved.has_been_short_of_memory();
+        self.unsaved.clear();
+        writer.add_rows(&mut part, new.iter(), None);
+        new.iter().for_each(|delta| self.unnamed.add(delta));
+        part
     }
 
     /// Writes the finished period and begins the next: at the round time if this one is due, or else at the last collection.
@@ -154,12 +179,18 @@ impl Period {
         let late = interval.and_then(|interval| self.lateness(self.collected, interval)).unwrap_or(0);
         let time = self.start.wall..self.time_of(self.collected) - late;
         if !time.is_empty() {
-            writer.write_period(time, &mut self.added, Extent::Whole, true);
+            let mut rest = Sums::default();
+            writer.add_rows(&mut rest, self.unnamed.iter().chain(self.unsaved.iter()), None);
+            writer.add_cores(&mut rest, time.clone());
+            self.named.absorb(&rest);
+            drop(rest);
+            writer.write_period(time, Extent::Whole(std::mem::take(&mut self.named)), true);
         }
         let monotonic = self.collected.monotonic - Duration::from_micros(late as u64);
         self.start = Moment { wall: self.collected.wall - late, monotonic };
         (self.lag, self.saved) = (late, self.start.wall);
-        (self.added, self.unsaved) = Default::default();
+        (self.named, self.unnamed) = Default::default();
+        self.unsaved.clear();
     }
 
     /// How long `now` is after a round time at which the period can end.
@@ -181,12 +212,5 @@ impl Period {
 
     fn time_of(&self, moment: Moment) -> TimestampTz {
         if self.has_stepped(moment) { self.steady(moment) } else { moment.wall }
-    }
-}
-
-fn add_to(rounding: &mut Rounding, mut all: [&mut Sums; 2]) -> impl FnMut(Delta) {
-    move |delta| {
-        let delta = rounding.in_micros(delta);
-        all.iter_mut().for_each(|sums| sums.add(delta));
     }
 }

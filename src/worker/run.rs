@@ -180,11 +180,11 @@ impl Worker {
         let Self { ledger, period, writer, memory, .. } = self;
         let Some(open) = period else { return *period = interval.map(|_| Period::first(*ledger)) };
         let is_due = interval.is_none_or(|interval| open.is_due(now, interval));
-        let must_write = is_due || occasion.is_some();
-        if must_write || open.must_collect() || writer.has_too_many_names() {
+        if is_due || occasion.is_some() || open.must_collect() || writer.has_too_many_names() {
             open.collect(now, writer);
         }
-        if !must_write {
+        let occasion = occasion.or(open.must_save().then_some(Occasion::Regular));
+        if !is_due && occasion.is_none() {
             return;
         }
         open.collect_cpu();

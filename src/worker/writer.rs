@@ -1,18 +1,21 @@
 //! Gives names to what has been collected and to what sessions have sent, and writes it to disk.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use pgrx::pg_sys::{self, TimestampTz};
 use serde::Deserialize;
 use waitaccum_history::{
     Archive, Event, Keeps, LockWait, Mark, MarkKind, Row, Shortfall, Slow, Sums, cpu, try_collect, try_push,
 };
-use waitaccum_ledger::{Amount, Collector, HistoryKey, Ledger, Queue, SlowStatement, Statement, cores};
+use waitaccum_ledger::{
+    Amount, Collector, Delta, HistoryKey, Ledger, Queue, SlowStatement, Statement, cores,
+};
 
+use super::deltas::Deltas;
 use super::dictionary::Dictionary;
 use super::disk::Disk;
 use super::mailbox::Failure;
@@ -26,19 +29,17 @@ use crate::slow_event::slow_event;
 /// The least time between two requests to sessions to send their texts and names again.
 const RESEND_PAUSE: Duration = Duration::from_secs(5);
 const WAITING_PAUSE: Duration = Duration::from_millis(200);
-/// When the dictionary is crowded, this many rows of the unfinished period keep their origins.
-const ROWS_WITH_ORIGINS: usize = 25_000;
-/// In a flood of texts, only this many rows get their texts before the period ends or a reader asks.
-const ROWS_WITH_TEXTS: usize = 32;
+/// In a flood of texts, only this many are written before the period ends or a reader asks.
+const TEXTS_IN_A_FLOOD: usize = 100;
 
 /// How much of a period is written.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Extent {
+pub enum Extent<'a> {
     /// It has ended.
-    Whole,
-    SoFar,
+    Whole(Sums),
+    /// All so far, in two pieces.
+    SoFar(&'a mut Sums, &'a Sums),
     /// What it has added since it was last written.
-    Part,
+    Part(&'a Sums),
 }
 
 pub struct Writer {
@@ -51,8 +52,10 @@ pub struct Writer {
     /// What was dropped and has no mark yet: how many of each kind, and since when.
     dropped: BTreeMap<&'static str, (u64, TimestampTz)>,
     lacks_names_or_texts: bool,
+    /// Whether rows have been made without their names since a period was last written.
+    has_unnamed_rows: bool,
     has_incomplete_parts: bool,
-    has_folded_parts: bool,
+    has_summarised_parts: bool,
     asked_to_resend: Option<Instant>,
     /// While there is a file of lock waits that are going on.
     wrote_waiting: Option<Instant>,
@@ -69,8 +72,9 @@ impl Writer {
             later_ids,
             dropped,
             lacks_names_or_texts: true,
+            has_unnamed_rows: false,
             has_incomplete_parts: false,
-            has_folded_parts: false,
+            has_summarised_parts: false,
             asked_to_resend: None,
             wrote_waiting: None,
         }
@@ -132,13 +136,13 @@ impl Writer {
         }
     }
 
-    pub fn after_collecting(&mut self, collector: &mut Collector, added: &mut Sums) {
+    /// `unnamed` are the keys that have been collected, and still need their names.
+    pub fn after_collecting(&mut self, collector: &mut Collector, unnamed: impl Iterator<Item = HistoryKey>) {
         let dropped_ids = collector.take_later_ids(|ids| self.later_ids.push(ids));
         self.count_dropped("query ids", dropped_ids);
         self.count_dropped("tags", collector.take_overflows());
         if self.dictionary.is_crowded() {
-            added.keep_origins_of(ROWS_WITH_ORIGINS);
-            self.dictionary.sweep(collector.keys_of_cells().chain(added.iter().map(|(key, _)| key)));
+            self.dictionary.sweep(collector.keys_of_cells().chain(unnamed));
             self.ask_to_resend();
         }
         self.collect_names();
@@ -149,60 +153,72 @@ impl Writer {
         self.has_incomplete_parts
     }
 
-    /// Whether its first part has folded rows, to which a later part may have added under their own keys.
-    pub fn has_folded_parts(&self) -> bool {
-        self.has_folded_parts
+    /// Whether its first part has left out rows, to which a later part may have added under their own keys.
+    pub fn has_summarised_parts(&self) -> bool {
+        self.has_summarised_parts
     }
 
     pub fn take_failure(&mut self) -> Option<Failure> {
         self.disk.take_failure()
     }
 
-    /// Returns false if the rows were not written. Unless `is_thorough` is set, it may leave texts for later.
-    pub fn write_period(
+    /// Gives deltas their names, and adds them to `sums`. Those that lack any go to `unnamed` instead, if that is given.
+    pub fn add_rows(
         &mut self,
-        time: Range<TimestampTz>,
-        added: &mut Sums,
-        extent: Extent,
-        is_thorough: bool,
-    ) -> bool {
-        let (names, mut named, mut is_incomplete) = (Names::new(self.ledger), HashMap::new(), false);
-        for (whole @ HistoryKey { key, .. }, _) in added.iter() {
-            named.entry(key).or_insert_with(|| self.ledger.named(key, |event| names.of(event)));
-            is_incomplete |= self.dictionary.lacks(whole);
+        sums: &mut Sums,
+        deltas: impl Iterator<Item = Delta<u64>>,
+        mut unnamed: Option<&mut Deltas>,
+    ) {
+        let (names, mut events) = (Names::new(self.ledger), HashMap::default());
+        for delta @ Delta { key, amount, has_cell } in deltas {
+            let event =
+                events.entry(key.key).or_insert_with(|| self.ledger.named(key.key, |event| names.of(event)));
+            let (row, is_named) = self.dictionary.row(key, event, amount, self.disk.archive());
+            self.has_unnamed_rows |= !is_named;
+            match &mut unnamed {
+                Some(unnamed) if !is_named => unnamed.add(delta),
+                _ if has_cell => sums.add_growing(&row),
+                _ => sums.add(&row),
+            }
         }
-        self.lacks_names_or_texts |= is_incomplete;
-        let name = |(whole, amount): (HistoryKey, _)| self.dictionary.row(whole, &named[&whole.key], amount);
+    }
+
+    /// Adds the row that says how many cores the server had in that time.
+    pub fn add_cores(&self, sums: &mut Sums, time: Range<TimestampTz>) {
         // SAFETY: a plain variable, read on the process's only thread.
-        let (cores, cores_key) = (cores(unsafe { pg_sys::PostmasterPid } as u32), cpu::cores_key());
-        let cores = cores.map(|cores| {
-            Row::plain(
-                Statement::NONE,
-                &cores_key,
-                Amount { calls: 0, time: (cores * (time.end - time.start) as f64).round() as u64 },
-            )
-        });
-        let mut rows: Vec<Row> =
-            try_collect(added.iter().map(name).chain(cores)).unwrap_or_else(|_: io::Error| {
-                added.fold_all();
-                added.iter().map(name).chain(cores).collect()
-            });
-        let mut is_written = false;
+        if let Some(cores) = cores(unsafe { pg_sys::PostmasterPid } as u32) {
+            let time = (cores * (time.end - time.start) as f64).round() as u64;
+            sums.add(&Row::plain(Statement::NONE, &cpu::cores_key(), Amount { calls: 0, time }));
+        }
+    }
+
+    /// Returns false if the rows were not written. Unless `is_thorough` is set, it may leave texts for later.
+    pub fn write_period(&mut self, time: Range<TimestampTz>, extent: Extent, is_thorough: bool) -> bool {
+        let (is_whole, is_part) = (matches!(extent, Extent::Whole(_)), matches!(extent, Extent::Part(_)));
+        let (mut is_written, mut is_incomplete) = (false, std::mem::take(&mut self.has_unnamed_rows));
+        self.lacks_names_or_texts |= is_incomplete;
         let shortfall = self.disk.write(|archive| {
-            match extent {
-                Extent::Whole => archive.periods().append(time.start, time.end, &rows)?,
-                Extent::SoFar => archive.periods().publish_unfinished(time.start, time.end, &rows)?,
-                Extent::Part if archive.periods().extend_unfinished(time.start, time.end, &rows) => {}
-                Extent::Part => return Ok(Shortfall::default()),
-            }
-            (is_written, self.has_folded_parts) = (true, archive.periods().has_folded_unfinished());
-            if !is_thorough && rows.len() > ROWS_WITH_TEXTS && archive.has_flood_of_texts() {
-                rows.select_nth_unstable_by_key(ROWS_WITH_TEXTS, |row| Reverse(row.weight()));
-                rows.truncate(ROWS_WITH_TEXTS);
-                is_incomplete = true;
-            }
-            let shortfall = archive.keep_texts_of(time.end, &rows, &std::mem::take(&mut self.later_ids));
-            if extent == Extent::Whole {
+            let is_flood = !is_thorough && archive.has_flood_of_texts();
+            let most = if is_flood { TEXTS_IN_A_FLOOD } else { usize::MAX };
+            let keys = match extent {
+                Extent::Whole(mut sums) => {
+                    archive.periods().append(time.start, time.end, &mut sums)?;
+                    archive.missing_texts(&[&sums], most)
+                }
+                Extent::SoFar(sums, rest) => {
+                    archive.periods().publish_unfinished(time.start, time.end, sums, rest)?;
+                    archive.missing_texts(&[sums, rest], most)
+                }
+                Extent::Part(part) if archive.periods().extend_unfinished(time.start, time.end, part) => {
+                    archive.missing_texts(&[part], most)
+                }
+                Extent::Part(_) => return Ok(Shortfall::default()),
+            };
+            (is_written, self.has_summarised_parts) = (true, archive.periods().has_summarised_unfinished());
+            is_incomplete |= is_flood;
+            let later_ids = std::mem::take(&mut self.later_ids);
+            let shortfall = keys.and_then(|keys| archive.keep_texts(time.end, &keys, &later_ids));
+            if is_whole {
                 archive.end_period();
             }
             // A lack of memory has its own log message.
@@ -211,17 +227,10 @@ impl Writer {
             })
         });
         is_incomplete |= shortfall.is_none_or(|shortfall| shortfall.has_missing);
-        self.has_incomplete_parts = match extent {
-            Extent::Whole => false,
-            Extent::SoFar => is_incomplete,
-            Extent::Part => is_incomplete || self.has_incomplete_parts,
-        };
+        self.has_incomplete_parts = !is_whole && (is_incomplete || is_part && self.has_incomplete_parts);
         // The texts of an unfinished period will be counted when it ends.
-        self.note(
-            shortfall
-                .map(|it| Shortfall { dropped: if extent == Extent::Whole { it.dropped } else { 0 }, ..it }),
-        );
-        if extent == Extent::Whole {
+        self.note(shortfall.map(|it| Shortfall { dropped: if is_whole { it.dropped } else { 0 }, ..it }));
+        if is_whole {
             // They would pile up while nothing can be written.
             self.later_ids.clear();
             self.write_dropped();

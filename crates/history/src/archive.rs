@@ -3,7 +3,6 @@
 //! Each journal is guaranteed a fixed share of the limit. Periods may use all the space that the journals are not
 //! using, and give it back when a journal grows.
 
-use std::cmp::Reverse;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,14 +14,18 @@ use crate::journals::events::{Event, Mark, Slow, events};
 use crate::journals::lock_waits::{LockWait, Outcome, WAITING, last_waiting};
 use crate::journals::reader::{Heading, Kind};
 use crate::journals::writer::Journal;
-use crate::model::row::Row;
+use crate::model::key::{Column, Columns};
+use crate::model::row::text_keys;
 use crate::model::text_key::TextKey;
 use crate::periods::reader::segments;
 use crate::periods::store::Store;
+use crate::summaries::sums::Sums;
+use crate::summaries::table::Table;
 use crate::support::files::{remove, replace, temporary};
 use crate::support::memory::try_collect;
 use crate::support::time::Window;
-use crate::texts::writer::{SentText, Shortfall, TextWriter};
+use crate::texts::buffer::SentText;
+use crate::texts::writer::{Shortfall, TextWriter};
 
 pub struct Archive {
     folder: PathBuf,
@@ -180,6 +183,11 @@ impl Archive {
         self.texts.offer(text)
     }
 
+    /// The query key of a statement, if its text has been offered.
+    pub fn query_of(&self, id: u64, dbid: u32, userid: u32) -> Option<u64> {
+        self.texts.query_of(id, dbid, userid)
+    }
+
     /// Drops the buffered texts that arrived before the period that is ending.
     pub fn end_period(&mut self) {
         self.texts.end_period();
@@ -192,17 +200,19 @@ impl Archive {
         self.recent_text_bytes > self.texts.journal.capacity() / 8
     }
 
-    /// Writes the texts that `rows` refer to. Each of `names` is the temporary id of an execution and the query id that
-    /// it later got, and is written too.
-    pub fn keep_texts_of(&mut self, at: i64, rows: &[Row], names: &[(u64, u64)]) -> io::Result<Shortfall> {
-        let mut ranked = try_collect(rows.iter())?;
-        ranked.sort_unstable_by_key(|row| Reverse(row.weight()));
-        let named = names.iter().map(|&(_, queryid)| TextKey::of_anyone(queryid, 0, 0));
-        self.keep_texts(at, &try_collect(named.chain(ranked.into_iter().flat_map(Row::text_keys)))?, names)
+    /// The texts that each of `all` refers to and that may not be stored yet: up to `most`, the heaviest rows' first.
+    pub fn missing_texts(&self, all: &[&Sums], most: usize) -> io::Result<Vec<TextKey>> {
+        let each = all.iter().map(|sums| sums.text_keys(|key| self.texts.may_lack(key)));
+        try_collect(
+            each.collect::<io::Result<Vec<_>>>()?.into_iter().flat_map(|keys| keys.into_iter().take(most)),
+        )
     }
 
-    /// Like [`Self::keep_texts_of`], for `keys` in order of falling importance.
+    /// Writes the texts of `keys`, which are in order of falling importance. Each of `names` is the temporary id of an
+    /// execution and the query id that it later got, and is written too.
     pub fn keep_texts(&mut self, at: i64, keys: &[TextKey], names: &[(u64, u64)]) -> io::Result<Shortfall> {
+        let named = names.iter().map(|&(_, queryid)| TextKey::of_anyone(queryid, 0, 0));
+        let keys = &try_collect(named.chain(keys.iter().copied()))?;
         let (mut records, mut shortfall) = self.texts.records(at, keys, names)?;
         if records.is_empty() {
             return Ok(shortfall);
@@ -223,11 +233,18 @@ impl Archive {
         let folder = &self.folder;
         self.texts.make_room(folder, |weigh| {
             segments(folder, Window::ALL, |segment| {
-                for row in segment.sums(&segment.periods)?.map(|(number, sum)| segment.row(number, sum)) {
-                    row.text_keys()
-                        .map(|key| key.id)
-                        .chain([row.subject.pending])
-                        .for_each(|id| weigh(id, row.amount.time));
+                let mut subjects = Table::default();
+                for column in [Column::Statement, Column::Query, Column::Cause] {
+                    let parts = segment.periods.iter().flat_map(|period| &period.parts);
+                    let summaries = parts.filter_map(|part| part.best_for(Columns::of(&[column])));
+                    for mut row in summaries.flat_map(|summary| summary.rows()) {
+                        row.key[Column::Activity] = 0;
+                        subjects.add(row.key.only(Columns::of(&[column])), row.amount)?;
+                    }
+                }
+                for (key, amount) in subjects.iter() {
+                    let ids = text_keys(&segment.items, key).map(|key| key.id);
+                    ids.chain([segment.subject(key).pending]).for_each(|id| weigh(id, amount.time));
                 }
                 Ok(())
             })?;

@@ -9,6 +9,7 @@
 //! | `totals.rs` | The file that keeps the cumulative totals over a restart. It is not part of history's folder. |
 //! | `query` | Grouping and comparing windows of time |
 //! | `periods` | How much each statement waited in each interval |
+//! | `summaries` | A period's totals by query, by application and by tag, and what to keep of them |
 //! | `texts` | The texts of statements |
 //! | `journals` | Single events: slow executions, lock waits and marks |
 //! | `model` | Rows, dimensions and the keys of texts |
@@ -21,6 +22,7 @@ mod journals;
 mod model;
 mod periods;
 mod query;
+mod summaries;
 mod support;
 mod texts;
 mod totals;
@@ -32,18 +34,24 @@ pub use journals::death::{DeadProcess, Death, Exit, LastActivity, LastStatement}
 pub use journals::events::{Event, Mark, MarkKind, Slow, Wait, events};
 pub use journals::lock_waits::{LockWait, Outcome, Root, distinct};
 pub use model::dimension::{Dimension, Filter, Value};
-pub use model::row::{Row, Subject};
+pub use model::key::{Column, Columns, Key};
+pub use model::row::{Activity, Row, Subject};
 pub use model::text_key::{Author, HeaviestTexts, NOT_RECORDED, TextKey};
 pub use periods::reader::segments;
 pub use periods::rounding::Rounding;
 pub use periods::segment::{Period, Segment};
 pub use periods::store::Store;
-pub use periods::sums::Sums;
 pub use query::change::{Change, changes};
 pub use query::cpu;
-pub use query::slice::{Group, Reader, Slice};
+pub use query::selection::{Found, Selection};
+pub use query::slice::{Group, Slice};
+pub use query::statements::by_statement;
+pub use query::values::{Reader, Values};
+pub use summaries::sums::Sums;
 pub use support::memory::{try_collect, try_push};
 pub use support::time::{Span, Window};
+pub use texts::buffer::SentText;
 pub use texts::reader::{Text, Texts, later_ids};
-pub use texts::writer::{SentText, Shortfall};
+pub use texts::records::query_key;
+pub use texts::writer::Shortfall;
 pub use totals::{SavedTotals, save_totals};

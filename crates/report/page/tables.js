@@ -12,7 +12,7 @@ export const TABLES = [
   ["blocker", "blockers"],
   ["relation", "relations"],
   ["event", "events"],
-  ["statement", "statements"],
+  ["query", "statements"],
   ["application", "applications"],
   ["tag", "tags"],
 ];
@@ -79,7 +79,7 @@ function row(facet, value, sum, figures, view, update) {
       { id: `filter-${id}`, "aria-pressed": String(isFiltered), title: "Show only this" },
       filter,
       ...(type === undefined ? [] : [swatch(`type${type}`)]),
-      isStatement(facet) ? element("code", {}, label.slice(0, 200)) : label,
+      isQuery(facet) ? element("code", {}, label.slice(0, 200)) : label,
     ),
   );
   const line = element("tr", {}, element("td", {}, name), ...figures);
@@ -100,7 +100,7 @@ function details(facet, value, sum) {
     return element("li", {}, swatch(`type${typeOf(event)}`), `${data.values.event[event].label}: ${duration(micros)}${calls}`);
   });
   const text = facet === "event" ? (advice ?? "") : element("code", {}, label);
-  const id = isStatement(facet) && key !== null ? `Query id ${key}` : "";
+  const id = isQuery(facet) && key !== null ? `Query key ${key}` : "";
   return element("tr", {}, element("td", { class: "remark", colspan: "7" }, text, element("ul", {}, ...items), id));
 }
 
@@ -122,8 +122,8 @@ function figure(text, kind = "") {
 }
 
 /** @param {Facet} facet */
-function isStatement(facet) {
-  return facet === "statement" || facet === "blocker";
+function isQuery(facet) {
+  return facet === "query" || facet === "blocker";
 }
 
 /**

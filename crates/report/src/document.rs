@@ -97,6 +97,8 @@ impl Row {
 pub enum Cell {
     Empty,
     Text(String),
+    /// A query's key, and its query id if it has just one.
+    Query(String, Option<String>),
     /// A label, and the index of its wait type.
     Event(String, usize),
     Count(u64),
@@ -121,6 +123,8 @@ impl fmt::Display for Cell {
         match self {
             Self::Empty => Ok(()),
             Self::Text(text) | Self::Event(text, _) => out.write_str(&printable(text)),
+            Self::Query(_, Some(id)) => out.write_str(id),
+            Self::Query(key, None) => write!(out, "key {key}"),
             Self::Count(count) => write!(out, "{count}"),
             Self::Micros(micros) => out.write_str(&duration(*micros)),
             Self::Share(share) => write!(out, "{:.1}%", 100.0 * share),
@@ -135,9 +139,11 @@ pub enum Remark {
     Query(Query),
 }
 
+#[derive(Clone)]
 pub struct Query {
     /// What `pg_waitaccum_query` takes.
     pub id: u64,
+    pub key: u64,
     pub text: Rc<str>,
 }
 

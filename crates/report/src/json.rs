@@ -60,6 +60,7 @@ fn row<'a>(labels: impl Iterator<Item = &'a str>, row: &Row) -> Value {
         Some(match cell {
             Cell::Empty => return None,
             Cell::Text(text) | Cell::Event(text, _) => (name, json!(text)),
+            Cell::Query(_, id) => (name, json!(id.as_ref()?)),
             Cell::Count(count) => (name, json!(count)),
             Cell::Micros(micros) => (name + "_us", json!(micros)),
             Cell::Share(value) | Cell::Average(value) => (name, json!(value)),
@@ -69,7 +70,8 @@ fn row<'a>(labels: impl Iterator<Item = &'a str>, row: &Row) -> Value {
         Remark::Advice(advice) => ("advice".into(), json!(advice)),
         Remark::Query(query) => ("query".into(), json!(*query.text)),
     });
-    members.chain(remark).collect::<Map<_, _>>().into()
+    let key = row.cells.iter().find_map(|cell| if let Cell::Query(key, _) = cell { Some(key) } else { None });
+    members.chain(key.map(|key| ("key".into(), json!(key)))).chain(remark).collect::<Map<_, _>>().into()
 }
 
 fn tree(tree: &Tree) -> Value {

@@ -17,6 +17,7 @@ pub fn notice(words: &Words, has_findings: bool) -> Vec<String> {
     } else {
         sentences.extend(missing_times(words, has_findings));
         sentences.extend(untimed(words));
+        sentences.extend(doubtful(words));
         if !has_findings {
             sentences.extend(verdict(words, sentences.is_empty()));
         }
@@ -63,6 +64,15 @@ fn untimed(words: &Words) -> Option<String> {
     }
 }
 
+fn doubtful(words: &Words) -> Option<String> {
+    let micros = Some(words.digest.doubtful_micros()).filter(|&micros| micros > 0)?;
+    Some(format!(
+        "Up to {} more may belong to the filter: history has not kept that time apart. It is in the remainder rows, \
+         and not in the totals.",
+        duration(micros)
+    ))
+}
+
 /// It names only the troubles that would have shown in what was recorded.
 fn verdict(words: &Words, is_complete: bool) -> Vec<String> {
     let digest = words.digest;
@@ -82,7 +92,8 @@ fn verdict(words: &Words, is_complete: bool) -> Vec<String> {
         true => "Nothing stands out",
     };
     if digest.whole().sum(|part| part.is_active()).micros == 0 {
-        return vec![format!("{opening}. No time went to statements that are tracked and timed.")];
+        let sentence = format!("{opening}. No time went to statements that are tracked and timed.");
+        return Vec::from_iter((digest.doubtful_micros() == 0).then_some(sentence));
     }
     let troubles = [
         (

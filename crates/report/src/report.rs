@@ -37,10 +37,8 @@ fn likely_texts(words: &Words) -> io::Result<Vec<TextKey>> {
     let (digest, mut keys) = (words.digest, Vec::new());
     let incidents = digest.incidents.iter().map(|incident| (incident.during.view(&digest.names), 4));
     for (view, count) in [(digest.whole(), 10)].into_iter().chain(incidents) {
-        for facet in [Facet::Statement, Facet::Blocker] {
-            keys.extend(
-                view.by(facet)?.into_iter().take(count).filter_map(|(id, _)| view.text_key(facet, id)),
-            );
+        for facet in [Facet::Query, Facet::Blocker] {
+            keys.extend(view.by(facet)?.into_iter().take(count).filter_map(|(id, _)| words.text_key(id)));
         }
     }
     keys.extend(digest.pile_ups.iter().take(3).flat_map(|pile_up| pile_up.longest.text_keys()));

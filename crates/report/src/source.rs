@@ -3,7 +3,7 @@
 use std::io;
 use std::rc::Rc;
 
-use waitaccum_history::{Filter, LockWait, Mark, Relation, Segment, Slow, TextKey, Window};
+use waitaccum_history::{Filter, LockWait, Mark, Reader, Relation, Segment, Slow, TextKey, Window};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -35,12 +35,11 @@ pub type Visit<'a> = &'a mut dyn FnMut(&Segment) -> io::Result<()>;
 /// All fail only for want of memory, and may raise the server's errors.
 pub trait Source {
     fn scan(&self, window: Window, visit: Visit) -> io::Result<()>;
-    /// The normalised text of each, if there is one.
-    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<Rc<str>>>>;
+    /// The query key and the normalised text of each, if there is one.
+    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<(u64, Rc<str>)>>>;
     fn relation_name(&self, relation: Relation) -> Option<String>;
-    fn decode(&self, encoding: u8, bytes: &[u8]) -> Rc<str>;
-    /// As [`waitaccum_history::Reader::later_id`].
-    fn later_id(&self, pending: u64) -> Option<u64>;
+    /// It must see all roles' rows.
+    fn reader(&self) -> &dyn Reader;
     /// A date, a space, and a time of day to the second with its zone.
     fn format_time(&self, time: i64) -> String;
 }

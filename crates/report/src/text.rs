@@ -51,7 +51,7 @@ fn tree(tree: &Tree) -> Vec<String> {
     lines
 }
 
-fn query(Query { id, text }: &Query, indent: usize) -> Vec<String> {
+fn query(Query { id, text, .. }: &Query, indent: usize) -> Vec<String> {
     let width = WIDTH - indent;
     let mut lines = wrap(&cut(&printable(text), (QUERY_LINES + 1) * width), width);
     if lines.len() > QUERY_LINES {

@@ -20,7 +20,7 @@ const EXCERPT_CHARACTERS: usize = 72;
 pub struct Words<'a> {
     pub digest: &'a Digest<'a>,
     pub source: &'a dyn Source,
-    texts: RefCell<HashMap<TextKey, Option<Rc<str>>>>,
+    texts: RefCell<HashMap<TextKey, Option<Query>>>,
 }
 
 impl<'a> Words<'a> {
@@ -33,18 +33,29 @@ impl<'a> Words<'a> {
         let mut texts = self.texts.borrow_mut();
         let keys: Vec<TextKey> = keys.filter(|key| key.id != 0 && !texts.contains_key(key)).collect();
         if !keys.is_empty() {
-            texts.extend(keys.iter().copied().zip(self.source.texts(&keys)?));
+            let found = keys.iter().zip(self.source.texts(&keys)?);
+            texts.extend(
+                found.map(|(&at, found)| (at, found.map(|(key, text)| Query { id: at.id, key, text }))),
+            );
         }
         Ok(())
     }
 
     pub fn text(&self, key: TextKey) -> io::Result<Option<Rc<str>>> {
+        Ok(self.query(key)?.map(|query| query.text))
+    }
+
+    pub fn query(&self, key: TextKey) -> io::Result<Option<Query>> {
         self.fetch([key].into_iter())?;
         Ok(self.texts.borrow().get(&key).cloned().flatten())
     }
 
-    pub fn query(&self, key: TextKey) -> io::Result<Option<Query>> {
-        Ok(self.text(key)?.map(|text| Query { id: key.id, text }))
+    /// What selects a single event's statement by query.
+    pub fn query_key(&self, statement: StatementId, text: TextKey) -> io::Result<String> {
+        Ok(self
+            .query(text)?
+            .map_or(Value::WithoutText(statement), |query| Value::Query(query.key))
+            .to_string())
     }
 
     /// Enough of a statement to know it by.
@@ -60,9 +71,21 @@ impl<'a> Words<'a> {
         self.digest.names.value(id)
     }
 
-    /// For the whole window, if `id` is a statement's.
-    pub fn text_key(&self, facet: Facet, id: Id) -> Option<TextKey> {
-        self.digest.whole().text_key(facet, id)
+    /// If `id` is a query's.
+    pub fn text_key(&self, id: Id) -> Option<TextKey> {
+        match self.value(id)? {
+            Value::Query(key) => Some(TextKey::of_query(*key)),
+            Value::WithoutText(statement) => Some(TextKey::of_anyone(statement.number(), 0, 0)),
+            _ => None,
+        }
+    }
+
+    /// Enough of a query to know it by.
+    pub fn excerpt_of(&self, id: Id) -> io::Result<String> {
+        match (self.value(id), self.text_key(id).unwrap_or(TextKey::NONE)) {
+            (Some(query @ Value::Query(_)), key) if self.text(key)?.is_none() => Ok(format!("query {query}")),
+            (_, key) => self.excerpt(key),
+        }
     }
 
     /// For a table's cell. A statement's is its whole text.
@@ -70,10 +93,10 @@ impl<'a> Words<'a> {
         Ok(match self.value(id) {
             None if facet.dimension().is_for_locks() => "(unknown)".into(),
             None => "(others)".into(),
-            Some(Value::Statement(StatementId::Query(0))) => "(no statement)".into(),
-            Some(Value::Statement(_)) => self
-                .text(self.text_key(facet, id).unwrap_or(TextKey::NONE))?
-                .unwrap_or_else(|| "(no text)".into()),
+            Some(Value::WithoutText(StatementId::Query(0))) => "(no statement)".into(),
+            Some(Value::Query(_) | Value::WithoutText(_)) => {
+                self.text(self.text_key(id).unwrap_or(TextKey::NONE))?.unwrap_or_else(|| "(no text)".into())
+            }
             Some(Value::Name(name)) if name.is_empty() => "(none)".into(),
             Some(Value::Relation(relation)) => self.relation(*relation).into(),
             Some(value) => value.to_string().into(),
@@ -96,7 +119,7 @@ impl<'a> Words<'a> {
     }
 
     pub fn name<const N: usize>(&self, name: &Name<N>) -> Rc<str> {
-        self.source.decode(name.encoding, &name.bytes)
+        self.source.reader().decode(name.encoding, &name.bytes)
     }
 
     /// Such as `billing (pid 4711)`.

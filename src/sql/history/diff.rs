@@ -18,16 +18,16 @@ fn pg_waitaccum_diff(call: FunctionCallInfo) {
     Rows::build(call, |rows| {
         let (by, filter) =
             (dimension(text_argument(call, 2).as_deref(), "value of \"by\""), filter(argument(call, 3)));
-        let (windows, mut slicer) = (windows(call), Slicer::new());
+        let (windows, slicer) = (windows(call), Slicer::new());
         flush_history();
         let [before, after] = windows.map(|window| slicer.slice(window, by, filter.clone()));
         let changes = or_out_of_memory(changes(&before, &after));
-        let labels = Labels::for_keys(changes.iter().map(|change| change.key));
+        let text_key = |id| after.texts.get(id).or_else(|| before.texts.get(id));
+        let labels = Labels::for_keys(changes.iter().map(|change| change.key), text_key);
         for change in changes {
             rows.push_with(|| {
                 let key = change.key.as_ref().map(ToString::to_string);
-                let label =
-                    labels.of(by, change.key, |id| after.texts.get(id).or_else(|| before.texts.get(id)));
+                let label = labels.of(by, change.key, text_key);
                 let words = [key, label].map(|words| words.and_then(|words| text(&words)));
                 (words.into_iter().chain(change.sessions.map(IntoDatum::into_datum)))
                     .chain(change.counts.map(|count| count.and_then(bigint)))

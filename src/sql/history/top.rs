@@ -20,13 +20,14 @@ fn pg_waitaccum_top(call: FunctionCallInfo) {
             (dimension(text_argument(call, 3).as_deref(), "value of \"by\""), filter(argument(call, 4)));
         let slice = Slicer::new().slice(window_argument(call, argument(call, 2)), by, filter);
         let ranked = or_out_of_memory(slice.ranked());
-        let labels = Labels::for_keys(ranked.iter().map(|&(key, _)| key));
+        let text_key = |id| slice.texts.get(id);
+        let labels = Labels::for_keys(ranked.iter().map(|&(key, _)| key), text_key);
         let total: u64 = ranked.iter().map(|(_, group)| group.micros).sum();
         for (key, group) in ranked {
             rows.push_with(|| {
                 [
                     key.as_ref().and_then(|key| text(&key.to_string())),
-                    labels.of(by, key, |id| slice.texts.get(id)).and_then(|label| text(&label)),
+                    labels.of(by, key, text_key).and_then(|label| text(&label)),
                     bigint(group.micros),
                     slice.sessions(group.micros).into_datum(),
                     (total != 0).then(|| group.micros as f64 / total as f64).into_datum(),

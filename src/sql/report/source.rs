@@ -1,6 +1,5 @@
 //! Implements the report's [`Source`]: history's files, texts, names and formatted times.
 
-use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 
@@ -9,7 +8,6 @@ use waitaccum_ledger::Ledger;
 use waitaccum_report::{Source, Visit};
 
 use crate::names::Names;
-use crate::pg::encoding;
 use crate::pg::time::format_time;
 use crate::slow_event::slow_event;
 use crate::sql::history::read::labels::{Labels, relation_name};
@@ -18,12 +16,12 @@ use crate::sql::history::read::window::scan;
 use crate::sql::support::errors::check_interrupts;
 
 pub struct Server {
-    slicer: RefCell<Slicer>,
+    slicer: Slicer,
 }
 
 impl Default for Server {
     fn default() -> Self {
-        Self { slicer: RefCell::new(Slicer::new()) }
+        Self { slicer: Slicer::new() }
     }
 }
 
@@ -55,22 +53,18 @@ impl Source for Server {
         scan(window, visit)
     }
 
-    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<Rc<str>>>> {
+    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<(u64, Rc<str>)>>> {
         let labels = Labels::new(keys.iter().map(|key| key.id));
-        try_collect(keys.iter().inspect(|_| check_interrupts()).map(|&key| labels.text(key).map(Rc::from)))
+        let find = |&key: &TextKey| labels.query_of(key).zip(labels.text(key).map(Rc::from));
+        try_collect(keys.iter().inspect(|_| check_interrupts()).map(find))
     }
 
     fn relation_name(&self, relation: Relation) -> Option<String> {
         relation_name(relation)
     }
 
-    fn decode(&self, encoding: u8, bytes: &[u8]) -> Rc<str> {
-        check_interrupts();
-        encoding::decode_name(bytes, encoding.into()).into()
-    }
-
-    fn later_id(&self, pending: u64) -> Option<u64> {
-        self.slicer.borrow_mut().later_id(pending)
+    fn reader(&self) -> &dyn Reader {
+        &self.slicer
     }
 
     fn format_time(&self, time: i64) -> String {

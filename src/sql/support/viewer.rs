@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use pgrx::pg_sys::{self, Oid};
+use waitaccum_history::Author;
 
 pub const WITHHELD: &str = "<insufficient privilege>";
 
@@ -18,6 +19,12 @@ impl Viewer {
 
     pub fn sees(&mut self, userid: u32) -> bool {
         self.sees_all || *self.cache.entry(userid).or_insert_with(|| userid != 0 && has_privileges_of(userid))
+    }
+
+    /// As in `pg_stat_activity`, the reader must also have the privileges of the role that logged in, not only of one
+    /// from SET ROLE.
+    pub fn sees_author(&mut self, author: Author) -> bool {
+        self.sees(author.userid) && self.sees(author.login_userid)
     }
 }
 

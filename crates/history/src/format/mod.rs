@@ -1,7 +1,7 @@
 //! How data is laid out in bytes.
 //!
 //! Every record of every file is wrapped in the header of `envelope.rs`, which has a version and a checksum. `v1.rs`,
-//! `v2.rs` and `v3.rs` define what a period's record holds in each version. Each builds on the one before, and
+//! `v2.rs` and `v3.rs` define what a period's record holds in each version. Each reuses types of those before, and
 //! `v1.rs` also defines the file of saved totals. Version 3 is written, and all three are read. The journals' record
 //! types have versions of their own, and are in `journals` and `texts`. `encoding.rs` serializes single values, and
 //! `trouble.rs` describes a file that could not be read.

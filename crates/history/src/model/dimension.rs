@@ -3,12 +3,14 @@
 use std::fmt;
 use std::rc::Rc;
 
+use super::key::Column;
 use crate::format::v2::{Relation, StatementId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dimension {
     Statement,
     TopStatement,
+    Query,
     Event,
     EventType,
     Phase,
@@ -23,9 +25,10 @@ pub enum Dimension {
 }
 
 impl Dimension {
-    pub const ALL: [(Self, &str); 13] = [
+    pub const ALL: [(Self, &str); 14] = [
         (Self::Statement, "statement"),
         (Self::TopStatement, "top_statement"),
+        (Self::Query, "query"),
         (Self::Event, "event"),
         (Self::EventType, "event_type"),
         (Self::Phase, "phase"),
@@ -50,6 +53,19 @@ impl Dimension {
         Self::ALL[self as usize].1
     }
 
+    /// The column that determines it.
+    pub fn column(self) -> Column {
+        match self {
+            Self::Statement | Self::TopStatement => Column::Statement,
+            Self::Query => Column::Query,
+            Self::Event | Self::EventType | Self::Phase | Self::BackendType => Column::Activity,
+            Self::Application => Column::Application,
+            Self::Tag => Column::Tag,
+            Self::User | Self::Database => Column::Owner,
+            Self::Blocker | Self::BlockerApplication | Self::Relation => Column::Cause,
+        }
+    }
+
     pub fn is_for_locks(self) -> bool {
         matches!(self, Self::Blocker | Self::BlockerApplication | Self::Relation)
     }
@@ -65,11 +81,16 @@ impl Dimension {
         let trimmed = key.trim();
         Some(match self {
             Self::Statement | Self::TopStatement | Self::Blocker => {
-                Value::Statement(match trimmed.to_ascii_lowercase().strip_prefix(TEXT_PREFIX) {
-                    Some(hash) => StatementId::Text(u64::from_str_radix(hash, 16).ok()?),
-                    None => StatementId::Query(trimmed.parse::<i64>().ok()? as u64),
-                })
+                Value::Statement(parse_statement(&trimmed.to_ascii_lowercase())?)
             }
+            Self::Query => match trimmed.to_ascii_lowercase().strip_prefix(ID_PREFIX) {
+                Some(id) => Value::WithoutText(parse_statement(id)?),
+                // A query id, given by mistake, has more digits or a sign.
+                None if trimmed.len() == 16 && trimmed.bytes().all(|digit| digit.is_ascii_hexdigit()) => {
+                    Value::Query(u64::from_str_radix(trimmed, 16).ok()?)
+                }
+                None => return None,
+            },
             Self::User | Self::Database => Value::Oid(trimmed.parse().ok()?),
             Self::Relation => {
                 let (database, id) = trimmed.split_once('/')?;
@@ -85,11 +106,23 @@ impl Dimension {
 }
 
 const TEXT_PREFIX: &str = "text:";
+const ID_PREFIX: &str = "id:";
+
+fn parse_statement(key: &str) -> Option<StatementId> {
+    Some(match key.strip_prefix(TEXT_PREFIX) {
+        Some(hash) => StatementId::Text(u64::from_str_radix(hash, 16).ok()?),
+        None => StatementId::Query(key.parse::<i64>().ok()? as u64),
+    })
+}
 
 /// A row's value in one dimension. In an `Option<Value>`, `None` is the remainder: rows whose value was not kept.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Value {
     Statement(StatementId),
+    /// The hash of a normalised text.
+    Query(u64),
+    /// In place of the query, for a statement whose text is not known.
+    WithoutText(StatementId),
     Name(Rc<str>),
     Oid(u32),
     Relation(Relation),
@@ -101,6 +134,8 @@ impl fmt::Display for Value {
         match self {
             Self::Statement(StatementId::Query(id)) => write!(out, "{}", *id as i64),
             Self::Statement(StatementId::Text(hash)) => write!(out, "{TEXT_PREFIX}{hash:016x}"),
+            Self::Query(key) => write!(out, "{key:016x}"),
+            Self::WithoutText(id) => write!(out, "{ID_PREFIX}{}", Self::Statement(*id)),
             Self::Name(name) => out.write_str(name),
             Self::Oid(id) => write!(out, "{id}"),
             Self::Relation(Relation { database, id }) => write!(out, "{database}/{id}"),

@@ -1,8 +1,11 @@
-//! One row of a period.
+//! A row with the names of all that it is recorded under, as writers supply it, and the items that it is split into.
 
-use waitaccum_ledger::{Amount, NamedKey, Phase, Statement};
+use std::io;
 
-use super::dimension::Dimension;
+use waitaccum_ledger::{Amount, EventName, NamedKey, Origin, Phase, Statement};
+
+use super::items::Items;
+use super::key::{Column, Key};
 use super::text_key::{NOT_RECORDED, TextKey};
 use crate::format::v2::{self, NamedCause, NamedOrigin};
 use crate::format::v3;
@@ -23,18 +26,6 @@ pub struct Subject {
     pub caller: u32,
 }
 
-impl From<Subject> for v3::Subject {
-    fn from(Subject { statement, text, pending, is_resumed, caller }: Subject) -> Self {
-        Self { rest: v2::Subject { statement: statement.into(), text, pending, is_resumed }, caller }
-    }
-}
-
-impl From<v3::Subject> for Subject {
-    fn from(v3::Subject { rest, caller }: v3::Subject) -> Self {
-        Self { caller, ..rest.into() }
-    }
-}
-
 impl From<v2::Subject> for Subject {
     fn from(v2::Subject { statement, text, pending, is_resumed }: v2::Subject) -> Self {
         let statement = Statement::from(statement);
@@ -42,14 +33,46 @@ impl From<v2::Subject> for Subject {
     }
 }
 
-/// The calls and time that one key gained in a period. Several rows with the same key are added up when written.
+impl Subject {
+    /// That of a stored row, but for `is_resumed`. What was not kept is 0.
+    pub fn of(items: &Items, key: Key) -> Self {
+        let v3::Owner { userid, dbid, caller } = items.get(Column::Owner, key).unwrap_or_default();
+        let owned =
+            Self { statement: Statement { userid, dbid, ..Statement::NONE }, caller, ..Self::default() };
+        let Some(v3::Statement { queryid, top_difference, is_nested, variant, text, pending }) =
+            items.get(Column::Statement, key)
+        else {
+            return owned;
+        };
+        let (top_queryid, origin) = (queryid ^ top_difference, Origin::NONE);
+        let statement = Statement { queryid, top_queryid, userid, dbid, nested: is_nested, variant, origin };
+        Self { statement, text, pending, ..owned }
+    }
+
+    /// The key of the text of `id`, which is one of its ids. `is_top` says that it was taken as the top-level statement's.
+    pub fn text_key(&self, id: u64, is_top: bool) -> TextKey {
+        let Statement { queryid, top_queryid, dbid, userid, nested, .. } = self.statement;
+        let is_callers = nested && [top_queryid, self.text].contains(&id) && (id != queryid || is_top);
+        match self.caller {
+            _ if !is_callers => TextKey::of_role(id, dbid, userid),
+            0 | NOT_RECORDED => TextKey::of_caller(id, dbid, userid),
+            caller => TextKey::of_role(id, dbid, caller),
+        }
+    }
+}
+
+/// The calls and time that one key gained in a period.
 #[derive(Clone, Copy, Debug)]
 pub struct Row<'a> {
     pub subject: Subject,
+    /// The key of the statement's query, if its text is known.
+    pub query: Option<u64>,
     pub key: &'a NamedKey,
-    /// `None` if rows of several applications or tags were added together to save space.
+    /// `None` if the application and the tag are not known.
     pub origin: Option<&'a NamedOrigin>,
     pub cause: Option<&'a NamedCause>,
+    /// The key of the query of the cause's root, if its text is known.
+    pub root_query: Option<u64>,
     pub amount: Amount,
 }
 
@@ -58,53 +81,100 @@ impl<'a> Row<'a> {
     pub fn plain(statement: Statement, key: &'a NamedKey, amount: Amount) -> Self {
         static NONE: NamedOrigin = NamedOrigin::NONE;
         let subject = Subject { statement, ..Subject::default() };
-        Self { subject, key, origin: Some(&NONE), cause: None, amount }
+        Self { subject, query: None, key, origin: Some(&NONE), cause: None, root_query: None, amount }
     }
 
-    /// Whether this is the remainder: the sum of statements that were added together to save space. Version 1 marked
-    /// the remainder only by an active phase with no statement.
-    pub fn is_remainder(&self) -> bool {
+    /// Whether this is the sum of statements that there was no room to tell apart. Version 1 marked that only by an
+    /// active phase with no statement.
+    fn is_remainder(&self) -> bool {
         self.subject.statement == Statement::NONE && (self.origin.is_none() || self.key.phase.is_active())
     }
 
-    /// Whether `amount.calls` counts executions rather than waits.
+    /// Its key with only the activity, which is added to `items` if it is new.
+    pub(crate) fn number_activity(&self, items: &mut Items) -> io::Result<Key> {
+        let (mut key, NamedKey { process_type, phase, event }) = (Key::default(), self.key);
+        let activity = v3::Activity {
+            process_type,
+            phase: (*phase).into(),
+            event_type: &event.kind,
+            event: &event.name,
+            is_nested: self.subject.statement.nested,
+            is_resumed: self.subject.is_resumed,
+        };
+        key[Column::Activity] = items.number_of(Column::Activity, &activity)?;
+        Ok(key)
+    }
+
+    /// Its whole key. Items that are new are added to `items`.
+    pub(crate) fn number(&self, items: &mut Items) -> io::Result<Key> {
+        let mut key = self.number_activity(items)?;
+        if let Some(NamedOrigin { application, tag }) = self.origin {
+            key[Column::Application] = items.number_of(Column::Application, application)?;
+            key[Column::Tag] = items.number_of(Column::Tag, tag)?;
+        }
+        if let Some(names) = self.cause {
+            let cause = v3::Cause { names, root_query: self.root_query.unwrap_or(0) };
+            key[Column::Cause] = items.number_of(Column::Cause, &cause)?;
+        }
+        if let Some(query) = self.query {
+            key[Column::Query] = items.number_of(Column::Query, &query)?;
+        }
+        if !self.is_remainder() {
+            let Subject { statement, text, pending, caller, .. } = self.subject;
+            let Statement { queryid, top_queryid, userid, dbid, nested: is_nested, variant, .. } = statement;
+            let (top_difference, variant) =
+                (queryid ^ top_queryid, if self.query.is_some() { 0 } else { variant });
+            let statement = v3::Statement { queryid, top_difference, is_nested, variant, text, pending };
+            key[Column::Statement] = items.number_of(Column::Statement, &statement)?;
+            key[Column::Owner] = items.number_of(Column::Owner, &v3::Owner { userid, dbid, caller })?;
+        }
+        Ok(key)
+    }
+}
+
+/// What a row's time was spent on, and what its calls count.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Activity {
+    pub key: NamedKey,
+    pub is_nested: bool,
+    /// As in [`Subject`].
+    pub is_resumed: bool,
+}
+
+impl Activity {
+    pub(crate) fn decode(item: &[u8]) -> Option<Self> {
+        let v3::Activity { process_type, phase, event_type, event, is_nested, is_resumed } =
+            postcard::from_bytes(item).ok()?;
+        let key = NamedKey {
+            process_type,
+            phase: phase.into(),
+            event: EventName { kind: event_type, name: event },
+        };
+        Some(Self { key, is_nested, is_resumed })
+    }
+
+    /// Whether the calls are executions rather than waits.
     pub fn counts_executions(&self) -> bool {
         self.key.phase == Phase::Execute && self.key.event.kind == "None"
     }
 
-    /// The keys of all texts that the row refers to.
-    pub fn text_keys(&self) -> impl Iterator<Item = TextKey> + use<> {
-        let Subject { statement, text, .. } = self.subject;
-        let blocker = self.cause.and_then(|cause| cause.blocker.as_ref());
-        let own = [statement.queryid, statement.top_queryid, text]
-            .map(|id| self.text_key(Dimension::Statement, id));
-        let blockers = blocker.map(|blocker| self.text_key(Dimension::Blocker, blocker.statement.number()));
-        own.into_iter().chain(blockers).filter(|key| key.id != 0)
+    pub fn is_lock(&self) -> bool {
+        self.key.event.kind == "Lock"
     }
+}
 
-    /// The key of the text of `id`, which is the row's statement id in `dimension`.
-    pub fn text_key(&self, dimension: Dimension, id: u64) -> TextKey {
-        let Subject {
-            statement: Statement { queryid, top_queryid, dbid, userid, nested, .. },
-            text,
-            caller,
-            ..
-        } = self.subject;
-        let is_callers = nested
-            && [top_queryid, text].contains(&id)
-            && (id != queryid || dimension == Dimension::TopStatement);
-        match (self.cause.and_then(|cause| cause.blocker.as_ref()), caller) {
-            (Some(blocker), _) if dimension == Dimension::Blocker => {
-                TextKey::of_root(id, dbid, blocker.userid)
-            }
-            _ if !is_callers => TextKey::of_role(id, dbid, userid),
-            (_, 0 | NOT_RECORDED) => TextKey::of_caller(id, dbid, userid),
-            _ => TextKey::of_role(id, dbid, caller),
-        }
-    }
-
-    /// Orders rows from light to heavy: by time, and then by calls. The lightest are the first to lose detail.
-    pub fn weight(&self) -> (u64, u64) {
-        (self.amount.time, self.amount.calls)
-    }
+/// The keys of all texts that a stored row refers to.
+pub fn text_keys(items: &Items, key: Key) -> impl Iterator<Item = TextKey> + use<> {
+    let subject @ Subject { statement, text, .. } = Subject::of(items, key);
+    let query = items.get(Column::Query, key).unwrap_or(0);
+    let own = [query, statement.queryid, statement.text_id(), statement.top_queryid, text];
+    let roots = items.get(Column::Cause, key).and_then(|cause: v3::Cause| {
+        let root = cause.names.blocker?;
+        Some(
+            [root.statement.number(), cause.root_query]
+                .map(|id| TextKey::of_root(id, statement.dbid, root.userid)),
+        )
+    });
+    let own = own.into_iter().map(move |id| subject.text_key(id, false));
+    own.chain(roots.into_iter().flatten()).filter(|key| key.id != 0)
 }

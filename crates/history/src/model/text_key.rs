@@ -25,7 +25,7 @@ const USER: u8 = 1;
 const LOGIN: u8 = 2;
 const DATABASE: u8 = 4;
 
-/// A statement's id, and the author whose text of it is wanted.
+/// A statement's id or a query's key, and the author whose text of it is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TextKey {
     pub id: u64,
@@ -62,6 +62,11 @@ impl TextKey {
         Self { id, author: Author { dbid, userid, login_userid: userid }, required: 0 }
     }
 
+    /// All authors of a query have the same text, so any of them will do.
+    pub const fn of_query(key: u64) -> Self {
+        Self::of_anyone(key, 0, 0)
+    }
+
     /// The same key, but accepting any current role.
     pub(crate) fn without_role(self) -> Self {
         Self { required: self.required & !USER, ..self }
@@ -93,12 +98,12 @@ pub struct HeaviestTexts {
 }
 
 impl HeaviestTexts {
-    pub fn add(&mut self, key: TextKey, micros: u64) -> io::Result<()> {
+    pub fn add(&mut self, id: u64, key: TextKey, micros: u64) -> io::Result<()> {
         self.micros.try_reserve(1)?;
         self.by_id.try_reserve(1)?;
         let sum = self.micros.entry(key).or_default();
         *sum += micros;
-        let heaviest = self.by_id.entry(key.id).or_insert((*sum, key));
+        let heaviest = self.by_id.entry(id).or_insert((*sum, key));
         *heaviest = (*sum, key).max(*heaviest);
         Ok(())
     }

@@ -26,9 +26,10 @@ impl Rounding {
         }
         let mut without_memory = 0;
         let total = match self.totals.len() < self.totals.capacity() {
-            true => {
-                self.totals.entry((Statement { origin: Origin::NONE, ..key.statement }, key.key)).or_default()
-            }
+            true => self
+                .totals
+                .entry((Statement { origin: Origin::NONE, variant: 0, ..key.statement }, key.key))
+                .or_default(),
             false => &mut without_memory,
         };
         let before = self.clock.wide_micros(*total);

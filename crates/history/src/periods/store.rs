@@ -1,10 +1,10 @@
 //! Writes periods, and keeps their files within the size limit at every moment.
 //!
 //! There are four levels. Level 0 has the periods as they were recorded, and the others have periods of a minute, ten
-//! minutes and an hour. Each level has a share of the space. When the space is full, the level that is furthest over
-//! its share merges its oldest segment into the next level. The last level deletes its oldest segment instead.
+//! minutes and an hour. Each level has an equal share of the space. A level that has outgrown its share merges its
+//! oldest segment into the next level. The last level may use what the others leave, and then deletes its oldest segment.
 //!
-//! Levels 1 to 3 have a budget of bytes for each hour that they cover, and fold the rows that exceed it. So each of
+//! Levels 1 to 3 have a budget of bytes for each hour that they cover, and summarise periods to fit it. So each of
 //! them covers about its `retention`, however many statements there are.
 
 use std::cmp::Reverse;
@@ -15,12 +15,12 @@ use std::path::{Path, PathBuf};
 use super::encoder::Encoder;
 use super::file_names::{INDEX, SegmentName, UNFINISHED};
 use super::index::Index;
-use super::segment::Segment;
+use super::segment::{Period, Segment};
 use super::unfinished::{self, Unfinished};
 use crate::format::envelope::HEADER_BYTES;
-use crate::model::row::Row;
+use crate::summaries::sums::Sums;
 use crate::support::files::{length, remove, replace, temporary};
-use crate::support::memory::{is_shortage, try_collect};
+use crate::support::memory::is_shortage;
 use crate::support::time::Span;
 
 const MINUTE: i64 = 60_000_000;
@@ -28,17 +28,15 @@ const HOUR: i64 = 60 * MINUTE;
 
 struct Level {
     period: i64,
-    /// The level's share of the size limit.
-    share_in_fifths: u64,
     /// How much time the level should cover. Level 0 has no such target, and keeps as much detail as it can.
     retention: Option<i64>,
 }
 
 const LEVELS: [Level; 4] = [
-    Level { period: 1, share_in_fifths: 2, retention: None },
-    Level { period: MINUTE, share_in_fifths: 1, retention: Some(3 * HOUR) },
-    Level { period: 10 * MINUTE, share_in_fifths: 1, retention: Some(24 * HOUR) },
-    Level { period: HOUR, share_in_fifths: 1, retention: Some(7 * 24 * HOUR) },
+    Level { period: 1, retention: None },
+    Level { period: MINUTE, retention: Some(3 * HOUR) },
+    Level { period: 10 * MINUTE, retention: Some(24 * HOUR) },
+    Level { period: HOUR, retention: Some(7 * 24 * HOUR) },
 ];
 
 #[derive(Default)]
@@ -108,50 +106,59 @@ impl Store {
         if let Some(period) = segment.periods.first().filter(|period| period.span.first > self.last_period[0])
         {
             self.recovered_end = Some(period.span.end);
-            let rows = try_collect(period.rows().map(|(number, amount)| segment.row(number, amount)))?;
-            self.write(0, period.span, &rows)?;
+            self.write(0, period.span, &mut sum(&segment, &segment.periods)?)?;
         }
         remove(&self.folder.join(UNFINISHED))
     }
 
     /// Writes a finished period. After an error the period may be lost, but the store can still be used.
-    pub fn append(&mut self, start: i64, end: i64, rows: &[Row]) -> io::Result<()> {
+    pub fn append(&mut self, start: i64, end: i64, sums: &mut Sums) -> io::Result<()> {
         self.unfinished = None;
         // If the open segment is gone, someone has emptied the folder. Fail, because the rest of this state is stale
         // too.
         if let Some(name) = self.open[0].name() {
             name.paths(&self.folder)[0].metadata()?;
         }
-        let written = self.write(0, self.next_span(start, end), rows);
+        let written = self.write(0, self.next_span(start, end), sums);
         written.and(remove(&self.folder.join(UNFINISHED)))?;
         let is_tidy = self.open[0].files.is_some() && self.has_headroom();
         if is_tidy { Ok(()) } else { self.tidy() }
     }
 
-    /// Replaces the unfinished period's file. `rows` must be everything since the period began.
-    pub fn publish_unfinished(&mut self, start: i64, end: i64, rows: &[Row]) -> io::Result<()> {
+    /// Replaces the unfinished period's file. `sums` and `rest` together must be everything since the period began.
+    /// `rest` is written in full, as a part is.
+    pub fn publish_unfinished(
+        &mut self,
+        start: i64,
+        end: i64,
+        sums: &mut Sums,
+        rest: &Sums,
+    ) -> io::Result<()> {
         self.unfinished = None;
-        let encode = |budget| {
-            let mut file = Unfinished::default();
-            file.encode(self.next_span(start, end), rows, budget).map(|record| (file, record))
-        };
-        let (file, record) = encode(self.segment_limit()).or_else(|_| encode(0))?;
+        let begin =
+            |sums: &mut Sums| Unfinished::begin(self.next_span(start, end), sums, self.segment_limit());
+        let (mut file, mut record) = begin(sums).or_else(|_| {
+            sums.keep_only_totals();
+            begin(sums)
+        })?;
+        let second = file.extend(self.next_span(end, end), rest)?;
+        record.try_reserve(second.len())?;
+        record.extend(second);
         self.replace(UNFINISHED, &record)?;
         self.unfinished = Some(file);
         Ok(())
     }
 
-    /// Whether [`Self::publish_unfinished`] had to fold rows, which later parts do not make up for.
-    pub fn has_folded_unfinished(&self) -> bool {
-        self.unfinished.as_ref().is_some_and(Unfinished::has_folded)
+    /// Whether [`Self::publish_unfinished`] had to leave out rows, which later parts do not make up for.
+    pub fn has_summarised_unfinished(&self) -> bool {
+        self.unfinished.as_ref().is_some_and(Unfinished::has_summarised)
     }
 
     /// Adds a part to that period. False if it has not, for whatever reason: [`Self::publish_unfinished`] must then come next.
-    pub fn extend_unfinished(&mut self, start: i64, end: i64, rows: &[Row]) -> bool {
+    pub fn extend_unfinished(&mut self, start: i64, end: i64, part: &Sums) -> bool {
         self.unfinished =
             self.unfinished.take().filter(|file| file.can_go_on_from(start)).and_then(|mut file| {
-                // No budget: a row's weight in one part does not show whether it is light in the whole period.
-                let record = file.encode(self.next_span(start, end), rows, u64::MAX).ok()?;
+                let record = file.extend(self.next_span(start, end), part).ok()?;
                 (file.bytes() <= 2 * self.segment_limit()).then_some(())?;
                 self.reserve(record.len() as u64, None).ok()?;
                 unfinished::append(&self.folder, &record).ok().map(|()| file)
@@ -163,9 +170,13 @@ impl Store {
     pub fn tidy(&mut self) -> io::Result<()> {
         let names = loop {
             let (names, by_level) = self.measure()?;
-            match most_in_excess(names.iter().copied(), by_level) {
-                Some(oldest) if !self.has_headroom() => self.merge_or_drop(oldest)?,
-                _ => break names,
+            let is_due = |&name: &SegmentName| {
+                let level = level_of(name);
+                !self.has_headroom() || level + 1 < LEVELS.len() && by_level[level] > self.share()
+            };
+            match most_in_excess(names.iter().copied().filter(is_due), by_level) {
+                Some(oldest) => self.merge_or_drop(oldest)?,
+                None => break names,
             }
         };
         let growing = self.open[0].name();
@@ -185,7 +196,16 @@ impl Store {
 
     /// Whether there is free space for the unfinished period and its replacement, or for a merged segment.
     pub(crate) fn has_headroom(&self) -> bool {
-        self.used + (4 * self.segment_limit()).max(16 << 10) <= self.limit
+        self.used + self.headroom() <= self.limit
+    }
+
+    fn headroom(&self) -> u64 {
+        (4 * self.segment_limit()).max(16 << 10)
+    }
+
+    /// The space of each level.
+    fn share(&self) -> u64 {
+        self.limit.saturating_sub(self.headroom()) / LEVELS.len() as u64
     }
 
     /// Updates `used` from the files' sizes. Returns the segments, and the bytes of each level.
@@ -250,21 +270,21 @@ impl Store {
         for group in segment.periods[done..]
             .chunk_by(|one, next| one.span.end == next.span.start && window(one.span) == window(next.span))
         {
-            let sums = try_collect(segment.sums(group)?.map(|(number, sum)| segment.row(number, sum)))?;
             let (first, last) = (group[0].span, group[group.len() - 1].span);
-            self.write(level, Span { last: last.last, end: last.end, ..first }, &sums)?;
+            self.write(level, Span { last: last.last, end: last.end, ..first }, &mut sum(segment, group)?)?;
         }
         self.open[level].files.iter().flat_map(|(_, files)| files).try_for_each(File::sync_data)
     }
 
-    fn write(&mut self, level: usize, span: Span, rows: &[Row]) -> io::Result<()> {
+    fn write(&mut self, level: usize, span: Span, sums: &mut Sums) -> io::Result<()> {
         let mut open = std::mem::take(&mut self.open[level]);
         open.micros = open.micros.saturating_add(span.end.abs_diff(span.start));
         let budget = self.budget(level, &open);
         // If there is no memory to encode the statements, write only the totals by wait event.
-        let records = open.encoder.encode(span, rows, budget).or_else(|_| {
+        let records = open.encoder.encode(span, sums, budget).or_else(|_| {
             open = OpenSegment::default();
-            open.encoder.encode(span, rows, 0)
+            sums.keep_only_totals();
+            open.encoder.encode(span, sums, budget)
         })?;
         let bytes = records.iter().map(|record| record.len() as u64).sum();
         self.reserve(bytes, open.name())?;
@@ -276,7 +296,9 @@ impl Store {
             file.write_all(&record).inspect_err(|_| _ = file.set_len(length))?;
         }
         open.bytes += bytes;
-        if open.bytes >= self.segment_limit() {
+        // Only periods of one segment are merged, so it should end where a period of the next level does.
+        let is_at_boundary = LEVELS.get(level + 1).is_none_or(|next| span.end.rem_euclid(next.period) == 0);
+        if open.bytes >= self.segment_limit() * if is_at_boundary { 1 } else { 3 } / 2 {
             return files.iter().try_for_each(File::sync_data);
         }
         self.open[level] = OpenSegment { files: Some((name, files)), ..open };
@@ -285,15 +307,11 @@ impl Store {
 
     /// The byte budget of the next record of `open`. `open.micros` must already include that record's time.
     fn budget(&self, level: usize, open: &OpenSegment) -> u64 {
-        let Level { share_in_fifths, retention: Some(retention), .. } = LEVELS[level] else {
-            return self.segment_limit();
-        };
-        // A segment starts with a quarter of its limit, for its first definitions, and gains budget with the time that
-        // it covers. Only 60% of the share is given out that way, which leaves room for that quarter, headroom and
-        // remainders.
-        let share = (self.limit * share_in_fifths / 5) as f64;
-        let earned = (0.6 * share * open.micros as f64 / retention as f64) as u64;
-        let allowed = (self.segment_limit() / 4).saturating_add(earned);
+        let Some(retention) = LEVELS[level].retention else { return self.segment_limit() };
+        // A segment starts with an eighth of its limit, for its first definitions, and gains budget with the time that
+        // it covers. Only 75% of the share is given out that way, which leaves room for that eighth.
+        let earned = (0.75 * self.share() as f64 * open.micros as f64 / retention as f64) as u64;
+        let allowed = (self.segment_limit() / 8).saturating_add(earned);
         allowed.saturating_sub(open.bytes).clamp(1, self.segment_limit().max(1))
     }
 
@@ -313,19 +331,28 @@ impl Store {
         Span { first: self.last_period[0] + 1, last: self.last_period[0] + 1, start, end }
     }
 
-    /// The size at which a segment is closed. It bounds a reader's memory, because a reader holds one segment at a
-    /// time.
+    /// About the size at which a segment is closed. It bounds a reader's memory, because a reader holds one segment
+    /// at a time.
     fn segment_limit(&self) -> u64 {
         (self.limit / 32).min(4 << 20)
     }
 }
 
-/// The oldest segment of the level that is furthest over its share.
+fn sum(segment: &Segment, periods: &[Period]) -> io::Result<Sums> {
+    let mut sums = Sums::default();
+    periods
+        .iter()
+        .flat_map(|period| &period.parts)
+        .try_for_each(|part| sums.add_part(part, &segment.items))?;
+    Ok(sums)
+}
+
+/// The oldest segment of the largest level.
 fn most_in_excess(
     names: impl Iterator<Item = SegmentName>,
     by_level: [u64; LEVELS.len()],
 ) -> Option<SegmentName> {
-    names.min_by_key(|&name| Reverse(by_level[level_of(name)] * 2 / LEVELS[level_of(name)].share_in_fifths))
+    names.min_by_key(|&name| Reverse(by_level[level_of(name)]))
 }
 
 fn level_of(name: SegmentName) -> usize {

@@ -7,25 +7,35 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::encoder::{Encoder, pack};
+use super::encoder::Encoder;
 use super::file_names::UNFINISHED;
-use super::segment::{Period, Segment};
-use crate::model::row::Row;
-use crate::support::memory::{is_shortage, try_collect, try_push};
+use super::segment::Segment;
+use crate::summaries::sums::Sums;
+use crate::support::memory::{is_shortage, try_push};
 use crate::support::time::Span;
 
 /// What the writer knows of the file. After an error it is good for nothing.
-#[derive(Default)]
 pub struct Unfinished {
     encoder: Encoder,
     bytes: u64,
     last: Span,
+    has_summarised: bool,
 }
 
 impl Unfinished {
-    /// The next record, in about `budget` bytes.
-    pub fn encode(&mut self, span: Span, rows: &[Row], budget: u64) -> io::Result<Vec<u8>> {
-        let [record, _] = self.encoder.encode(span, rows, budget)?;
+    /// Also returns the file's first record, which has about `budget` bytes at most.
+    pub fn begin(span: Span, sums: &mut Sums, budget: u64) -> io::Result<(Self, Vec<u8>)> {
+        let mut encoder = Encoder::default();
+        let [record, _] = encoder.encode(span, sums, budget)?;
+        Ok((
+            Self { encoder, bytes: record.len() as u64, last: span, has_summarised: sums.has_spilled() },
+            record,
+        ))
+    }
+
+    /// The next record. It has no budget, because one part does not show which rows are light in the whole period.
+    pub fn extend(&mut self, span: Span, part: &Sums) -> io::Result<Vec<u8>> {
+        let record = self.encoder.encode_detail(span, part)?;
         (self.bytes, self.last) = (self.bytes + record.len() as u64, span);
         Ok(record)
     }
@@ -39,8 +49,8 @@ impl Unfinished {
         self.last.end == start
     }
 
-    pub fn has_folded(&self) -> bool {
-        self.encoder.has_folded
+    pub fn has_summarised(&self) -> bool {
+        self.has_summarised
     }
 }
 
@@ -58,17 +68,16 @@ pub fn read(folder: &Path) -> io::Result<Vec<u8>> {
 /// A segment with one period at most, which ends before the first part that is torn or damaged.
 pub fn decode(bytes: &[u8]) -> io::Result<Segment<'_>> {
     let mut segment = Segment::decode(bytes, || Ok(Vec::new()))?;
-    let mut parts: Vec<Period> = Vec::new();
-    for part in std::mem::take(&mut segment.periods) {
-        if parts.last().is_some_and(|last| part.span.start != last.span.end) {
-            break;
+    let mut records = std::mem::take(&mut segment.periods).into_iter();
+    if let Some(mut period) = records.next() {
+        for next in records {
+            if next.span.start != period.span.end {
+                break;
+            }
+            period.span.end = next.span.end;
+            next.parts.into_iter().try_for_each(|part| try_push(&mut period.parts, part))?;
         }
-        try_push(&mut parts, part)?;
+        segment.periods.push(period);
     }
-    if let [first, .., last] = parts.as_slice() {
-        let rows = pack(try_collect(segment.sums(&parts)?)?)?;
-        parts = vec![Period { span: Span { end: last.span.end, ..first.span }, rows: rows.into(), ..*last }];
-    }
-    segment.periods = parts;
     Ok(segment)
 }

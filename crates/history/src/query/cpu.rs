@@ -30,7 +30,7 @@ pub fn cores_key() -> NamedKey {
 impl<'a> Cpu<'a> {
     pub fn of(segment: &'a Segment, period: &Period) -> Self {
         let mut cpu = Self::default();
-        period.rows().for_each(|(number, amount)| cpu.add(segment.key(number).1, amount));
+        period.totals().for_each(|(key, amount)| cpu.add(&segment.activity(key).key, amount));
         cpu
     }
 

@@ -1,8 +1,11 @@
-//! The texts of statements. Periods and events store only ids, and this journal maps each id to its texts.
+//! The texts of statements. Periods and events store only ids and query keys, and this journal maps each to its texts.
 //!
-//! `records.rs` defines the journal's records. `writer.rs` buffers the texts that sessions send, and writes those that
-//! history refers to. `reader.rs` finds the best text for an id among those that the reading role may see.
+//! `records.rs` defines the journal's records. `buffer.rs` holds the texts that sessions have sent, and `writer.rs`
+//! writes those that history refers to. `queries.rs` tells the worker each statement's query. `reader.rs` finds the best
+//! text for an id among those that the reading role may see.
 
+pub mod buffer;
+mod queries;
 pub mod reader;
-mod records;
+pub mod records;
 pub mod writer;

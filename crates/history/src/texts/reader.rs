@@ -5,11 +5,12 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::records::{AnyVersion, Digest, TextRecord, TextRecordV1, Usage};
+use super::records::{AnyVersion, TextRecord, TextRecordV1, Usage, query_key};
 use crate::format::trouble::Trouble;
 use crate::journals;
+use crate::journals::reader::Heading;
 use crate::model::text_key::{Author, NOT_RECORDED, TextKey};
 use crate::support::memory::try_push;
 
@@ -23,111 +24,154 @@ pub enum Text<'a> {
     Withheld,
 }
 
-struct Stored {
-    encoding: u8,
-    range: Range<usize>,
-    /// These two are only for version 1, which does not say who ran a text. It is withheld unless the reader may see
-    /// every owner that was known when it was written.
-    written_at: i64,
-    is_withheld: bool,
-}
-
+#[derive(Clone, Copy)]
 struct Candidate {
     author: Author,
     is_borrowed: bool,
     is_visible: bool,
-    text: usize,
+    query: u64,
+}
+
+/// Version 1 has one text for each id, and does not say who ran it. It is withheld unless the reader may see every
+/// owner that was known when it was written.
+struct Version1Text {
+    query: u64,
+    written_at: i64,
+    is_withheld: bool,
+    owners: Vec<Candidate>,
 }
 
 #[derive(Default)]
 pub struct Texts {
     bytes: Vec<u8>,
-    stored: Vec<Stored>,
-    /// Indexes into `stored`, by id and digest. Version 1 has no digest.
-    indexes: HashMap<(u64, Option<Digest>), usize>,
+    /// By query key, the encoding and the place in `bytes`.
+    texts: HashMap<u64, (u8, Range<usize>)>,
+    /// By id, and by query key.
     candidates: HashMap<u64, Vec<Candidate>>,
 }
 
 impl Texts {
+    /// `is_wanted` is asked about ids and about query keys.
     pub fn read(
         folder: &Path,
         is_wanted: impl Fn(u64) -> bool,
-        mut may_see: impl FnMut(Author) -> bool,
+        may_see: impl FnMut(Author) -> bool,
     ) -> io::Result<(Self, Vec<Trouble>)> {
-        let mut texts = Self::default();
+        let (mut texts, mut queries) = (Self::read_keys(folder, is_wanted, may_see)?, HashSet::default());
+        for candidate in texts.candidates.values().flatten().filter(|candidate| candidate.is_visible) {
+            queries.try_reserve(1)?;
+            queries.insert(candidate.query);
+        }
         let troubles = journals::reader::read::<TextRecord>(folder, |entry| {
-            let (id, at) = (entry.heading.number, entry.heading.at);
-            match is_wanted(id).then(|| AnyVersion::of(entry)).flatten() {
-                Some(AnyVersion::Current(TextRecord::Text { digest, encoding, bytes })) => {
-                    texts.add_text((id, Some(digest)), at, encoding, bytes)
+            let (query, encoding, bytes) = match AnyVersion::of(entry) {
+                Some(AnyVersion::Current(TextRecord::Text { encoding, bytes })) => {
+                    (entry.heading.number, encoding, bytes)
                 }
                 Some(AnyVersion::Version1(TextRecordV1::Text { encoding, bytes })) => {
-                    texts.add_text((id, None), at, encoding, bytes)
+                    (query_key(encoding, bytes), encoding, bytes)
                 }
-                Some(AnyVersion::Current(TextRecord::Usage(Usage { author, is_borrowed, digest }))) => {
-                    let Some(&text) = texts.indexes.get(&(id, Some(digest))) else { return Ok(()) };
-                    texts.add_candidate(
-                        id,
-                        Candidate { author, is_borrowed, is_visible: may_see(author), text },
-                    )
-                }
-                Some(AnyVersion::Version1(TextRecordV1::Owner { userid, login_userid })) => {
-                    let Some(&text) = texts.indexes.get(&(id, None)) else { return Ok(()) };
-                    let author = Author { dbid: NOT_RECORDED, userid, login_userid };
-                    let (is_visible, stored) = (may_see(author), &mut texts.stored[text]);
-                    stored.is_withheld |= at == stored.written_at && !is_visible;
-                    texts.add_candidate(id, Candidate { author, is_borrowed: false, is_visible, text })
-                }
-                _ => Ok(()),
+                _ => return Ok(()),
+            };
+            if queries.remove(&query) {
+                texts.bytes.try_reserve(bytes.len())?;
+                texts.texts.try_reserve(1)?;
+                texts.texts.insert(query, (encoding, texts.bytes.len()..texts.bytes.len() + bytes.len()));
+                texts.bytes.extend_from_slice(bytes);
             }
+            Ok(())
         })?;
         Ok((texts, troubles))
     }
 
-    /// The best text for `key`. A role that runs a statement or a cursor that another role prepared sends no text of
-    /// its own. It then gets the other roles' text, provided that they all have the same one.
-    pub fn get(&self, key: TextKey) -> Option<Text<'_>> {
-        self.best(key).or_else(|| {
-            let (key, candidates) = (key.without_role(), self.candidates.get(&key.id)?);
-            let mut texts = candidates.iter().filter(|one| key.fit(one.author).is_some()).map(|one| one.text);
-            let first = texts.next()?;
-            texts.all(|text| text == first).then(|| self.best(key))?
-        })
-    }
-
-    fn best(&self, key: TextKey) -> Option<Text<'_>> {
-        let ranked = self.candidates.get(&key.id)?.iter().filter_map(|candidate| {
-            let stored = &self.stored[candidate.text];
-            let is_shown = candidate.is_visible && !stored.is_withheld;
-            Some((Reverse((is_shown, key.fit(candidate.author)?, !candidate.is_borrowed)), stored))
-        });
-        Some(match ranked.min_by_key(|&(rank, _)| rank)? {
-            (Reverse((true, ..)), stored) => {
-                Text::Shown { encoding: stored.encoding, bytes: &self.bytes[stored.range.clone()] }
+    /// Reads only what [`Self::query_of`] needs.
+    pub fn read_keys(
+        folder: &Path,
+        is_wanted: impl Fn(u64) -> bool,
+        mut may_see: impl FnMut(Author) -> bool,
+    ) -> io::Result<Self> {
+        let (mut texts, mut earlier) = (Self::default(), HashMap::<u64, Version1Text>::default());
+        journals::reader::read::<TextRecord>(folder, |entry| {
+            let Heading { at, number: id } = entry.heading;
+            match AnyVersion::of(entry) {
+                Some(AnyVersion::Current(TextRecord::Usage(Usage { author, is_borrowed, query })))
+                    if is_wanted(id) =>
+                {
+                    texts.add(id, Candidate { author, is_borrowed, is_visible: may_see(author), query })?;
+                }
+                Some(AnyVersion::Version1(TextRecordV1::Text { encoding, bytes })) => {
+                    let query = query_key(encoding, bytes);
+                    if is_wanted(id) || is_wanted(query) {
+                        earlier.try_reserve(1)?;
+                        let text =
+                            Version1Text { query, written_at: at, is_withheld: false, owners: Vec::new() };
+                        earlier
+                            .insert(id, text)
+                            .map_or(Ok(()), |replaced| texts.add_version_1(id, replaced))?;
+                    }
+                }
+                Some(AnyVersion::Version1(TextRecordV1::Owner { userid, login_userid })) => {
+                    let Some(text) = earlier.get_mut(&id) else { return Ok(()) };
+                    let author = Author { dbid: NOT_RECORDED, userid, login_userid };
+                    let is_visible = may_see(author);
+                    text.is_withheld |= at == text.written_at && !is_visible;
+                    try_push(
+                        &mut text.owners,
+                        Candidate { author, is_borrowed: false, is_visible, query: text.query },
+                    )?;
+                }
+                _ => {}
             }
-            _ => Text::Withheld,
+            Ok(())
+        })?;
+        earlier.into_iter().try_for_each(|(id, text)| texts.add_version_1(id, text))?;
+        Ok(texts)
+    }
+
+    pub fn get(&self, key: TextKey) -> Option<Text<'_>> {
+        let Candidate { is_visible: true, query, .. } = self.choose(key)? else {
+            return Some(Text::Withheld);
+        };
+        let (encoding, range) = self.texts.get(&query)?.clone();
+        Some(Text::Shown { encoding, bytes: &self.bytes[range] })
+    }
+
+    /// The query key of the text that [`Self::get`] would show.
+    pub fn query_of(&self, key: TextKey) -> Option<u64> {
+        self.choose(key).filter(|chosen| chosen.is_visible).map(|chosen| chosen.query)
+    }
+
+    /// A role that runs a statement or a cursor that another role prepared sends no text of its own. It then gets the
+    /// other roles' text, provided that they all have the same one.
+    fn choose(&self, key: TextKey) -> Option<Candidate> {
+        let candidates = self.candidates.get(&key.id)?;
+        let best = |key: TextKey| {
+            let ranked = (candidates.iter()).filter_map(|&one| {
+                Some((Reverse((one.is_visible, key.fit(one.author)?, !one.is_borrowed)), one))
+            });
+            ranked.min_by_key(|&(rank, _)| rank).map(|(_, one)| one)
+        };
+        best(key).or_else(|| {
+            let key = key.without_role();
+            let mut queries =
+                candidates.iter().filter(|one| key.fit(one.author).is_some()).map(|one| one.query);
+            let first = queries.next()?;
+            queries.all(|query| query == first).then(|| best(key))?
         })
     }
 
-    fn add_text(
-        &mut self,
-        name: (u64, Option<Digest>),
-        at: i64,
-        encoding: u8,
-        bytes: &[u8],
-    ) -> io::Result<()> {
-        self.bytes.try_reserve(bytes.len())?;
-        self.indexes.try_reserve(1)?;
-        let range = self.bytes.len()..self.bytes.len() + bytes.len();
-        try_push(&mut self.stored, Stored { encoding, range, written_at: at, is_withheld: false })?;
-        self.indexes.insert(name, self.stored.len() - 1);
-        self.bytes.extend_from_slice(bytes);
-        Ok(())
+    fn add_version_1(&mut self, id: u64, text: Version1Text) -> io::Result<()> {
+        text.owners.into_iter().try_for_each(|owner| {
+            let owner = Candidate { is_visible: owner.is_visible && !text.is_withheld, ..owner };
+            self.add(id, owner).and_then(|()| self.add(text.query, owner))
+        })
     }
 
-    fn add_candidate(&mut self, id: u64, candidate: Candidate) -> io::Result<()> {
+    fn add(&mut self, id: u64, candidate: Candidate) -> io::Result<()> {
         self.candidates.try_reserve(1)?;
-        try_push(self.candidates.entry(id).or_default(), candidate)
+        let candidates = self.candidates.entry(id).or_default();
+        // Most ids have one.
+        candidates.try_reserve_exact(usize::from(candidates.is_empty()))?;
+        try_push(candidates, candidate)
     }
 }
 

@@ -1,31 +1,34 @@
-//! The records of the journal of texts. Each describes the statement id in its heading.
+//! The records of the journal of texts. Each describes the statement id or the query key in its heading.
 //!
 //! A released version's types may not change. Variants are stored by position, so their order is part of the format.
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::format::envelope::Format;
 use crate::journals::reader::{Entry, Kind};
 use crate::model::text_key::Author;
 
-/// The first bytes of a text's SHA-256. The hash is cryptographic so that nobody can forge a text that passes for
-/// another.
-pub type Digest = [u8; 8];
+/// The key of a query: the first eight bytes of its text's SHA-256. The hash is cryptographic so that nobody can forge
+/// a text that passes for another.
+pub fn query_key(encoding: u8, text: &[u8]) -> u64 {
+    // The server's number for UTF-8. In any other encoding, the same bytes are another text.
+    const UTF8: u8 = 6;
+    let prefix: &[u8] = if encoding == UTF8 || text.is_ascii() { &[] } else { &[0, encoding] };
+    let hash = Sha256::new().chain_update(prefix).chain_update(text).finalize();
+    u64::from_be_bytes(std::array::from_fn(|index| hash[index])).max(1)
+}
 
 /// Version 2.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum TextRecord<'a> {
-    Text {
-        digest: Digest,
-        encoding: u8,
-        bytes: &'a [u8],
-    },
-    /// Says that an author ran a text. It follows that text's record, which many authors may share.
+    /// The heading has the text's query key.
+    Text { encoding: u8, bytes: &'a [u8] },
+    /// Says that an author ran a text under the id in the heading. There is also one under the query key itself, so that
+    /// a query keeps its text when history has none of its statements.
     Usage(Usage),
     /// The heading has the temporary id of an execution that had no query id yet, and this is the query id that it got.
-    LaterId {
-        queryid: u64,
-    },
+    LaterId { queryid: u64 },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -34,7 +37,7 @@ pub struct Usage {
     /// The text is not the query itself, but the command or the PL/pgSQL expression from which the server made the
     /// query.
     pub is_borrowed: bool,
-    pub digest: Digest,
+    pub query: u64,
 }
 
 /// Version 1 stores one text for each id, and does not say which of the id's owners ran that text.

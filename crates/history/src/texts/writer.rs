@@ -2,41 +2,28 @@
 //!
 //! A text is buffered in memory until history refers to it, so that a flood of light statements does not displace the
 //! text of a heavy one. When the journal is full, it keeps the texts of the heaviest statements that history still
-//! refers to.
+//! refers to. Each distinct text is stored once, however many ids and authors it has.
 
 use std::cmp::Reverse;
 use std::io;
-use std::ops::Range;
 use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
+use super::buffer::{Buffer, SentText};
+use super::queries::Queries;
 use super::reader::later_ids;
-use super::records::{AnyVersion, Digest, TextRecord, Usage};
+use super::records::{AnyVersion, TextRecord, TextRecordV1, Usage, query_key};
 use crate::format::encoding::{encoded, put};
 use crate::format::envelope;
 use crate::journals::reader::{Entry, Heading};
 use crate::journals::writer::Journal;
 use crate::model::text_key::{Author, TextKey};
-use crate::support::memory::{try_collect, try_push};
+use crate::support::memory::try_collect;
 
-/// The size limit of one period's buffer, and the approximate overhead of each entry in it.
-const BUFFER_BYTES: usize = 16 << 20;
-const ENTRY_BYTES: usize = 100;
-const MAX_ASKED_FOR: usize = 20_000;
-
-/// A text as a session sends it to the worker.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct SentText<'a> {
-    pub id: u64,
-    pub author: Author,
-    /// As in [`Usage`].
-    pub is_borrowed: bool,
-    pub encoding: u8,
-    pub bytes: &'a [u8],
-}
+const MOST_ASKED_FOR: usize = 20_000;
+/// A missing text is asked for once in this time. It may never come, and asking makes all sessions send all their texts.
+const ASK_AGAIN_MICROS: u64 = 600_000_000;
 
 #[derive(Clone, Copy, Default)]
 pub struct Shortfall {
@@ -46,32 +33,33 @@ pub struct Shortfall {
     pub dropped: u64,
 }
 
-#[derive(Default)]
-struct Buffer {
-    bytes: Vec<u8>,
-    texts: HashMap<Digest, (u8, Range<usize>)>,
-    /// By id.
-    usages: HashMap<u64, Vec<Usage>>,
-    usage_count: usize,
-}
-
 /// What the journal already holds.
 #[derive(Default)]
 struct Stored {
-    /// The bytes of each id's records.
+    /// The bytes of the records of each id and query key.
     sizes: HashMap<u64, u64>,
-    texts: HashSet<(u64, Digest)>,
-    /// Only an author's first text of an id is stored, so that varying an alias cannot fill the journal.
-    usages: HashSet<(u64, Author, bool)>,
+    /// The query keys that have their text.
+    texts: HashSet<u64>,
+    /// The query of an id and author. Only the first is stored, so that varying an alias cannot fill the journal.
+    usages: HashMap<(u64, Author, bool), u64>,
     /// The ids that have a text, by database and role.
     roles: HashSet<(u64, (u32, u32))>,
+    /// By query key, an id under which version 1 has that text.
+    version_1_ids: HashMap<u64, u64>,
 }
 
 impl Stored {
     fn add_entry(&mut self, entry: Entry) -> io::Result<()> {
-        let record =
-            if let Some(AnyVersion::Current(record)) = AnyVersion::of(entry) { Some(record) } else { None };
-        self.add(entry.heading.number, record, entry.whole.len())
+        let (id, mut record) = (entry.heading.number, None);
+        match AnyVersion::of(entry) {
+            Some(AnyVersion::Current(current)) => record = Some(current),
+            Some(AnyVersion::Version1(TextRecordV1::Text { encoding, bytes })) => {
+                self.version_1_ids.try_reserve(1)?;
+                self.version_1_ids.insert(query_key(encoding, bytes), id);
+            }
+            _ => {}
+        }
+        self.add(id, record, entry.whole.len())
     }
 
     fn add(&mut self, id: u64, record: Option<TextRecord>, bytes: usize) -> io::Result<()> {
@@ -81,9 +69,9 @@ impl Stored {
         self.roles.try_reserve(1)?;
         *self.sizes.entry(id).or_default() += bytes as u64;
         match record {
-            Some(TextRecord::Text { digest, .. }) => _ = self.texts.insert((id, digest)),
-            Some(TextRecord::Usage(Usage { author, is_borrowed, .. })) => {
-                self.usages.insert((id, author, is_borrowed));
+            Some(TextRecord::Text { .. }) => _ = self.texts.insert(id),
+            Some(TextRecord::Usage(Usage { author, is_borrowed, query })) => {
+                self.usages.insert((id, author, is_borrowed), query);
                 self.roles.insert((id, (author.dbid, author.userid)));
             }
             _ => {}
@@ -92,7 +80,17 @@ impl Stored {
     }
 
     fn has(&self, key: &TextKey) -> bool {
-        key.role().map_or(self.sizes.contains_key(&key.id), |role| self.roles.contains(&(key.id, role)))
+        key.role()
+            .map_or_else(|| self.sizes.contains_key(&key.id), |role| self.roles.contains(&(key.id, role)))
+    }
+
+    fn has_record(&self, id: u64, record: &TextRecord) -> bool {
+        match *record {
+            TextRecord::Usage(Usage { author, is_borrowed, .. }) => {
+                self.usages.contains_key(&(id, author, is_borrowed))
+            }
+            _ => self.texts.contains(&id),
+        }
     }
 }
 
@@ -101,51 +99,42 @@ pub struct TextWriter {
     stored: Stored,
     /// The texts that arrived in this period, and in the one before.
     buffers: [Buffer; 2],
-    /// Keys whose role has no text, although another role has one. Each is asked for only once, because it may never
-    /// come.
-    asked_for: HashSet<TextKey>,
+    queries: Queries,
+    /// When each missing text was last asked for.
+    asked_for: HashMap<TextKey, i64>,
 }
 
 impl TextWriter {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let mut stored = Stored::default();
-        Ok(Self {
-            journal: Journal::open(folder, |entry| stored.add_entry(entry))?,
-            stored,
-            buffers: Default::default(),
-            asked_for: HashSet::default(),
-        })
+        let journal = Journal::open(folder, |entry| stored.add_entry(entry))?;
+        let (buffers, queries, asked_for) = Default::default();
+        Ok(Self { journal, stored, buffers, queries, asked_for })
     }
 
-    /// Buffers a text, unless it is known already. Returns false if the buffer is full.
-    pub fn offer(&mut self, SentText { id, author, is_borrowed, encoding, bytes }: SentText) -> bool {
-        let Buffer { bytes: all, texts, usages, usage_count } = &mut self.buffers[0];
-        let is_same = |usage: &Usage| (usage.author, usage.is_borrowed) == (author, is_borrowed);
-        if self.stored.usages.contains(&(id, author, is_borrowed))
-            || usages.get(&id).is_some_and(|usages| usages.iter().any(is_same))
-        {
-            return true;
-        }
-        let hash = Sha256::new().chain_update([encoding]).chain_update(bytes).finalize();
-        let digest: Digest = std::array::from_fn(|index| hash[index]);
-        let has_room = all.len() + bytes.len() + *usage_count * ENTRY_BYTES <= BUFFER_BYTES
-            && all.try_reserve(bytes.len()).is_ok()
-            && texts.try_reserve(1).is_ok()
-            && usages.try_reserve(1).is_ok()
-            && try_push(usages.entry(id).or_default(), Usage { author, is_borrowed, digest }).is_ok();
-        if has_room {
-            *usage_count += 1;
-            texts.entry(digest).or_insert_with(|| {
-                all.extend_from_slice(bytes);
-                (encoding, all.len() - bytes.len()..all.len())
-            });
-        }
-        has_room
+    /// Buffers a text, unless it is known already. Returns false if sessions must send their texts again.
+    pub fn offer(&mut self, sent @ SentText { id, author, is_borrowed, encoding, bytes }: SentText) -> bool {
+        let known = self.stored.usages.get(&(id, author, is_borrowed)).copied();
+        let known = known.or_else(|| self.buffers[0].query_of(id, author, is_borrowed));
+        let query = known.unwrap_or_else(|| query_key(encoding, bytes));
+        self.queries.add(id, author, is_borrowed, query)
+            & (known.is_some() || self.buffers[0].add(sent, query))
+    }
+
+    pub fn query_of(&self, id: u64, dbid: u32, userid: u32) -> Option<u64> {
+        self.queries.get(id, dbid, userid)
     }
 
     /// Drops the texts that have been buffered for a whole period.
     pub fn end_period(&mut self) {
         self.buffers = [Buffer::default(), std::mem::take(&mut self.buffers[0])];
+    }
+
+    /// False only if [`Self::records`] would have nothing to do for `key`.
+    pub fn may_lack(&self, key: &TextKey) -> bool {
+        let mut buffered = self.buffers.iter().flat_map(|buffer| buffer.usages(key.id));
+        !self.stored.has(key)
+            || buffered.any(|&usage| !self.stored.has_record(key.id, &TextRecord::Usage(usage)))
     }
 
     /// Encodes the records that are missing for `names` and for `keys`, as far as they fit. `keys` must be heaviest
@@ -174,39 +163,45 @@ impl TextWriter {
         for &(pending, queryid) in names {
             add(pending, TextRecord::LaterId { queryid }, budget / 2)?;
         }
-        let (mut taken, mut added) = (HashSet::default(), Stored::default());
+        let (mut added, mut dropped) = (Stored::default(), HashSet::default());
         for key @ &TextKey { id, .. } in keys {
-            taken.try_reserve(1)?;
-            let is_first = taken.insert(id);
-            for buffer in self.buffers.iter().rev().filter(|_| is_first) {
-                for &usage in buffer.usages.get(&id).into_iter().flatten() {
-                    let name = (id, usage.author, usage.is_borrowed);
-                    if self.stored.usages.contains(&name) || added.usages.contains(&name) {
+            for buffer in self.buffers.iter().rev() {
+                for usage @ &Usage { query, .. } in buffer.usages(id) {
+                    let is_known =
+                        |id, record: &_| self.stored.has_record(id, record) || added.has_record(id, record);
+                    if is_known(id, &TextRecord::Usage(*usage)) || dropped.contains(&query) {
                         continue;
                     }
-                    let (digest, (encoding, range)) = (usage.digest, buffer.texts[&usage.digest].clone());
-                    let text = TextRecord::Text { digest, encoding, bytes: &buffer.bytes[range] };
-                    let has_text =
-                        self.stored.texts.contains(&(id, digest)) || added.texts.contains(&(id, digest));
-                    for record in (!has_text).then_some(text).into_iter().chain([TextRecord::Usage(usage)]) {
+                    for (id, record) in [
+                        (query, buffer.text(usage)),
+                        (query, TextRecord::Usage(*usage)),
+                        (id, TextRecord::Usage(*usage)),
+                    ] {
+                        if self.stored.has_record(id, &record) || added.has_record(id, &record) {
+                            continue;
+                        }
                         if !add(id, record, budget)? {
-                            shortfall.dropped += 1;
-                            shortfall.has_missing = true;
+                            dropped.try_reserve(1)?;
+                            dropped.insert(query);
                             break;
                         }
                         added.add(id, Some(record), 0)?;
                     }
                 }
             }
-            let has = |key: &TextKey| self.stored.has(key) || added.has(key);
-            if !has(key) {
-                if self.asked_for.len() >= MAX_ASKED_FOR {
+            if !self.stored.has(key) && !added.has(key) {
+                if self.asked_for.len() >= MOST_ASKED_FOR {
                     self.asked_for.clear();
                 }
                 self.asked_for.try_reserve(1)?;
-                shortfall.has_missing |= !has(&key.without_role()) || self.asked_for.insert(*key);
+                if self.asked_for.get(key).is_none_or(|asked| asked.abs_diff(at) >= ASK_AGAIN_MICROS) {
+                    self.asked_for.insert(*key, at);
+                    shortfall.has_missing = true;
+                }
             }
         }
+        shortfall.dropped = dropped.len() as u64;
+        shortfall.has_missing |= !dropped.is_empty();
         Ok((records, shortfall))
     }
 
@@ -221,39 +216,51 @@ impl TextWriter {
             .try_for_each(|entry| self.stored.add_entry(entry))
     }
 
-    /// Drops the lightest texts until a third of the journal is free. `weigh` must report each id that history refers
-    /// to, with its time. Returns how many of those ids were dropped.
+    /// Drops the lightest texts until a third of the journal is free. `weigh` must report each id and query key that
+    /// history refers to, with its time. Returns how many of those texts were dropped.
     pub fn make_room(
         &mut self,
         folder: &Path,
         weigh: impl FnOnce(&mut dyn FnMut(u64, u64)) -> io::Result<()>,
     ) -> io::Result<u64> {
-        let (mut weights, later_ids) = (HashMap::<u64, u64>::default(), later_ids(folder)?);
-        weights.try_reserve(self.stored.sizes.len())?;
+        let (mut weights, later_ids, stored) =
+            (HashMap::<u64, u64>::default(), later_ids(folder)?, &mut self.stored);
+        weights.try_reserve(stored.sizes.len())?;
         weigh(&mut |id, micros| {
-            for id in [id]
-                .into_iter()
-                .chain(later_ids.get(&id).copied())
-                .filter(|id| self.stored.sizes.contains_key(id))
-            {
+            let others = [&later_ids, &stored.version_1_ids].map(|ids| ids.get(&id).copied());
+            for id in others.into_iter().flatten().chain([id]).filter(|id| stored.sizes.contains_key(id)) {
                 let weight = weights.entry(id).or_default();
                 *weight = weight.saturating_add(micros);
             }
         })?;
-        let mut ranked = try_collect(weights.iter().map(|(&id, &weight)| (Reverse(weight), id)))?;
-        ranked.sort_unstable();
-        let mut room = self.journal.capacity() / 3 * 2;
-        for (_, id) in &ranked {
-            match room.checked_sub(self.stored.sizes[id]) {
-                Some(left) => room = left,
-                None => _ = weights.remove(id),
+        // An id is of no use without its text, so that comes first.
+        for (&(id, ..), &query) in &stored.usages {
+            if let (Some(&weight), true) = (weights.get(&id), stored.sizes.contains_key(&query)) {
+                weights.entry(query).and_modify(|known| *known = weight.max(*known)).or_insert(weight);
             }
         }
-        self.stored.sizes.retain(|id, _| weights.contains_key(id));
-        self.stored.texts.retain(|(id, _)| weights.contains_key(id));
-        self.stored.usages.retain(|(id, ..)| weights.contains_key(id));
-        self.stored.roles.retain(|(id, _)| weights.contains_key(id));
-        self.journal.retain(|entry| weights.contains_key(&entry.heading.number))?;
-        Ok((ranked.len() - weights.len()) as u64)
+        let is_text = |id: &u64| stored.texts.contains(id);
+        let mut ranked =
+            try_collect(weights.iter().map(|(&id, &weight)| (Reverse((weight, is_text(&id))), id)))?;
+        ranked.sort_unstable();
+        let (mut room, mut dropped) = (self.journal.capacity() / 3 * 2, 0);
+        for (_, id) in &ranked {
+            match room.checked_sub(stored.sizes[id]) {
+                Some(left) => room = left,
+                None => dropped += u64::from(weights.remove(id).is_some() && is_text(id)),
+            }
+        }
+        let is_kept = |entry: Entry| {
+            let query = match AnyVersion::of(entry) {
+                Some(AnyVersion::Current(TextRecord::Usage(usage))) => Some(usage.query),
+                _ => None,
+            };
+            query.into_iter().chain([entry.heading.number]).all(|id| weights.contains_key(&id))
+        };
+        // If this fails halfway, texts are at worst stored twice.
+        (*stored, self.asked_for) = Default::default();
+        self.journal.retain(is_kept)?;
+        crate::journals::reader::read::<TextRecord>(folder, |entry| stored.add_entry(entry))?;
+        Ok(dropped)
     }
 }

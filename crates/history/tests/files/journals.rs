@@ -8,7 +8,7 @@ use waitaccum_history::{
 };
 use waitaccum_ledger::Amount;
 
-use crate::periods::{HOUR, SECOND, keys, size_at_one_moment, statement};
+use crate::periods::{HOUR, SECOND, keys, size_at_one_moment, statement, sums};
 
 const LIMIT: u64 = 1 << 20;
 
@@ -66,8 +66,10 @@ fn period(archive: &mut Archive, number: i64, statements: impl Iterator<Item = (
         }));
         rows.push(Row::plain(statement(index), &key, Amount { calls: 1, time }));
     }
-    archive.periods().append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &rows).unwrap();
-    let shortfall = archive.keep_texts_of(0, &rows, &[]).unwrap();
+    let mut sums = sums(&rows);
+    archive.periods().append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &mut sums).unwrap();
+    let missing = archive.missing_texts(&[&sums], usize::MAX).unwrap();
+    let shortfall = archive.keep_texts(0, &missing, &[]).unwrap();
     archive.end_period();
     shortfall.dropped
 }

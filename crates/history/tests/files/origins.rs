@@ -6,23 +6,29 @@ use std::rc::Rc;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use waitaccum_history::{Dimension, Filter, Name, NamedOrigin, Reader, Row, Slice, Store, Value, Window};
+use waitaccum_history::{
+    Dimension, Filter, Name, NamedOrigin, Reader, Row, Slice, Store, Sums, TextKey, Value, Window,
+};
 use waitaccum_ledger::{Amount, Statement};
 
 use crate::periods::{HOUR, SECOND, keys, scan, statement};
 
-struct Anyone;
+pub struct Anyone;
 
 impl Reader for Anyone {
-    fn sees(&mut self, _: u32) -> bool {
+    fn sees(&self, _: u32) -> bool {
         true
     }
 
-    fn decode(&mut self, _: u8, bytes: &[u8]) -> Rc<str> {
+    fn decode(&self, _: u8, bytes: &[u8]) -> Rc<str> {
         str::from_utf8(bytes).unwrap().into()
     }
 
-    fn later_id(&mut self, _: u64) -> Option<u64> {
+    fn later_id(&self, _: u64) -> Option<u64> {
+        None
+    }
+
+    fn query_of(&self, _: TextKey) -> Option<u64> {
         None
     }
 }
@@ -36,7 +42,7 @@ fn tenant(number: u64) -> NamedOrigin {
 
 pub fn top(folder: &Path, by: Dimension, filter: Filter) -> BTreeMap<Option<String>, u64> {
     let mut slice = Slice::new(by, filter);
-    scan(folder, Window::ALL, |segment| slice.add(segment, &mut Anyone).unwrap());
+    scan(folder, Window::ALL, |segment| slice.add(segment, &Anyone).unwrap());
     slice
         .ranked()
         .unwrap()
@@ -58,7 +64,7 @@ fn among_ever_new_tenants_the_heavy_one_is_named_at_every_level_and_no_statement
         };
         let rows = (0..).zip(&light).map(|(index, origin)| row(index, origin, 10));
         let rows: Vec<_> = rows.chain((0..10).map(|index| row(index, &heavy, 100))).collect();
-        store.append(period as i64 * length, (period as i64 + 1) * length, &rows).unwrap();
+        store.append(period as i64 * length, (period as i64 + 1) * length, &mut Sums::of(rows)).unwrap();
     }
     let by_tag = top(folder.path(), Dimension::Tag, Filter::default());
     assert_eq!(
@@ -85,7 +91,7 @@ proptest! {
                 origin: Some(&tenants[tenant as usize]),
                 ..Row::plain(statement(index), &keys[key], Amount { calls: 1, time })
             });
-            store.append(number * SECOND, (number + 1) * SECOND, &rows.collect::<Vec<_>>()).unwrap();
+            store.append(number * SECOND, (number + 1) * SECOND, &mut Sums::of(rows)).unwrap();
         }
         let had = |is_wanted: &dyn Fn(Statement, u64) -> bool| -> u64 {
             periods.iter().flatten().filter(|row| is_wanted(statement(row.0), row.1)).map(|row| row.3).sum()
@@ -98,7 +104,9 @@ proptest! {
             let own = had(&|_, tenant| format!("t{tenant}") == *tag);
             assert!(micros == own || micros < own && by_tag.contains_key(&None));
             let filter = Filter(vec![(Dimension::Tag, vec![Dimension::Tag.parse(tag)])]);
-            assert_eq!(top(folder.path(), Dimension::Statement, filter).values().sum::<u64>(), micros);
+            let by_statement = top(folder.path(), Dimension::Statement, filter);
+            let (all, remainder) = (by_statement.values().sum::<u64>(), by_statement.get(&None).copied().unwrap_or(0));
+            assert!((all - remainder..=all).contains(&own), "{own} of {by_statement:?}");
         }
     }
 }

@@ -7,8 +7,12 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use waitaccum_history::{Row, Segment, Span, Store, Sums, Trouble, Window, segments};
-use waitaccum_ledger::{Amount, Delta, EventKey, EventName, HistoryKey, Label, NamedKey, Phase, Statement};
+use waitaccum_history::{
+    Filter, Period, Row, Segment, Selection, Span, Store, Sums, Trouble, Window, by_statement, segments,
+};
+use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement};
+
+use crate::origins::Anyone;
 
 pub const SECOND: i64 = 1_000_000;
 pub const HOUR: i64 = 3600 * SECOND;
@@ -40,13 +44,23 @@ pub fn scan(folder: &Path, window: Window, mut visit: impl FnMut(&Segment)) -> V
     segments(folder, window, visit).unwrap()
 }
 
+pub fn sums(rows: &[Row]) -> Sums {
+    Sums::of(rows.iter().copied())
+}
+
+pub fn rows_of(segment: &Segment, period: &Period) -> Vec<(Statement, NamedKey, Amount)> {
+    let filter = Filter::default();
+    let rows = by_statement(&mut Selection::new(segment, &filter, true, &Anyone).unwrap(), period).unwrap();
+    rows.into_iter().map(|(statement, key, amount)| (statement, key.clone(), amount)).collect()
+}
+
 /// Period `number` lasts ten seconds. Each of its rows has 200 calls, and a time that tells the period.
 fn append(store: &mut Store, keys: &[NamedKey], number: i64, statements: u64) {
     let amount = Amount { calls: 200, time: 100_000 + number as u64 };
     let rows: Vec<Row> = (0..statements)
         .flat_map(|index| keys.iter().map(move |key| Row::plain(statement(index), key, amount)))
         .collect();
-    store.append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &rows).unwrap();
+    store.append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &mut sums(&rows)).unwrap();
 }
 
 /// Every period that can be read, having checked that it holds just what was appended for its time.
@@ -59,7 +73,11 @@ fn read(folder: &Path, rows: usize) -> (Vec<Span>, usize) {
                 calls: 200 * numbers.clone().count() as u64,
                 time: numbers.map(|number| 100_000 + number as u64).sum(),
             };
-            assert!(period.rows().map(|(_, amount)| amount).eq(vec![expected; rows]), "{:?}", period.span);
+            assert!(
+                rows_of(segment, period).iter().map(|row| row.2).eq(vec![expected; rows]),
+                "{:?}",
+                period.span
+            );
             spans.push(period.span);
         }
     });
@@ -70,7 +88,6 @@ fn is_unbroken(spans: &[Span]) -> bool {
     spans.windows(2).all(|pair| pair[0].end == pair[1].start)
 }
 
-/// A sixteenth of the default size, for a sixteenth of 1,000 statements.
 #[test]
 fn a_week_fits_with_the_last_hour_in_full_while_a_reader_never_sees_a_period_twice_or_not_at_all() {
     let (folder, keys, limit) = (tempfile::tempdir().unwrap(), keys(), 4 << 20);
@@ -105,17 +122,13 @@ fn a_flood_of_statements_leaves_the_week_its_totals_and_its_heavy_statement() {
     let mut store = Store::open(folder.path(), 4 << 20).unwrap();
     let end = 9 * 24 * HOUR;
     for period in 0..end / length {
-        store.append(period * length, (period + 1) * length, &flood(&key, period, 200)).unwrap();
+        store.append(period * length, (period + 1) * length, &mut sums(&flood(&key, period, 200))).unwrap();
     }
     let (mut spans, mut folded) = (Vec::new(), 0);
     scan(folder.path(), Window::ALL, |segment| {
         for period in &segment.periods {
             let calls_of = |is_wanted: &dyn Fn(Statement) -> bool| -> u64 {
-                period
-                    .rows()
-                    .filter(|&(key, _)| is_wanted(segment.key(key).0))
-                    .map(|(_, sum)| sum.calls)
-                    .sum()
+                rows_of(segment, period).iter().filter(|row| is_wanted(row.0)).map(|row| row.2.calls).sum()
             };
             let periods = ((period.span.end - period.span.start) / length) as u64;
             assert_eq!((calls_of(&|_| true), calls_of(&|one| one == statement(0))), (periods * 201, periods));
@@ -153,10 +166,12 @@ fn the_folder_is_within_its_size_at_every_moment() {
                 .map(|key| Row::plain(Statement::NONE, key, Amount { calls: 1, time: 0 })),
         );
         for _ in 0..2 {
-            store.publish_unfinished(period * HOUR, period * HOUR + 1, &rows).unwrap();
+            store
+                .publish_unfinished(period * HOUR, period * HOUR + 1, &mut sums(&rows), &Sums::default())
+                .unwrap();
         }
-        (period * HOUR + 1..).find(|&start| !store.extend_unfinished(start, start + 1, &rows[..10]));
-        store.append(period * HOUR, (period + 1) * HOUR, &rows).unwrap();
+        (period * HOUR + 1..).find(|&start| !store.extend_unfinished(start, start + 1, &sums(&rows[..10])));
+        store.append(period * HOUR, (period + 1) * HOUR, &mut sums(&rows)).unwrap();
     };
     let mut greatest = 0;
     std::thread::scope(|scope| {
@@ -198,54 +213,12 @@ fn a_window_opens_only_its_own_files_although_the_clock_was_set_back() {
     assert_eq!(read(114, 201), (vec![114], 1));
 }
 
-fn key_of(index: u64) -> HistoryKey {
-    let key = EventKey { process_type: Label::NONE, phase: Phase::Execute, event: index as u32 % 2 };
-    HistoryKey { statement: statement(index), ..HistoryKey::remainder(key) }
-}
-
-fn add_call(sums: &mut Sums, index: u64, time: u64, has_cell: bool) {
-    sums.add(Delta { key: key_of(index), amount: Amount { calls: 1, time }, has_cell });
-}
-
-fn has_row(sums: &Sums, index: u64) -> bool {
-    sums.iter().any(|(key, _)| key == key_of(index))
-}
-
-#[test]
-fn an_unfinished_period_keeps_its_totals_and_its_heaviest_in_a_bounded_number_of_rows() {
-    let mut sums = Sums::default();
-    for index in 0..400_000 {
-        add_call(&mut sums, index, if index == 7 { 1000 } else { 1 }, false);
-        sums.shrink();
-    }
-    let calls =
-        |event| sums.iter().filter(|(key, _)| key.key.event == event).map(|(_, sum)| sum.calls).sum::<u64>();
-    assert_eq!([calls(0), calls(1)], [200_000; 2]);
-    assert!(sums.iter().count() <= 100_002);
-    assert!(has_row(&sums, 7));
-}
-
-#[test]
-fn a_row_that_may_grow_is_not_folded_and_displaces_no_heavy_one() {
-    let [retired, idle, bound_later, heavy] = [0, 1, 2, 3];
-    let (mut sums, others) = (Sums::default(), 10..120_000);
-    [retired, idle].into_iter().for_each(|index| add_call(&mut sums, index, 0, true));
-    add_call(&mut sums, heavy, 1000, false);
-    others.clone().for_each(|index| add_call(&mut sums, index, 1, true));
-
-    sums.note_cells(others.chain([idle]).map(key_of));
-    add_call(&mut sums, bound_later, 0, true);
-    sums.shrink();
-    assert_eq!([retired, idle, bound_later, heavy].map(|it| has_row(&sums, it)), [false, true, true, true]);
-    assert!(!sums.is_full());
-}
-
 /// The time and the calls of each period.
 fn calls(folder: &Path) -> Vec<(i64, i64, u64)> {
     let mut all = Vec::new();
     let troubles = scan(folder, Window::ALL, |segment| {
         for period in &segment.periods {
-            all.push((period.span.start, period.span.end, period.rows().map(|(_, sum)| sum.calls).sum()));
+            all.push((period.span.start, period.span.end, period.totals().map(|(_, sum)| sum.calls).sum()));
         }
     });
     assert!(troubles.is_empty());
@@ -256,12 +229,13 @@ fn calls(folder: &Path) -> Vec<(i64, i64, u64)> {
 fn the_parts_of_an_unfinished_period_are_one_period_up_to_any_cut_and_are_recovered_once() {
     let (folder, [key, ..]) = (tempfile::tempdir().unwrap(), keys());
     let (folder, path) = (folder.path(), folder.path().join("unfinished"));
-    let row = |index, calls| [Row::plain(statement(index), &key, Amount { calls, time: 1 })];
+    let row = |index, calls| sums(&[Row::plain(statement(index), &key, Amount { calls, time: 1 })]);
     let mut store = Store::open(folder, 4 << 20).unwrap();
-    store.append(0, 10, &row(0, 1000)).unwrap();
+    store.append(0, 10, &mut row(0, 1000)).unwrap();
     assert!(!store.extend_unfinished(10, 11, &row(0, 1)));
-    store.publish_unfinished(10, 11, &row(0, 1)).unwrap();
-    let mut states = vec![(0, None), (path.metadata().unwrap().len(), Some((10, 11, 1)))];
+    store.publish_unfinished(10, 11, &mut row(0, 1), &Sums::default()).unwrap();
+    let first_record = fs::read(&path).unwrap().windows(8).rposition(|kind| kind == b"WAITHIST").unwrap();
+    let mut states = vec![(0, None), (first_record as u64, Some((10, 11, 1)))];
     for (start, end, index, calls, sum) in
         [(11, 12, 1, 2, 3), (12, 13, 2, 4, 7), (13, 14, 2, 8, 15), (14, 15, 0, 16, 31)]
     {
@@ -282,7 +256,7 @@ fn the_parts_of_an_unfinished_period_are_one_period_up_to_any_cut_and_are_recove
         store.recover().unwrap();
         assert!(!path.exists());
     }
-    store.append(20, 30, &row(0, 64)).unwrap();
+    store.append(20, 30, &mut row(0, 64)).unwrap();
     assert_eq!(calls(folder), [(0, 10, 1000), (10, 15, 31), (20, 30, 64)]);
 }
 
@@ -339,7 +313,7 @@ fn version_1_opens_and_a_newer_one_is_skipped() {
 
     let mut seen = Vec::new();
     let troubles = scan(folder.path(), Window::ALL, |segment| {
-        for (statement, key) in segment.keys() {
+        for (statement, key, _) in segment.periods.iter().flat_map(|period| rows_of(segment, period)) {
             assert_eq!(
                 statement,
                 Statement {
@@ -357,7 +331,7 @@ fn version_1_opens_and_a_newer_one_is_skipped() {
             );
         }
         seen.extend(segment.periods.iter().flat_map(|period| {
-            period.rows().map(|(_, amount)| (period.span.start, period.span.end, amount.calls, amount.time))
+            period.totals().map(|(_, amount)| (period.span.start, period.span.end, amount.calls, amount.time))
         }));
     });
     assert_eq!(seen, [(10, 20, 5, 90), (20, 30, 6, 91)]);

@@ -10,7 +10,7 @@ use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement, bucket_bou
 
 use crate::empty_ledger;
 use crate::origins::top;
-use crate::periods::scan;
+use crate::periods::{rows_of, scan, sums};
 
 const MICROS_FROM_1970_TO_2000: i64 = 946_684_800_000_000;
 
@@ -46,13 +46,12 @@ fn history_lines(folder: &Path) -> Vec<String> {
     let mut lines = Vec::new();
     let troubles = scan(folder, Window::ALL, |segment| {
         for period in &segment.periods {
-            lines.extend(period.rows().map(|(number, amount)| {
-                let (statement, key) = segment.key(number);
+            lines.extend(rows_of(segment, period).into_iter().map(|(statement, key, amount)| {
                 format!(
                     "{}|{}|{}",
                     period.span.start,
                     period.span.end,
-                    statement_line(statement, key, amount)
+                    statement_line(statement, &key, amount)
                 )
             }));
         }
@@ -78,7 +77,9 @@ fn history_of_every_level_opens_whole_and_goes_on() {
     let event = EventName { kind: "IO".into(), name: "Read".into() };
     let key = NamedKey { process_type: "new".into(), phase: Phase::Plan, event };
     let mut store = Store::open(folder.path(), 1 << 20).unwrap();
-    store.append(1, 2, &[Row::plain(Statement::NONE, &key, Amount { calls: 3, time: 4 })]).unwrap();
+    store
+        .append(1, 2, &mut sums(&[Row::plain(Statement::NONE, &key, Amount { calls: 3, time: 4 })]))
+        .unwrap();
     expected.push("1|2|0|0|0|true|0|new|plan|IO|Read|3|4".into());
     assert_eq!(history_lines(folder.path()), expected);
 }

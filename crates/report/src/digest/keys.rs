@@ -3,49 +3,84 @@
 use std::hash::Hash;
 use std::io;
 use std::ops::AddAssign;
-use std::rc::Rc;
 
 use foldhash::HashMap;
-use waitaccum_history::{Dimension, Filter, Reader, Segment, TextKey, Value, try_collect, try_push};
-use waitaccum_ledger::{Amount, NamedKey, Phase};
-
-use crate::source::Source;
+use waitaccum_history::{Column, Columns, Dimension, StatementId, Value, try_push};
+use waitaccum_ledger::NamedKey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Facet {
-    Statement,
+    Query,
     Application,
     Tag,
+    /// By its query.
     Blocker,
     BlockerApplication,
     Relation,
 }
 
 impl Facet {
-    pub const ALL: [Self; 6] = [
-        Self::Statement,
-        Self::Application,
-        Self::Tag,
-        Self::Blocker,
-        Self::BlockerApplication,
-        Self::Relation,
-    ];
+    pub const ALL: [Self; 6] =
+        [Self::Query, Self::Application, Self::Tag, Self::Blocker, Self::BlockerApplication, Self::Relation];
 
     pub fn dimension(self) -> Dimension {
         use Dimension::*;
-        [Statement, Application, Tag, Blocker, BlockerApplication, Relation][self as usize]
+        [Query, Application, Tag, Blocker, BlockerApplication, Relation][self as usize]
+    }
+
+    pub fn breakdown(self) -> Breakdown {
+        match self {
+            Self::Query => Breakdown::Queries,
+            Self::Application => Breakdown::Applications,
+            Self::Tag => Breakdown::Tags,
+            Self::Blocker | Self::BlockerApplication | Self::Relation => Breakdown::Causes,
+        }
+    }
+
+    /// Its index in [`Key::ids`].
+    pub fn position(self) -> usize {
+        (self as usize).saturating_sub(Self::Blocker as usize)
+    }
+}
+
+/// One way to divide the same time. History keeps each by itself, and not all their combinations.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breakdown {
+    /// By activity alone. All others are by activity too.
+    Totals,
+    Queries,
+    Applications,
+    Tags,
+    Causes,
+}
+
+impl Breakdown {
+    pub const ALL: [Self; 5] = [Self::Totals, Self::Queries, Self::Applications, Self::Tags, Self::Causes];
+
+    pub fn column(self) -> Column {
+        [Column::Activity, Column::Query, Column::Application, Column::Tag, Column::Cause][self as usize]
+    }
+
+    pub fn columns(self) -> Columns {
+        Columns::of(&[self.column()])
+    }
+
+    pub fn facets(self) -> impl Iterator<Item = Facet> {
+        Facet::ALL.into_iter().filter(move |facet| facet.breakdown() == self)
     }
 }
 
 /// The number of a [`Value`] in [`Names`].
 pub type Id = u32;
 pub const REMAINDER: Id = 0;
+/// Those of one breakdown's facets.
+pub type Ids = [Id; 3];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
     /// The number of its kind of process, phase and event.
     pub activity: u32,
-    pub ids: [Id; Facet::ALL.len()],
+    pub ids: Ids,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,38 +99,12 @@ impl AddAssign for Tally {
     }
 }
 
-/// What one key of a segment means for a report.
-#[derive(Clone, Copy)]
-pub struct Sifted {
-    pub key: Key,
-    /// Its statement's and its blocker's.
-    pub texts: [Option<TextKey>; 2],
-    has_time: bool,
-    has_waits: bool,
-    has_executions: bool,
-}
-
-impl Sifted {
-    pub fn tally(&self, amount: Amount) -> Tally {
-        Tally {
-            micros: amount.time * u64::from(self.has_time),
-            waits: amount.calls * u64::from(self.has_waits),
-            executions: amount.calls * u64::from(self.has_executions),
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct Names {
-    activities: Numbered<NamedKey>,
-    values: Numbered<Value>,
-}
-
-/// What one item of a segment's lists decides. Its other numbers are 0.
-#[derive(Clone, Copy)]
-struct Verdict {
-    is_admitted: [bool; 2],
-    key: Key,
+    pub(super) activities: Numbered<NamedKey>,
+    pub(super) values: Numbered<Value>,
+    /// By query, its statement, or `None` if it has several.
+    statements: HashMap<Id, Option<StatementId>>,
 }
 
 impl Names {
@@ -107,76 +116,20 @@ impl Names {
         id.checked_sub(1).map(|index| &self.values.items[index as usize])
     }
 
-    pub fn try_clone(&self) -> io::Result<Self> {
-        let mut copy = Self::default();
-        self.activities.items.iter().try_for_each(|activity| copy.activities.number(activity).map(drop))?;
-        self.values.items.iter().try_for_each(|value| copy.values.number(value).map(drop))?;
-        Ok(copy)
+    /// The id of a query's statement, if just one is known.
+    pub fn statement(&self, query: Id) -> Option<StatementId> {
+        self.statements.get(&query).copied().flatten()
     }
 
-    /// By the keys' numbers. `None` for those that `filter` leaves out.
-    pub fn sift(
-        &mut self,
-        segment: &Segment,
-        filter: &Filter,
-        source: &dyn Source,
-    ) -> io::Result<Vec<Option<Sifted>>> {
-        let (mut verdicts, mut reader) = (segment.for_each_item::<Verdict>()?, AllSeeing(source));
-        let mut sifted = try_collect(segment.keys().map(|_| None))?;
-        let is_for_locks = filter.names(Dimension::is_for_locks);
-        for (number, place) in sifted.iter_mut().enumerate() {
-            let row = segment.row(number, Amount::default());
-            if row.key.phase == Phase::Untracked {
-                continue;
-            }
-            let mut key = Key { activity: 0, ids: Default::default() };
-            let mut is_admitted = [true, !is_for_locks || row.key.event.kind == "Lock"];
-            for (list, index) in segment.items(number).into_iter().enumerate() {
-                let dimensions = Segment::DIMENSIONS[list];
-                let verdict = match verdicts[list][index] {
-                    Some(verdict) => verdict,
-                    None => {
-                        let mut key = Key { activity: 0, ids: Default::default() };
-                        if dimensions.contains(&Dimension::Event) {
-                            key.activity = self.activities.number(row.key)?;
-                        }
-                        for facet in
-                            Facet::ALL.into_iter().filter(|facet| dimensions.contains(&facet.dimension()))
-                        {
-                            if let Some(value) = facet.dimension().of(&row, &mut reader) {
-                                key.ids[facet as usize] = self.values.number(&value)? + 1;
-                            }
-                        }
-                        let is_admitted = filter.admits_row(dimensions, &row, &mut reader);
-                        *verdicts[list][index].insert(Verdict { is_admitted, key })
-                    }
-                };
-                is_admitted = [0, 1].map(|kind| is_admitted[kind] && verdict.is_admitted[kind]);
-                key.activity += verdict.key.activity;
-                key.ids.iter_mut().zip(verdict.key.ids).for_each(|(id, known)| *id += known);
-            }
-            let has_time = is_admitted == [true; 2];
-            let has_executions = is_admitted[0] && row.counts_executions();
-            let has_waits = has_time && row.key.event.kind != "None" && !row.subject.is_resumed;
-            let texts = [Facet::Statement, Facet::Blocker].map(|facet| {
-                match self.value(key.ids[facet as usize])? {
-                    Value::Statement(id) => Some(row.text_key(facet.dimension(), id.number())),
-                    _ => None,
-                }
-            });
-            *place = (has_time || has_executions).then_some(Sifted {
-                key,
-                texts,
-                has_time,
-                has_waits,
-                has_executions,
-            });
-        }
-        Ok(sifted)
+    pub(super) fn add_statement(&mut self, query: Id, statement: StatementId) -> io::Result<()> {
+        self.statements.try_reserve(1)?;
+        let known = self.statements.entry(query).or_insert(Some(statement));
+        *known = known.filter(|&known| known == statement);
+        Ok(())
     }
 }
 
-struct Numbered<T> {
+pub(super) struct Numbered<T> {
     items: Vec<T>,
     numbers: HashMap<T, u32>,
 }
@@ -188,8 +141,12 @@ impl<T> Default for Numbered<T> {
 }
 
 impl<T: Clone + Eq + Hash> Numbered<T> {
-    fn number(&mut self, item: &T) -> io::Result<u32> {
-        if let Some(&number) = self.numbers.get(item) {
+    pub fn find(&self, item: &T) -> Option<u32> {
+        self.numbers.get(item).copied()
+    }
+
+    pub fn number(&mut self, item: &T) -> io::Result<u32> {
+        if let Some(number) = self.find(item) {
             return Ok(number);
         }
         let number = self.items.len() as u32;
@@ -197,22 +154,5 @@ impl<T: Clone + Eq + Hash> Numbered<T> {
         try_push(&mut self.items, item.clone())?;
         self.numbers.insert(item.clone(), number);
         Ok(number)
-    }
-}
-
-/// Only those who may see all roles' rows get a report.
-struct AllSeeing<'a>(&'a dyn Source);
-
-impl Reader for AllSeeing<'_> {
-    fn sees(&mut self, _: u32) -> bool {
-        true
-    }
-
-    fn decode(&mut self, encoding: u8, bytes: &[u8]) -> Rc<str> {
-        self.0.decode(encoding, bytes)
-    }
-
-    fn later_id(&mut self, pending: u64) -> Option<u64> {
-        self.0.later_id(pending)
     }
 }

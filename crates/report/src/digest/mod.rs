@@ -4,6 +4,7 @@ pub mod keys;
 pub mod pile_ups;
 pub mod profile;
 mod read;
+pub mod sifting;
 mod singles;
 pub mod stretches;
 pub mod timeline;

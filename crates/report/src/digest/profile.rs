@@ -5,65 +5,61 @@ use std::hash::Hash;
 use std::io;
 
 use foldhash::HashMap;
-use waitaccum_history::cpu::Cpu;
-use waitaccum_history::{HeaviestTexts, Period, Segment, TextKey, Value, try_collect};
+use waitaccum_history::try_collect;
 use waitaccum_ledger::{EventName, NamedKey};
 
-use super::keys::{Facet, Id, Key, Names, Sifted, Tally};
+use super::keys::{Breakdown, Facet, Id, Key, Names, Tally};
+use super::sifting::Sifted;
 use super::timeline::Load;
 
 #[derive(Default)]
 pub struct Profile {
-    rows: HashMap<Key, Tally>,
-    /// Of statements, and of blockers.
-    texts: [HeaviestTexts; 2],
+    rows: [HashMap<Key, Tally>; Breakdown::ALL.len()],
     covered: u64,
     load: Load,
+    /// As in [`Sifted`].
+    pub doubtful_micros: u64,
 }
 
 impl Profile {
-    /// Also gives the processors' time in those periods.
-    pub fn add<'a>(
-        &mut self,
-        segment: &'a Segment,
-        sifted: &[Option<Sifted>],
-        is_wanted: impl Fn(&Period) -> bool,
-    ) -> io::Result<Cpu<'a>> {
-        let (mut cpu, periods) =
-            (Cpu::default(), || segment.periods.iter().filter(|period| is_wanted(period)));
-        if periods().next().is_none() {
-            return Ok(cpu);
-        }
-        self.covered += periods().map(|period| period.span.end.abs_diff(period.span.start)).sum::<u64>();
-        for (number, amount) in segment.sums(periods())? {
-            cpu.add(segment.key(number).1, amount);
-            if let Some(sifted) = &sifted[number] {
-                self.rows.try_reserve(1)?;
-                *self.rows.entry(sifted.key).or_default() += sifted.tally(amount);
-                for (texts, key) in self.texts.iter_mut().zip(sifted.texts) {
-                    key.map_or(Ok(()), |key| texts.add(key, sifted.tally(amount).micros))?;
+    /// Adds periods that are `covered` microseconds long together.
+    pub fn add(&mut self, sifted: &Sifted, covered: u64, load: Load) -> io::Result<()> {
+        (self.covered, self.doubtful_micros) =
+            (self.covered + covered, self.doubtful_micros + sifted.doubtful_micros);
+        self.load += load;
+        for (sums, rows) in self.rows.iter_mut().zip(&sifted.rows) {
+            for &(key, tally) in rows {
+                match sums.get_mut(&key) {
+                    Some(sum) => *sum += tally,
+                    None => sums.try_reserve(1).map(|()| _ = sums.insert(key, tally))?,
                 }
             }
         }
-        self.load += Load::from(&cpu);
-        Ok(cpu)
+        Ok(())
     }
 
+    /// Its totals.
     pub fn view<'a>(&'a self, names: &'a Names) -> View<'a> {
-        View { rows: &self.rows, texts: &self.texts, covered: self.covered, load: self.load, names }
+        View { profile: self, breakdown: Breakdown::Totals, covered: self.covered, load: self.load, names }
     }
+}
+
+pub fn is_workers(activity: &NamedKey) -> bool {
+    activity.process_type == "parallel worker"
 }
 
 /// One row of a profile.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
-    pub key: Key,
+    key: Key,
+    breakdown: Breakdown,
     pub activity: &'a NamedKey,
 }
 
 impl<'a> Part<'a> {
     pub fn id(&self, facet: Facet) -> Id {
-        self.key.ids[facet as usize]
+        assert_eq!(facet.breakdown(), self.breakdown, "the view is of another facet");
+        self.key.ids[facet.position()]
     }
 
     pub fn event(&self) -> &'a EventName {
@@ -79,7 +75,7 @@ impl<'a> Part<'a> {
     }
 
     pub fn is_workers(&self) -> bool {
-        self.activity.process_type == "parallel worker"
+        is_workers(self.activity)
     }
 
     /// Whether `facet` says anything about it.
@@ -88,28 +84,26 @@ impl<'a> Part<'a> {
     }
 }
 
+/// One breakdown of a profile.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
-    rows: &'a HashMap<Key, Tally>,
-    texts: &'a [HeaviestTexts; 2],
+    profile: &'a Profile,
+    breakdown: Breakdown,
     pub covered: u64,
     pub load: Load,
     pub names: &'a Names,
 }
 
 impl<'a> View<'a> {
-    pub fn parts(self) -> impl Iterator<Item = (Part<'a>, Tally)> {
-        self.rows
-            .iter()
-            .map(|(&key, &tally)| (Part { key, activity: self.names.activity(key.activity) }, tally))
+    /// The breakdown that tells the values of `facet` apart.
+    pub fn of(self, facet: Facet) -> Self {
+        Self { breakdown: facet.breakdown(), ..self }
     }
 
-    /// If `id` is a statement's. Of the roles and databases that share it, the text is the heaviest one's.
-    pub fn text_key(self, facet: Facet, id: Id) -> Option<TextKey> {
-        let Value::Statement(statement) = self.names.value(id)? else { return None };
-        Some(
-            self.texts[usize::from(facet == Facet::Blocker)].get(statement.number()).unwrap_or(TextKey::NONE),
-        )
+    pub fn parts(self) -> impl Iterator<Item = (Part<'a>, Tally)> {
+        let Self { profile, breakdown, names, .. } = self;
+        let part = move |key: Key| Part { key, breakdown, activity: names.activity(key.activity) };
+        profile.rows[breakdown as usize].iter().map(move |(&key, &tally)| (part(key), tally))
     }
 
     pub fn sum(self, is_wanted: impl Fn(Part) -> bool) -> Tally {
@@ -141,7 +135,7 @@ impl<'a> View<'a> {
     }
 
     pub fn by(self, facet: Facet) -> io::Result<Vec<(Id, Tally)>> {
-        self.ranked(|part| part.has(facet).then(|| part.id(facet)))
+        self.of(facet).ranked(|part| part.has(facet).then(|| part.id(facet)))
     }
 
     /// The average number of sessions that `micros` make.

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
+use foldhash::HashSet;
 use waitaccum_history::cpu::Cpu;
-use waitaccum_history::{Period, Segment, Slow, Window, try_collect};
+use waitaccum_history::{Columns, Period, Segment, Slow, Window, try_collect};
 use waitaccum_ledger::{CpuTimes, Phase};
 
-use super::keys::{Names, Sifted};
+use super::keys::{Facet, Id, Names};
 use super::pile_ups::{PileUp, pile_ups};
 use super::profile::{Profile, View};
+use super::sifting::Sifter;
 use super::singles::{admits_lock_wait, admits_slow};
 use super::stretches::{Stretch, stretches};
 use super::timeline::{ByType, Load, Timeline, type_index};
@@ -19,12 +21,17 @@ use crate::source::{Request, Source};
 
 const MINUTE: i64 = 60_000_000;
 const MOST_INCIDENTS: usize = 12;
+/// Incidents tell apart only the heaviest values of the whole window: this many queries, and this many of each other facet.
+const NOTABLE_QUERIES: usize = 1000;
+const NOTABLE_OTHERS: usize = 250;
 
 pub struct Digest<'a> {
     pub request: &'a Request,
     pub names: Names,
     pub timeline: Timeline,
     whole: Profile,
+    /// Whether every period has kept all combinations of its values.
+    pub has_detail: bool,
     pub cpu: BTreeMap<String, CpuTimes>,
     stretches: Vec<Stretch>,
     /// Of the heaviest stretches.
@@ -64,6 +71,7 @@ impl<'a> Digest<'a> {
             names: Names::default(),
             timeline: Timeline::default(),
             whole: Profile::default(),
+            has_detail: true,
             cpu: BTreeMap::new(),
             stretches: Vec::new(),
             incidents: Vec::new(),
@@ -83,8 +91,8 @@ impl<'a> Digest<'a> {
         if let Some(extent) = digest.timeline.extent.clone() {
             let since = extent.start.saturating_sub(15 * MINUTE);
             digest.rest = Some(Incident::new(extent.clone(), None));
-            source
-                .scan(Window { since, until: extent.end }, &mut |segment| digest.examine(segment, source))?;
+            let (window, notable) = (Window { since, until: extent.end }, digest.notable()?);
+            source.scan(window, &mut |segment| digest.examine(segment, source, &notable))?;
         }
         Ok(digest)
     }
@@ -98,47 +106,57 @@ impl<'a> Digest<'a> {
         self.whole.view(&self.names)
     }
 
+    /// Active time that may or may not belong to the filter.
+    pub fn doubtful_micros(&self) -> u64 {
+        self.whole.doubtful_micros
+    }
+
     fn survey(&mut self, segment: &Segment, source: &dyn Source) -> io::Result<()> {
-        let sifted = self.names.sift(segment, &self.request.filter, source)?;
-        for (kind, times) in self.whole.add(segment, &sifted, |_| true)?.by_kind {
-            let sum = self.cpu.entry(kind.into()).or_default();
-            sum.on_core += times.on_core;
-            sum.on_run_queue =
-                times.on_run_queue.map(|more| more + sum.on_run_queue.unwrap_or(0)).or(sum.on_run_queue);
-        }
-        let type_of = |sifted: &Option<Sifted>| {
-            let activity = self.names.activity(sifted.as_ref()?.key.activity);
-            activity.phase.is_active().then(|| type_index(&activity.event.kind))
-        };
-        let types = try_collect(sifted.iter().map(type_of))?;
+        let mut sifter = Sifter::new(segment, &self.request.filter, source, &mut self.names, None)?;
+        let (covered, load) = length_and_load(segment, &segment.periods);
+        self.whole.add(&sifter.sift(&segment.periods, &mut self.names)?, covered, load)?;
         for period in &segment.periods {
-            let (mut by_type, mut cpu, mut is_timed) = (ByType::default(), Cpu::default(), false);
-            for (number, amount) in period.rows() {
-                // Background processes always have some time, if waits are tracked and timed.
-                is_timed = is_timed || amount.time > 0 && segment.key(number).1.phase != Phase::Untracked;
-                match (types[number], &sifted[number]) {
-                    (Some(index), Some(sifted)) => by_type[index] += sifted.tally(amount).micros,
-                    _ if segment.key(number).1.phase == Phase::Untracked => {
-                        cpu.add(segment.key(number).1, amount)
-                    }
-                    _ => {}
+            let (mut by_type, cpu) = (ByType::default(), Cpu::of(segment, period));
+            for (found, amount) in sifter.selection.sums([period], Columns::NONE)? {
+                let activity = &segment.activity(found.key).key;
+                if !found.is_remainder && activity.phase.is_active() && sifter.selection.has_time(found.key) {
+                    by_type[type_index(&activity.event.kind)] += amount.time;
                 }
             }
             self.timeline.add(period.span.start..period.span.end, by_type, Load::from(&cpu));
-            let length = period.span.end.abs_diff(period.span.start);
+            // Background processes always have some time, if waits are tracked and timed.
+            let is_timed = (period.totals())
+                .any(|(key, amount)| amount.time > 0 && segment.activity(key).key.phase != Phase::Untracked);
             let has_run_queue = cpu.by_kind.values().any(|times| times.on_run_queue.is_some());
-            self.timeline.untimed += if is_timed { 0 } else { length };
-            self.timeline.without_run_queue += if has_run_queue { 0 } else { length };
+            self.timeline.untimed += if is_timed { 0 } else { period.micros() };
+            self.timeline.without_run_queue += if has_run_queue { 0 } else { period.micros() };
+            self.has_detail &= period.has_detail();
+            for (kind, times) in cpu.by_kind {
+                let sum = self.cpu.entry(kind.into()).or_default();
+                sum.on_core += times.on_core;
+                sum.on_run_queue =
+                    times.on_run_queue.map(|more| more + sum.on_run_queue.unwrap_or(0)).or(sum.on_run_queue);
+            }
         }
         Ok(())
     }
 
-    fn examine(&mut self, segment: &Segment, source: &dyn Source) -> io::Result<()> {
-        let sifted = self.names.sift(segment, &self.request.filter, source)?;
+    /// An incident's culprit has most of the time that was lost, so it is heavy in the whole window too.
+    fn notable(&self) -> io::Result<HashSet<Id>> {
+        let mut notable = HashSet::default();
+        for facet in Facet::ALL {
+            let count = if facet == Facet::Query { NOTABLE_QUERIES } else { NOTABLE_OTHERS };
+            notable.extend(self.whole().by(facet)?.into_iter().take(count).map(|(id, _)| id));
+        }
+        Ok(notable)
+    }
+
+    fn examine(&mut self, segment: &Segment, source: &dyn Source, notable: &HashSet<Id>) -> io::Result<()> {
         let Some(rest) = &mut self.rest else { return Ok(()) };
         let (stretches, start) = (&self.stretches, rest.time.start);
-        let stretch_of =
-            |period: &Period| stretches.iter().rposition(|stretch| stretch.time.contains(&period.span.start));
+        // Each profile with the time that it takes periods from, and the stretch that they must be in.
+        let mut profiles =
+            vec![(&mut rest.during, start..i64::MAX, Some(None)), (&mut rest.calm, i64::MIN..start, None)];
         for incident in &mut self.incidents {
             let (mut around, within) =
                 (incident.surroundings(), incident.stretch.and_then(|index| stretches[index].within));
@@ -146,17 +164,35 @@ impl<'a> Digest<'a> {
                 // It may have begun before the window.
                 around.start = start;
             }
-            let is_in = |time: &Range<i64>, stretch, period: &Period| {
-                time.contains(&period.span.start) && stretch_of(period) == stretch
-            };
-            incident
-                .during
-                .add(segment, &sifted, |period| is_in(&incident.time, incident.stretch, period))?;
-            incident.calm.add(segment, &sifted, |period| is_in(&around, within, period))?;
+            profiles.push((&mut incident.during, incident.time.clone(), Some(incident.stretch)));
+            profiles.push((&mut incident.calm, around, Some(within)));
         }
-        rest.during
-            .add(segment, &sifted, |period| period.span.start >= start && stretch_of(period).is_none())?;
-        rest.calm.add(segment, &sifted, |period| period.span.start < start)?;
+        let takers = try_collect(segment.periods.iter().map(|Period { span, .. }| {
+            let stretch = stretches.iter().rposition(|stretch| stretch.time.contains(&span.start));
+            let takes = |(_, time, wanted): &(_, Range<i64>, Option<_>)| {
+                time.contains(&span.start) && wanted.is_none_or(|wanted| wanted == stretch)
+            };
+            profiles.iter().rev().fold(0_u64, |bits, profile| bits << 1 | u64::from(takes(profile)))
+        }))?;
+        let mut sifter = Sifter::new(segment, &self.request.filter, source, &mut self.names, Some(notable))?;
+        let mut periods = segment.periods.as_slice();
+        // Periods that go to the same profiles are added up once for all of them.
+        for run in takers.chunk_by(|one, next| one == next) {
+            let Some(periods) = periods.split_off(..run.len()).filter(|_| run[0] != 0) else { continue };
+            let (sifted, (covered, load)) =
+                (sifter.sift(periods, &mut self.names)?, length_and_load(segment, periods));
+            for (_, (profile, ..)) in
+                profiles.iter_mut().enumerate().filter(|(bit, _)| run[0] >> bit & 1 != 0)
+            {
+                profile.add(&sifted, covered, load)?;
+            }
+        }
         Ok(())
     }
+}
+
+fn length_and_load(segment: &Segment, periods: &[Period]) -> (u64, Load) {
+    let mut load = Load::default();
+    periods.iter().for_each(|period| load += Load::from(&Cpu::of(segment, period)));
+    (periods.iter().map(Period::micros).sum(), load)
 }

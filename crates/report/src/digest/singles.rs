@@ -1,12 +1,16 @@
 //! Applies a filter to single events, as far as they tell what it asks.
 
 use waitaccum_history::Dimension::{self, *};
-use waitaccum_history::{Filter, LockWait, Name, Slow, StatementId, Value};
+use waitaccum_history::{Filter, LockWait, Name, Slow, StatementId, TextKey, Value};
 
 use crate::source::Source;
 
 fn name<const N: usize>(source: &dyn Source, name: &Name<N>) -> Value {
-    Value::Name(source.decode(name.encoding, &name.bytes))
+    Value::Name(source.reader().decode(name.encoding, &name.bytes))
+}
+
+fn query(source: &dyn Source, statement: StatementId, text: TextKey) -> Value {
+    source.reader().query_of(text).map_or(Value::WithoutText(statement), Value::Query)
 }
 
 fn admits(filter: &Filter, dimensions: &[Dimension], value: impl Fn(Dimension) -> Option<Value>) -> bool {
@@ -17,6 +21,7 @@ pub fn admits_lock_wait(filter: &Filter, source: &dyn Source, wait: &LockWait) -
     let told = [
         Statement,
         TopStatement,
+        Query,
         Event,
         EventType,
         Application,
@@ -36,6 +41,7 @@ pub fn admits_lock_wait(filter: &Filter, source: &dyn Source, wait: &LockWait) -
             Blocker => Value::Statement(StatementId::Query(*wait.root.as_ref()?.statements.last()?)),
             BlockerApplication => name(source, wait.root.as_ref()?.application.as_ref()?),
             Relation => Value::Relation(wait.relation?),
+            Query => query(source, wait.statement, wait.text_key()),
             _ => Value::Statement(wait.statement),
         })
     })
@@ -49,7 +55,7 @@ pub fn admits_slow(filter: &Filter, source: &dyn Source, slow: &Slow) -> bool {
         (kind == "Lock" || !filter.names(Dimension::is_for_locks))
             && admits(
                 filter,
-                &[Statement, TopStatement, Event, EventType, Application, Tag, User, Database],
+                &[Statement, TopStatement, Query, Event, EventType, Application, Tag, User, Database],
                 |dimension| {
                     Some(match dimension {
                         Event => Value::Name(format!("{kind}:{event}").into()),
@@ -58,6 +64,7 @@ pub fn admits_slow(filter: &Filter, source: &dyn Source, slow: &Slow) -> bool {
                         Tag => name(source, slow.tag.as_ref()?),
                         User => Value::Oid(slow.userid),
                         Database => Value::Oid(slow.dbid),
+                        Query => query(source, slow.statement, slow.text_key()),
                         _ => Value::Statement(slow.statement),
                     })
                 },

@@ -58,6 +58,13 @@ pub struct Column {
 }
 
 impl Column {
+    /// `columns` must not be empty.
+    pub fn joined(columns: &[Self]) -> Self {
+        let mut all = Vec::new();
+        columns.iter().for_each(|column| place(&mut all, i64::MAX, column.clone()));
+        all.remove(0)
+    }
+
     pub fn sessions(&self) -> f64 {
         self.average(self.micros.iter().sum())
     }

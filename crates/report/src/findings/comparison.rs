@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
-use waitaccum_history::{TextKey, Value};
+use waitaccum_history::Value;
 use waitaccum_ledger::{EventName, Phase};
 
 use crate::digest::keys::{Facet, Id, REMAINDER, Tally};
@@ -65,6 +65,12 @@ pub struct Leader<K> {
 }
 
 impl<'a> Comparison<'a> {
+    /// The same with the breakdown that tells the values of `facet` apart.
+    pub fn of(&self, facet: Facet) -> Self {
+        let (during, calm) = (self.during.of(facet), self.calm.map(|calm| calm.of(facet)));
+        Self { words: self.words, time: self.time.clone(), during, calm }
+    }
+
     /// During the incident, and in the calm.
     pub fn sums(&self, is_wanted: impl Fn(Part) -> bool) -> [Tally; 2] {
         [self.during.sum(&is_wanted), self.calm.map(|calm| calm.sum(is_wanted)).unwrap_or_default()]
@@ -114,7 +120,7 @@ impl<'a> Comparison<'a> {
 
     /// The value of `facet` that has most of a pool's growth, if it is a known one.
     pub fn culprit(&self, pool: Pool, facet: Facet) -> io::Result<Option<Leader<Id>>> {
-        let leader = self.leader(|part| pool.holds(part).then(|| part.id(facet)))?;
+        let leader = self.of(facet).leader(|part| pool.holds(part).then(|| part.id(facet)))?;
         let is_named = |id| id != REMAINDER && self.words.value(id) != Some(&Value::Name("".into()));
         Ok(leader.filter(|leader| leader.share >= 0.5 && is_named(leader.key)))
     }
@@ -132,14 +138,6 @@ impl<'a> Comparison<'a> {
             }
         }
         Ok(origin)
-    }
-
-    pub fn excerpt(&self, statement: Id) -> io::Result<String> {
-        self.excerpt_of(Facet::Statement, statement)
-    }
-
-    pub fn excerpt_of(&self, facet: Facet, statement: Id) -> io::Result<String> {
-        self.words.excerpt(self.during.text_key(facet, statement).unwrap_or(TextKey::NONE))
     }
 
     /// Such as `3.1 sessions (usually 0.2)`.

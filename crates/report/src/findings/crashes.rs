@@ -70,7 +70,7 @@ fn crash(words: &Words, mark: &Mark, repeats: u64) -> io::Result<Verdict> {
     text += &match &mark.death {
         Some(death) => {
             let known_text = text_key(death).map(|key| words.text(key)).transpose()?.flatten();
-            let decode = |encoding, bytes: &[u8]| words.source.decode(encoding, bytes);
+            let decode = |encoding, bytes: &[u8]| words.source.reader().decode(encoding, bytes);
             format!(", because {}", describe(death, &decode, known_text.as_deref(), excerpt))
         }
         None => ". The cause is not known. See the server's log, and the kernel's.".into(),

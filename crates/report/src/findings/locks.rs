@@ -139,10 +139,10 @@ pub fn contention(incident: &Comparison) -> io::Result<Verdict> {
         counted(during.waits.max(1), "wait"),
         duration(mean_wait(during).unwrap_or(0))
     );
-    if let Some(statement) = incident.culprit(Pool::Locks, Facet::Statement)? {
-        text += &format!(", mostly in {}", incident.excerpt(statement.key)?);
+    if let Some(statement) = incident.culprit(Pool::Locks, Facet::Query)? {
+        text += &format!(", mostly in {}", incident.words.excerpt_of(statement.key)?);
     }
-    let root = incident.leader(|part| {
+    let root = incident.of(Facet::Blocker).leader(|part| {
         (is_lock(part) && part.id(Facet::Blocker) != REMAINDER)
             .then(|| (part.id(Facet::BlockerApplication), part.id(Facet::Blocker)))
     })?;
@@ -155,7 +155,7 @@ pub fn contention(incident: &Comparison) -> io::Result<Verdict> {
         let sessions = average(incident.during.sessions(root.during.micros));
         text += &format!(
             ". The root for {sessions} of them was {who}, in or after {}",
-            incident.excerpt_of(Facet::Blocker, statement)?
+            incident.words.excerpt_of(statement)?
         );
     }
     let arguments =

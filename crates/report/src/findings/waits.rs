@@ -68,8 +68,8 @@ pub fn clients(incident: &Comparison) -> io::Result<Verdict> {
         incident.size(is_clients),
         if is_reading { "read its results" } else { "send its data" }
     );
-    if let Some(statement) = incident.culprit(Pool::Clients, Facet::Statement)? {
-        text += &format!(". The statement was {}", incident.excerpt(statement.key)?);
+    if let Some(statement) = incident.culprit(Pool::Clients, Facet::Query)? {
+        text += &format!(". The statement was {}", incident.words.excerpt_of(statement.key)?);
     }
     Ok(Verdict::new(Kind::Client, text + ".", origin, filter("event_type", json!("Client"))))
 }

@@ -52,7 +52,7 @@ impl Cores {
 
 /// `None` if the server only had more of the usual to do, and coped.
 pub fn work(incident: &Comparison) -> io::Result<Option<Verdict>> {
-    let (cores, statement) = (Cores::of(incident), incident.culprit(Pool::Work, Facet::Statement)?);
+    let (cores, statement) = (Cores::of(incident), incident.culprit(Pool::Work, Facet::Query)?);
     let is_short = cores.shortage().is_some();
     let is_severe = is_short && (cores.queue[0] >= 2.0 * cores.all.max(2.0) || cores.were_taken());
     let tenant = flooder(incident, Facet::Tag)?;
@@ -97,7 +97,7 @@ pub fn work(incident: &Comparison) -> io::Result<Option<Verdict>> {
             text += &format!(
                 ". Most of that was{} in {}",
                 incident.origin(Pool::Work)?,
-                incident.excerpt(statement.key)?
+                incident.words.excerpt_of(statement.key)?
             );
         }
         Ok(Some(Verdict::new(kind, text + ".", &event, filter("event", json!(event)))))
@@ -130,8 +130,8 @@ pub fn work(incident: &Comparison) -> io::Result<Option<Verdict>> {
             return flood(incident, facet, &origin, statement, "").map(Some);
         }
     }
-    if let Some(statement) = flooder(incident, Facet::Statement)? {
-        return flood(incident, Facet::Statement, &statement, None, "").map(Some);
+    if let Some(statement) = flooder(incident, Facet::Query)? {
+        return flood(incident, Facet::Query, &statement, None, "").map(Some);
     }
     let [mean, usual] = incident.sums(is_work).map(|sum| sum.micros as f64 / sum.executions.max(1) as f64);
     if mean < 2.0 * usual {
@@ -152,7 +152,8 @@ pub fn work(incident: &Comparison) -> io::Result<Option<Verdict>> {
 fn flooder(incident: &Comparison, facet: Facet) -> io::Result<Option<Leader<Id>>> {
     let culprit = incident.culprit(Pool::Work, facet)?.filter(|_| incident.calm.is_some());
     let is_new = |id| {
-        incident.is_new(incident.sums(|part| is_work(part) && part.id(facet) == id).map(|sum| sum.micros))
+        let sums = incident.of(facet).sums(|part| is_work(part) && part.id(facet) == id);
+        incident.is_new(sums.map(|sum| sum.micros))
     };
     Ok(culprit
         .filter(|leader| leader.share >= leader.usual_share + if is_new(leader.key) { 0.05 } else { 0.3 }))
@@ -165,14 +166,15 @@ fn flood(
     statement: Option<Leader<Id>>,
     outcome: &str,
 ) -> io::Result<Verdict> {
+    let incident = incident.of(facet);
     let is_its = |part: Part| part.is_active() && part.id(facet) == origin.key;
     let rates = incident.rates(incident.sums(is_its).map(|sum| sum.executions)).map(|rate| rate * 1e6);
     let [rate, usual] =
         rates.map(|rate| if rate < 10.0 { average(rate) } else { count(rate.round() as u64) });
     let (size, by) =
-        (incident.busy(is_its), if facet == Facet::Statement { "by => 'application', " } else { "" });
-    let mut text = if facet == Facet::Statement {
-        let (origin, excerpt) = (incident.origin(Pool::Work)?, incident.excerpt(origin.key)?);
+        (incident.busy(is_its), if facet == Facet::Query { "by => 'application', " } else { "" });
+    let mut text = if facet == Facet::Query {
+        let (origin, excerpt) = (incident.origin(Pool::Work)?, incident.words.excerpt_of(origin.key)?);
         format!(
             "one statement{origin} kept {size}, in {rate} executions a second (usually {usual}). It was {excerpt}"
         )
@@ -181,7 +183,7 @@ fn flood(
         format!("{who} kept {size} with {rate} statements a second (usually {usual}){outcome}")
     };
     if let Some(statement) = statement {
-        text += &format!(". Most of that was {}", incident.excerpt(statement.key)?);
+        text += &format!(". Most of that was {}", incident.words.excerpt_of(statement.key)?);
     }
     Ok(Verdict::new(
         Kind::Load,
@@ -201,8 +203,7 @@ fn shortage(incident: &Comparison, cores: &Cores, statement: Option<Leader<Id>>)
             all => format!("{all} cores"),
         }
     );
-    let has_culprit =
-        flooder(incident, Facet::Application)?.or(flooder(incident, Facet::Statement)?).is_some();
+    let has_culprit = flooder(incident, Facet::Application)?.or(flooder(incident, Facet::Query)?).is_some();
     if cores.were_taken() && !has_culprit {
         text += &format!(". It got only {}: other programs took the rest", average(cores.used));
     // What a filter leaves may be only victims.
@@ -210,7 +211,10 @@ fn shortage(incident: &Comparison, cores: &Cores, statement: Option<Leader<Id>>)
         let origin = incident.origin(Pool::Work)?;
         match statement {
             Some(statement) => {
-                text += &format!(". Most of the work was{origin} in {}", incident.excerpt(statement.key)?)
+                text += &format!(
+                    ". Most of the work was{origin} in {}",
+                    incident.words.excerpt_of(statement.key)?
+                )
             }
             None if !origin.is_empty() => text += &format!(". Most of the work was{origin}"),
             None => {}
@@ -221,7 +225,8 @@ fn shortage(incident: &Comparison, cores: &Cores, statement: Option<Leader<Id>>)
 
 /// Reading from the kernel's cache and spilling take little time in waits, so their number tells.
 fn heavy_io(incident: &Comparison, statement: Id) -> io::Result<Option<Verdict>> {
-    let is_its = |part: Part| is_work(part) && part.id(Facet::Statement) == statement;
+    let incident = incident.of(Facet::Query);
+    let is_its = |part: Part| is_work(part) && part.id(Facet::Query) == statement;
     let is_spill =
         |part: Part| part.event().name.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("BufFile"));
     let is_read = |part: Part| {
@@ -251,14 +256,15 @@ fn heavy_io(incident: &Comparison, statement: Id) -> io::Result<Option<Verdict>>
         count(each(sum, all)),
         incident.usually((!is_rare).then(|| count(each(usual_sum, usual)))),
         incident.busy(is_its),
-        incident.excerpt(statement)?
+        incident.words.excerpt_of(statement)?
     );
-    let arguments = format!("by => 'event', {}", incident.filter(Facet::Statement, statement));
+    let arguments = format!("by => 'event', {}", incident.filter(Facet::Query, statement));
     Ok(Some(Verdict::new(Kind::Io, text, statement, arguments)))
 }
 
 fn slower_statement(incident: &Comparison, statement: Id, kind: Kind) -> io::Result<Option<Verdict>> {
-    let is_its = |part: Part| is_work(part) && part.id(Facet::Statement) == statement;
+    let incident = incident.of(Facet::Query);
+    let is_its = |part: Part| is_work(part) && part.id(Facet::Query) == statement;
     let sums = incident.sums(is_its);
     let [mean, usual] = sums.map(|sum| sum.micros / sum.executions.max(1));
     let [rate, usual_rate] = incident.rates(sums.map(|sum| sum.executions));
@@ -274,8 +280,8 @@ fn slower_statement(incident: &Comparison, statement: Id, kind: Kind) -> io::Res
         duration(mean),
         grew.map_or("CPU".into(), event_label),
         incident.busy(is_its),
-        incident.excerpt(statement)?
+        incident.words.excerpt_of(statement)?
     );
-    let arguments = format!("by => 'event', {}", incident.filter(Facet::Statement, statement));
+    let arguments = format!("by => 'event', {}", incident.filter(Facet::Query, statement));
     Ok(Some(Verdict::new(kind, text, statement, arguments)))
 }

@@ -1,205 +1,248 @@
-//! The page's data: for each column of the chart, the time of each combination of event, statement, application, tag,
-//! blocker and table. The lightest values of each are one, so every figure that the page shows of the others is whole.
+//! The page's data: for each column of the chart, the time of each combination of event, query, application, tag,
+//! blocker and table.
+//!
+//! If those combinations are few, there is one table with all of them. Otherwise there are several, as in history
+//! itself: a complete one for each facet, and the heaviest rows of some pairs. `page/data.js` works out the remainders.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use foldhash::{HashMap, HashSet};
-use serde_json::{Value, json};
-use waitaccum_history::{Window, try_collect};
-use waitaccum_ledger::EventName;
+use foldhash::HashMap;
+use serde_json::json;
+use waitaccum_history::Column::{Application, Cause, Query, Tag};
+use waitaccum_history::{Columns, Period, Selection, Window, try_collect, try_push};
 
-use crate::advice::advice;
-use crate::digest::keys::{Facet, Id, Names, REMAINDER};
-use crate::digest::profile::{Part, View};
-use crate::digest::timeline::{Column, TYPES, type_index, type_label};
+use super::legend::{Combination, FACETS, Indexer, Legend, NO_VALUE};
+use crate::digest::sifting::tally;
+use crate::digest::timeline::Column;
 use crate::output::Output;
-use crate::units::{event_label, labelled_event, printable};
 use crate::words::Words;
 
 /// About 1.2 MB.
 const MOST_CELLS: usize = 80_000;
 const FEWEST_COLUMNS: usize = 60;
-pub const MOST_COLUMNS: usize = 240;
-/// With how many values of each are told apart, at most. Events come before them in a combination.
-const FACETS: [(Facet, usize); 5] = [
-    (Facet::Statement, 60),
-    (Facet::Application, 15),
-    (Facet::Tag, 15),
-    (Facet::Blocker, 15),
-    (Facet::Relation, 15),
+const MOST_COLUMNS: usize = 240;
+
+const SINGLES: [Columns; 5] = [
+    Columns::NONE,
+    Columns::of(&[Query]),
+    Columns::of(&[Application]),
+    Columns::of(&[Tag]),
+    Columns::of(&[Cause]),
 ];
-const EVENTS: usize = 24;
+const PAIRS: [Columns; 4] = [
+    Columns::of(&[Application, Query]),
+    Columns::of(&[Tag, Query]),
+    Columns::of(&[Application, Tag]),
+    Columns::of(&[Cause, Application, Query]),
+];
 
-/// Indexes into the lists of a [`Legend`]. `None` where a facet is for locks, and the event is no lock.
-type Combination = [Option<usize>; 1 + FACETS.len()];
-
-/// The values that are told apart. One index past a list stands for the others, and for events one for each type.
-struct Legend<'a> {
-    events: Vec<(&'a EventName, bool)>,
-    facets: Vec<Vec<Id>>,
-}
-
-impl<'a> Legend<'a> {
-    /// The heaviest of each incident come first, and then those of the window.
-    fn new(words: &Words<'a>, share: f64) -> io::Result<Self> {
-        let digest = words.digest;
-        let views = || {
-            digest
-                .incidents
-                .iter()
-                .map(|incident| (incident.during.view(&digest.names), 2))
-                .chain([(digest.whole(), usize::MAX)])
-        };
-        fn heaviest<'a, K: PartialEq, T>(
-            views: impl Iterator<Item = (View<'a>, usize)>,
-            room: f64,
-            rank: impl Fn(View<'a>) -> io::Result<Vec<(K, T)>>,
-        ) -> io::Result<Vec<K>> {
-            let mut kept = Vec::new();
-            for (view, count) in views {
-                for (key, _) in rank(view)?.into_iter().take(count) {
-                    if kept.len() < room as usize && !kept.contains(&key) {
-                        kept.push(key);
-                    }
-                }
-            }
-            Ok(kept)
-        }
-        let event = |part: Part<'a>| part.is_active().then(|| (part.event(), part.is_workers()));
-        let facets = FACETS.iter().map(|&(facet, room)| {
-            heaviest(views(), room as f64 * share, |view| {
-                view.ranked(|part| (part.has(facet) && part.id(facet) != REMAINDER).then(|| part.id(facet)))
-            })
-        });
-        Ok(Self {
-            events: heaviest(views(), EVENTS as f64 * share, |view| view.ranked(event))?,
-            facets: facets.collect::<io::Result<_>>()?,
-        })
-    }
-
-    fn combination(&self, part: Part) -> Combination {
-        let event = self.events.iter().position(|&known| known == (part.event(), part.is_workers()));
-        let mut combination =
-            [Some(event.unwrap_or(self.events.len() + type_index(&part.event().kind))); 1 + FACETS.len()];
-        for (index, (&(facet, _), ids)) in FACETS.iter().zip(&self.facets).enumerate() {
-            combination[1 + index] =
-                part.has(facet).then(|| ids.iter().position(|&id| id == part.id(facet)).unwrap_or(ids.len()));
-        }
-        combination
-    }
-}
+/// A time, and the number of its waits or executions.
+type Cell = [u64; 2];
+type Sums = HashMap<Combination, Cell>;
 
 pub struct Cube<'a> {
     legend: Legend<'a>,
     pub columns: Vec<Column>,
+    /// The complete ones come first.
+    tables: Vec<Columns>,
+    /// A table's index and a combination, with a cell for each column.
+    rows: HashMap<(usize, Combination), Vec<Cell>>,
 }
 
 impl<'a> Cube<'a> {
-    pub fn plan(words: &Words<'a>) -> io::Result<Self> {
-        let mut share = 1.0;
-        loop {
-            let (legend, mut combinations) = (Legend::new(words, share)?, HashSet::default());
-            for (part, _) in words.digest.whole().parts().filter(|(part, _)| part.is_active()) {
-                combinations.try_reserve(1)?;
-                combinations.insert(legend.combination(part));
-            }
-            let room = MOST_CELLS / combinations.len().max(1);
-            if room >= FEWEST_COLUMNS {
-                return Ok(Self { legend, columns: words.digest.timeline.at_most(room.min(MOST_COLUMNS)) });
-            }
-            share *= 0.8;
+    /// Reads history once more, or twice if one table turns out not to do.
+    pub fn read(words: &Words<'a>) -> io::Result<Self> {
+        let timeline = &words.digest.timeline;
+        let (legend, columns) = (Legend::new(words)?, timeline.at_most(MOST_COLUMNS));
+        let mut cube = Self { legend, columns, tables: vec![Columns::ALL], rows: HashMap::default() };
+        if words.digest.has_detail && cube.fill(words, Self::add_joint)? {
+            cube.join_columns((cube.rows.len() * cube.columns.len()).div_ceil(MOST_CELLS).max(1));
+        } else {
+            (cube.columns, cube.rows) = (timeline.at_most(FEWEST_COLUMNS), HashMap::default());
+            cube.tables = [&SINGLES[..], &PAIRS].concat();
+            cube.fill(words, Self::add_singles_and_pairs)?;
+            cube.drop_light_pairs()?;
         }
+        Ok(cube)
     }
 
-    /// Reads history once more. `page/data.js` describes what it writes.
+    /// `page/data.js` describes what it writes.
     pub fn write(&self, words: &Words, output: &mut Output) -> io::Result<()> {
-        let Cells { combinations, columns } = self.cells(words)?;
-        output.write_all(b"{\"rows\":")?;
-        output.list(combinations.iter())?;
+        let mut rows = try_collect(&self.rows)?;
+        rows.sort_unstable_by_key(|&(key, _)| key);
+        output.write_all(b"{\"tables\":")?;
+        output.list(self.tables.iter().enumerate().map(|(index, table)| {
+            let facets = FACETS.iter().map(|(facet, _)| facet.dimension()).filter(|one| table.has(one.column()));
+            json!({"facets": Vec::from_iter(facets.map(|one| one.name())), "isComplete": index < SINGLES.len()})
+        }))?;
+        output.write_all(b",\"rows\":")?;
+        output.list(rows.iter().map(|&(&(table, combination), _)| {
+            let indexes =
+                combination.into_iter().map(|index| (index != NO_VALUE).then_some(usize::from(index)));
+            Vec::from_iter(indexes.chain([Some(table)]))
+        }))?;
         output.write_all(b",\"columns\":")?;
-        output.list(self.columns.iter().zip(columns).map(|(column, (covered, cells))| {
-            let cells = cells.iter().enumerate().filter(|(_, cell)| **cell != [0; 2]);
-            let cells: Vec<u64> =
-                cells.flat_map(|(row, &[micros, count])| [row as u64, micros, count]).collect();
+        output.list(self.columns.iter().enumerate().map(|(at, column)| {
+            let cells =
+                rows.iter().map(|(_, cells)| cells[at]).enumerate().filter(|(_, cell)| *cell != [0; 2]);
+            let cells = cells.flat_map(|(row, [micros, count])| [row as u64, micros, count]).collect();
             let load = [column.load.on_core, column.load.on_run_queue, column.load.capacity]
                 .map(|micros| column.average(micros) as f32);
             let times = [column.time.start, column.time.end];
-            Written { times, labels: times.map(|time| words.source.format_time(time)), covered, load, cells }
+            let labels = times.map(|time| words.source.format_time(time));
+            Written { times, labels, covered: column.covered, load, cells }
         }))?;
-        output.write_all(b",\"values\":{\"event\":")?;
-        let events = self.legend.events.iter().map(|&(event, is_workers)| {
-            let label = printable(&labelled_event(event, is_workers));
-            json!({"key": event_label(event), "label": label, "type": type_index(&event.kind), "advice": advice(event)})
-        });
-        let others = (0..TYPES.len()).map(
-            |index| json!({"key": null, "label": format!("{} (others)", type_label(index)), "type": index}),
-        );
-        output.list(events.chain(others))?;
-        let facets = FACETS.iter().zip(&self.legend.facets);
-        words.fetch(
-            facets.flat_map(|(&(facet, _), ids)| ids.iter().filter_map(move |&id| words.text_key(facet, id))),
-        )?;
-        for (&(facet, _), ids) in FACETS.iter().zip(&self.legend.facets) {
-            write!(output, ",\"{}\":[", facet.dimension().name())?;
-            for &id in ids {
-                let key = words.value(id).map(ToString::to_string);
-                output.json(&json!({"key": key, "label": printable(&words.label(facet, id)?)}))?;
-                output.write_all(b",")?;
-            }
-            output.json(&json!({"key": Value::Null, "label": "(others)"}))?;
-            output.write_all(b"]")?;
-        }
-        output.write_all(b"}}")
+        output.write_all(b",\"values\":")?;
+        self.legend.write(words, output)?;
+        output.write_all(b"}")
     }
 
-    fn cells(&self, words: &Words) -> io::Result<Cells> {
-        let (digest, mut numbers) = (words.digest, HashMap::default());
-        let mut cells =
-            Cells { combinations: Vec::new(), columns: vec![(0, Vec::new()); self.columns.len()] };
-        // Numbers that the digest has given stay the same in a copy.
-        let mut names: Names = digest.names.try_clone()?;
-        let Some(extent) = &digest.timeline.extent else { return Ok(cells) };
+    /// Calls `add` with the periods of each segment and column, until it returns false. Returns whether it never did.
+    fn fill(
+        &mut self,
+        words: &Words,
+        add: impl Fn(&mut Self, &mut Gatherer, &[Period], usize) -> io::Result<bool>,
+    ) -> io::Result<bool> {
+        let (Some(extent), mut goes_on) = (&words.digest.timeline.extent, true) else { return Ok(true) };
+        let times = Vec::from_iter(self.columns.iter().map(|column| column.time.clone()));
+        let column_of = |period: &Period| times.iter().position(|time| time.contains(&period.span.start));
         words.source.scan(Window { since: extent.start, until: extent.end }, &mut |segment| {
-            let sifted = names.sift(segment, &digest.request.filter, words.source)?;
-            let mut rows = try_collect(sifted.iter().map(|_| None))?;
-            for period in &segment.periods {
-                let Some(at) =
-                    self.columns.iter().position(|column| column.time.contains(&period.span.start))
-                else {
-                    continue;
-                };
-                let (covered, column) = &mut cells.columns[at];
-                *covered += period.span.end.abs_diff(period.span.start);
-                for (number, amount) in period.rows() {
-                    let Some(sifted) = &sifted[number] else { continue };
-                    let row = *rows[number].get_or_insert_with(|| {
-                        let part = Part { key: sifted.key, activity: names.activity(sifted.key.activity) };
-                        let combination = part.is_active().then(|| self.legend.combination(part))?;
-                        Some(*numbers.entry(combination).or_insert_with(|| {
-                            cells.combinations.push(combination);
-                            cells.combinations.len() - 1
-                        }))
-                    });
-                    let Some(row) = row else { continue };
-                    if column.len() <= row {
-                        column.try_reserve_exact(cells.combinations.len() - column.len())?;
-                        column.resize(cells.combinations.len(), [0; 2]);
-                    }
-                    let tally = sifted.tally(amount);
-                    column[row] =
-                        [column[row][0] + tally.micros, column[row][1] + tally.waits + tally.executions];
+            let selection =
+                Selection::new(segment, &words.digest.request.filter, false, words.source.reader())?;
+            let mut gatherer = Gatherer { indexer: Indexer::new(&self.legend, selection.values)?, selection };
+            let is_alike = |one: &Period, next: &Period| {
+                column_of(one) == column_of(next) && one.has_detail() == next.has_detail()
+            };
+            for periods in segment.periods.chunk_by(is_alike) {
+                if let (Some(column), true) = (column_of(&periods[0]), goes_on) {
+                    goes_on = add(self, &mut gatherer, periods, column)?;
                 }
             }
             Ok(())
         })?;
-        Ok(cells)
+        Ok(goes_on)
+    }
+
+    fn add_joint(&mut self, gatherer: &mut Gatherer, periods: &[Period], column: usize) -> io::Result<bool> {
+        let [sums, remainders] = gatherer.sums(&self.legend, periods, Columns::ALL)?;
+        let fits = remainders.is_empty() && sums.len().max(self.rows.len()) * FEWEST_COLUMNS <= MOST_CELLS;
+        if fits {
+            self.add(0, column, &sums)?;
+        }
+        Ok(fits && self.rows.len() * FEWEST_COLUMNS <= MOST_CELLS)
+    }
+
+    fn add_singles_and_pairs(
+        &mut self,
+        gatherer: &mut Gatherer,
+        periods: &[Period],
+        column: usize,
+    ) -> io::Result<bool> {
+        // The detail is large, so it is read once for all pairs.
+        let detail = periods[0]
+            .has_detail()
+            .then(|| gatherer.sums(&self.legend, periods, Columns::ALL))
+            .transpose()?;
+        for (table, columns) in self.tables.clone().into_iter().enumerate() {
+            if let Some([sums, _]) = detail.as_ref().filter(|_| table >= SINGLES.len()) {
+                self.add(table, column, sums)?;
+            } else if !columns.has(Cause) || self.legend.has_locks {
+                let [sums, remainders] = gatherer.sums(&self.legend, periods, columns)?;
+                self.add(table, column, &sums)?;
+                if table < SINGLES.len() && columns != Columns::NONE {
+                    self.add(table, column, &remainders)?;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn add(&mut self, table: usize, column: usize, sums: &Sums) -> io::Result<()> {
+        let columns = self.tables[table];
+        for (&(mut combination), &[micros, count]) in sums {
+            let mut is_lock = false;
+            for ((facet, _), index) in FACETS.iter().zip(&mut combination[1..]) {
+                is_lock |= facet.dimension().is_for_locks() && *index != NO_VALUE;
+                *index = if columns.has(facet.dimension().column()) { *index } else { NO_VALUE };
+            }
+            if is_lock || columns == Columns::ALL || !columns.has(Cause) {
+                self.rows.try_reserve(1)?;
+                let cells = self.rows.entry((table, combination)).or_default();
+                cells.try_reserve_exact(self.columns.len() - cells.len())?;
+                cells.resize(self.columns.len(), [0; 2]);
+                cells[column] = [cells[column][0] + micros, cells[column][1] + count];
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes one column of every `count`.
+    fn join_columns(&mut self, count: usize) {
+        self.columns = self.columns.chunks(count).map(Column::joined).collect();
+        for cells in self.rows.values_mut() {
+            let sum = |cells: &[Cell]| [0, 1].map(|part| cells.iter().map(|cell| cell[part]).sum());
+            *cells = cells.chunks(count).map(sum).collect();
+        }
+    }
+
+    /// Keeps or drops all events of a pair together.
+    fn drop_light_pairs(&mut self) -> io::Result<()> {
+        let pair_of = |&(table, mut combination): &(usize, Combination)| {
+            combination[0] = NO_VALUE;
+            (table, combination)
+        };
+        let mut pairs = HashMap::<_, (u64, usize)>::default();
+        for (key, cells) in &self.rows {
+            pairs.try_reserve(1)?;
+            let (micros, size) = pairs.entry(pair_of(key)).or_default();
+            *micros += cells.iter().map(|cell| cell[0]).sum::<u64>();
+            *size += 2 + cells.iter().filter(|&&cell| cell != [0; 2]).count();
+        }
+        let (mut ranked, mut kept, mut used) = (try_collect(pairs)?, Vec::new(), 0);
+        ranked.sort_unstable_by_key(|&(pair, (micros, _))| (pair.0 >= SINGLES.len(), Reverse(micros), pair));
+        for (pair, (_, size)) in ranked {
+            used += size;
+            if pair.0 < SINGLES.len() || used <= MOST_CELLS {
+                try_push(&mut kept, pair)?;
+            }
+        }
+        kept.sort_unstable();
+        self.rows.retain(|key, _| kept.binary_search(&pair_of(key)).is_ok());
+        Ok(())
     }
 }
 
-struct Cells {
-    combinations: Vec<Combination>,
-    /// The time that each covers, and for each combination its time and its waits or executions.
-    columns: Vec<(u64, Vec<[u64; 2]>)>,
+/// Adds up the rows of one segment by combination.
+struct Gatherer<'a> {
+    selection: Selection<'a>,
+    indexer: Indexer<'a>,
+}
+
+impl Gatherer<'_> {
+    /// The rows that were found, and the remainders.
+    fn sums(&mut self, legend: &Legend, periods: &[Period], columns: Columns) -> io::Result<[Sums; 2]> {
+        // By activity first, since that decides what the amounts count.
+        let mut amounts = HashMap::<_, (_, waitaccum_ledger::Amount)>::default();
+        self.selection.rows(periods, columns, &mut |found, amount| {
+            amounts.try_reserve(1)?;
+            let name = (
+                self.indexer.combination(legend, found.key, columns),
+                found.key[waitaccum_history::Column::Activity],
+                found.is_remainder,
+            );
+            amounts.entry(name).or_insert((found.key, Default::default())).1 += amount;
+            Ok(())
+        })?;
+        let mut sums = [Sums::default(), Sums::default()];
+        for ((combination, _, is_remainder), (key, amount)) in amounts {
+            let (sums, tally) = (&mut sums[usize::from(is_remainder)], tally(&self.selection, key, amount));
+            sums.try_reserve(1)?;
+            let cell = sums.entry(combination).or_default();
+            *cell = [cell[0] + tally.micros, cell[1] + tally.waits + tally.executions];
+        }
+        Ok(sums)
+    }
 }
 
 #[derive(serde::Serialize)]

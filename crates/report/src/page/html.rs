@@ -40,7 +40,7 @@ fn script() -> String {
 }
 
 pub fn page(document: &Document, words: &Words) -> io::Result<Vec<u8>> {
-    let (mut output, script, cube) = (Output::default(), script(), Cube::plan(words)?);
+    let (mut output, script, cube) = (Output::default(), script(), Cube::read(words)?);
     let (hash, extent) = (BASE64_STANDARD.encode(Sha256::digest(&script)), &words.digest.timeline.extent);
     output.markup(html! {
         (DOCTYPE)
@@ -143,7 +143,7 @@ fn branches(nodes: &[Node]) -> Markup {
     }
 }
 
-fn query(Query { id, text }: &Query, is_whole: bool) -> Markup {
+fn query(Query { id, text, .. }: &Query, is_whole: bool) -> Markup {
     let text = printable(text);
     let summary = shortened(text.clone(), SUMMARY_CHARACTERS);
     let shown = if is_whole { text.clone() } else { shortened(text.clone(), MOST_CHARACTERS) };

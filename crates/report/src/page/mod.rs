@@ -3,5 +3,6 @@
 pub mod chart;
 mod cube;
 mod html;
+mod legend;
 
 pub use html::page;

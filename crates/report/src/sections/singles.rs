@@ -24,10 +24,6 @@ fn kept(shown: usize, has_spares: bool) -> usize {
     if has_spares { shown * SPARES } else { shown }
 }
 
-fn key(statement: StatementId) -> String {
-    Value::Statement(statement).to_string()
-}
-
 pub fn pile_ups(words: &Words, has_spares: bool) -> io::Result<Section> {
     let all = &words.digest.pile_ups;
     let kept = &all[..all.len().min(kept(TREES, has_spares))];
@@ -65,9 +61,20 @@ fn tree(words: &Words, pile_up: &PileUp) -> io::Result<Tree> {
     let waits = || shown.iter().map(|branch| branch.first);
     let keys = vec![
         ("event", waits().map(|wait| format!("Lock:{}", wait.locktype)).collect()),
-        ("statement", waits().map(|wait| key(wait.statement)).collect()),
+        (
+            "query",
+            waits()
+                .map(|wait| words.query_key(wait.statement, wait.text_key()))
+                .collect::<io::Result<_>>()?,
+        ),
         ("application", waits().map(|wait| words.name(&wait.application).to_string()).collect()),
-        ("blocker", root.statements.iter().map(|&id| key(StatementId::Query(id))).collect()),
+        (
+            "blocker",
+            roots_keys
+                .iter()
+                .map(|&key| words.query_key(StatementId::Query(key.id), key))
+                .collect::<io::Result<_>>()?,
+        ),
         ("relation", waits().filter_map(|wait| Some(Value::Relation(wait.relation?).to_string())).collect()),
     ];
     let heading = format!(
@@ -109,7 +116,7 @@ fn slow_row(words: &Words, slow: &Slow) -> io::Result<Row> {
     let application = words.name(&slow.application).to_string();
     let mut keys = vec![
         ("event", all.map(|(wait, _)| format!("{}:{}", wait.kind, wait.name)).collect()),
-        ("statement", vec![key(slow.statement)]),
+        ("query", vec![words.query_key(slow.statement, slow.text_key())?]),
         ("application", vec![application.clone()]),
     ];
     keys.extend(slow.tag.as_ref().map(|tag| ("tag", vec![words.name(tag).to_string()])));
@@ -140,7 +147,7 @@ pub fn marks(words: &Words, has_spares: bool) -> Section {
     marks[..shown].sort_by_key(|(_, mark)| (mark.at, mark.kind == MarkKind::Start));
     let rows = marks.into_iter().map(|(_, mark)| {
         let (start, end) = mark.times();
-        let decode = |encoding, bytes: &[u8]| words.source.decode(encoding, bytes);
+        let decode = |encoding, bytes: &[u8]| words.source.reader().decode(encoding, bytes);
         let detail =
             mark.death.as_ref().map(|death| death_in_full(death, &decode)).or_else(|| mark.detail.clone());
         let detail = detail.map_or(Cell::Empty, Cell::Text);

@@ -6,7 +6,7 @@ use waitaccum_history::Value;
 use waitaccum_ledger::{EventName, Phase};
 
 use crate::advice::advice;
-use crate::digest::keys::{Facet, Id, Tally};
+use crate::digest::keys::{Facet, Id, REMAINDER, Tally};
 use crate::digest::profile::{Part, View};
 use crate::digest::timeline::type_index;
 use crate::document::Align::{Left, Right};
@@ -56,16 +56,16 @@ fn events(whole: View, id: &'static str, title: &str, is_wanted: fn(Phase) -> bo
 }
 
 pub fn statements(words: &Words) -> io::Result<Section> {
-    let (whole, mut rows) = (words.digest.whole(), Vec::new());
+    let (whole, mut rows) = (words.digest.whole().of(Facet::Query), Vec::new());
     let all = whole.sum(|part| part.is_active()).micros;
-    for (id, sum) in whole.by(Facet::Statement)?.into_iter().take(ROWS) {
+    for (id, sum) in heaviest(words, whole.by(Facet::Query)?, ROWS) {
         let mut cells = vec![
             key(words, id),
             Cell::share(sum.micros, all),
             Cell::Micros(sum.micros),
             Cell::Count(sum.executions),
         ];
-        cells.extend(main_wait(whole, Facet::Statement, id, sum)?);
+        cells.extend(main_wait(whole, Facet::Query, id, sum)?);
         rows.push(Row::new(cells, text_of(words, id)?));
     }
     let columns = [
@@ -82,12 +82,12 @@ pub fn statements(words: &Words) -> io::Result<Section> {
 
 /// Applications, tags or tables. It is empty if none has a name.
 pub fn named(words: &Words, facet: Facet, id: &'static str, title: &str) -> io::Result<Section> {
-    let (whole, mut rows) = (words.digest.whole(), Vec::new());
+    let (whole, mut rows) = (words.digest.whole().of(facet), Vec::new());
     let (all, ranked) = (whole.sum(|part| part.has(facet)).micros, whole.by(facet)?);
     let has_names =
         ranked.iter().any(|&(id, _)| words.value(id).is_some_and(|value| *value != Value::Name("".into())));
     let is_table = facet == Facet::Relation;
-    for (id, sum) in ranked.into_iter().take(if has_names { FEW_ROWS } else { 0 }) {
+    for (id, sum) in heaviest(words, ranked, FEW_ROWS).filter(|_| has_names) {
         let count = Cell::Count(if is_table { sum.waits } else { sum.executions });
         let ([event, ..], sessions) =
             (main_wait(whole, facet, id, sum)?, Cell::Average(whole.sessions(sum.micros)));
@@ -110,7 +110,7 @@ pub fn named(words: &Words, facet: Facet, id: &'static str, title: &str) -> io::
 }
 
 pub fn blockers(words: &Words) -> io::Result<Section> {
-    let (whole, mut rows) = (words.digest.whole(), Vec::new());
+    let (whole, mut rows) = (words.digest.whole().of(Facet::Blocker), Vec::new());
     let all = whole.sum(|part| part.has(Facet::Blocker)).micros;
     let root = |part: Part| {
         part.has(Facet::Blocker).then(|| (part.id(Facet::Blocker), part.id(Facet::BlockerApplication)))
@@ -126,12 +126,7 @@ pub fn blockers(words: &Words) -> io::Result<Section> {
         ];
         rows.push(Row::new(
             cells,
-            words
-                .text_key(Facet::Blocker, statement)
-                .map(|key| words.query(key))
-                .transpose()?
-                .flatten()
-                .map(Remark::Query),
+            words.text_key(statement).map(|key| words.query(key)).transpose()?.flatten().map(Remark::Query),
         ));
     }
     let columns =
@@ -140,11 +135,11 @@ pub fn blockers(words: &Words) -> io::Result<Section> {
 }
 
 pub fn idle_in_transaction(words: &Words) -> io::Result<Section> {
-    let (whole, mut rows) = (words.digest.whole(), Vec::new());
+    let (whole, mut rows) = (words.digest.whole().of(Facet::Query), Vec::new());
     let is_wanted = |part: Part| part.activity.phase == Phase::IdleInTransaction;
     let all = whole.sum(is_wanted).micros;
     for (id, sum) in
-        whole.ranked(|part| is_wanted(part).then(|| part.id(Facet::Statement)))?.into_iter().take(FEW_ROWS)
+        whole.ranked(|part| is_wanted(part).then(|| part.id(Facet::Query)))?.into_iter().take(FEW_ROWS)
     {
         rows.push(Row::new(
             vec![key(words, id), Cell::share(sum.micros, all), Cell::Micros(sum.micros)],
@@ -196,12 +191,24 @@ fn main_wait(whole: View, facet: Facet, id: Id, all: Tally) -> io::Result<[Cell;
     Ok([event_cell(event, is_workers), phase, Cell::share(sum.micros, all.micros)])
 }
 
-fn key(words: &Words, id: Id) -> Cell {
-    words.value(id).map_or(Cell::Empty, Cell::text)
+/// Under a filter the remainder is always among them, so that what history did not keep is not taken for nothing.
+fn heaviest(words: &Words, ranked: Vec<(Id, Tally)>, count: usize) -> impl Iterator<Item = (Id, Tally)> {
+    let is_filtered = !words.digest.request.filter.0.is_empty();
+    let is_shown =
+        move |&(rank, (id, _)): &(usize, (Id, Tally))| rank < count || is_filtered && id == REMAINDER;
+    ranked.into_iter().enumerate().filter(is_shown).map(|(_, row)| row)
+}
+
+fn key(words: &Words, query: Id) -> Cell {
+    let id = words.digest.names.statement(query).map(|id| Value::Statement(id).to_string());
+    words.value(query).map_or(Cell::Empty, |key| Cell::Query(key.to_string(), id))
 }
 
 fn text_of(words: &Words, statement: Id) -> io::Result<Option<Remark>> {
-    Ok(match words.text_key(Facet::Statement, statement) {
+    Ok(match words.text_key(statement) {
+        None if words.digest.doubtful_micros() > 0 => Some(Remark::Advice(
+            "Time that history did not keep apart. Some of it may not belong to the filter.",
+        )),
         None => Some(Remark::Advice("The lightest statements, which history did not keep apart.")),
         Some(key) if key.id == 0 => {
             Some(Remark::Advice("Time of no statement, or of one that had neither an id nor a text."))

@@ -7,7 +7,9 @@ use std::rc::Rc;
 use serde_json::Value;
 use tempfile::TempDir;
 use waitaccum_history::cpu::{ON_CORE, ON_RUN_QUEUE, cores_key};
-use waitaccum_history::{Filter, Name, NamedOrigin, Relation, Row, Store, TextKey, Window, segments};
+use waitaccum_history::{
+    Filter, Name, NamedOrigin, Reader, Relation, Row, Store, Sums, TextKey, Window, segments,
+};
 use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement};
 use waitaccum_report::{Format, Request, Source, Visit, report};
 
@@ -18,6 +20,7 @@ pub const ORDERS: Relation = Relation { database: 5, id: 7 };
 #[derive(Clone)]
 pub struct Load {
     pub statement: u64,
+    pub query: u64,
     pub application: &'static str,
     pub tag: String,
     pub event: &'static str,
@@ -27,7 +30,15 @@ pub struct Load {
 }
 
 pub fn load(statement: u64, event: &'static str, sessions: f64, each_second: f64) -> Load {
-    Load { statement, application: "shop", tag: String::new(), event, sessions, each_second }
+    Load {
+        statement,
+        query: statement,
+        application: "shop",
+        tag: String::new(),
+        event,
+        sessions,
+        each_second,
+    }
 }
 
 pub fn running(statement: u64, sessions: f64, each_second: f64) -> Load {
@@ -115,9 +126,10 @@ impl Night {
                     calls: (load.each_second * 60.0).round() as u64,
                     time: (load.sessions * MINUTE as f64).round() as u64,
                 };
-                rows.push(Row { origin: Some(origin), ..Row::plain(statement, key, amount) });
+                let query = Some(load.query).filter(|&query| query != 0);
+                rows.push(Row { origin: Some(origin), query, ..Row::plain(statement, key, amount) });
             }
-            store.append(minute * MINUTE, (minute + 1) * MINUTE, &rows).unwrap();
+            store.append(minute * MINUTE, (minute + 1) * MINUTE, &mut Sums::of(rows)).unwrap();
         }
         let request = Request {
             window: Window { since: 0, until: 480 * MINUTE },
@@ -170,18 +182,33 @@ impl Source for Night {
         segments(self.folder.path(), window, visit).map(|troubles| assert!(troubles.is_empty()))
     }
 
-    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<Rc<str>>>> {
+    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<(u64, Rc<str>)>>> {
         let text = |id: &u64| {
             self.texts
                 .iter()
                 .find(|(known, _)| known == id)
                 .map_or(format!("SELECT {id}"), |(_, text)| text.clone())
         };
-        Ok(keys.iter().map(|key| Some(text(&key.id).into())).collect())
+        Ok(keys.iter().map(|key| Some((key.id, text(&key.id).into()))).collect())
     }
 
     fn relation_name(&self, relation: Relation) -> Option<String> {
         (relation == ORDERS).then(|| "public.orders".into())
+    }
+
+    fn reader(&self) -> &dyn Reader {
+        self
+    }
+
+    fn format_time(&self, time: i64) -> String {
+        let seconds = time / 1_000_000;
+        format!("2000-01-01 {:02}:{:02}:{:02}+00", seconds / 3600, seconds / 60 % 60, seconds % 60)
+    }
+}
+
+impl Reader for Night {
+    fn sees(&self, _: u32) -> bool {
+        true
     }
 
     fn decode(&self, _: u8, bytes: &[u8]) -> Rc<str> {
@@ -192,8 +219,7 @@ impl Source for Night {
         None
     }
 
-    fn format_time(&self, time: i64) -> String {
-        let seconds = time / 1_000_000;
-        format!("2000-01-01 {:02}:{:02}:{:02}+00", seconds / 3600, seconds / 60 % 60, seconds % 60)
+    fn query_of(&self, text: TextKey) -> Option<u64> {
+        Some(text.id)
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 
 use pgrx::pg_sys::{self, Oid};
-use waitaccum_history::{Author, Dimension, Relation, StatementId, Text, TextKey, Texts, Value, try_collect};
+use waitaccum_history::{Dimension, Relation, StatementId, Text, TextKey, Texts, Value, try_collect};
 
 use super::window::warn_about;
 use crate::pg::encoding;
@@ -32,20 +32,22 @@ impl Labels {
             check_interrupts();
             is_wanted(id)
         };
-        // As in `pg_stat_activity`, the reader must also have the privileges of the role that logged in, not only of
-        // one from SET ROLE.
-        let may_see = |author: Author| viewer.sees(author.userid) && viewer.sees(author.login_userid);
+        let may_see = |author| viewer.sees_author(author);
         let (texts, troubles) = or_out_of_memory(Texts::read(&history_directory(), is_wanted, may_see));
         warn_about(&troubles);
         Self { texts }
     }
 
-    pub fn for_keys<'a>(keys: impl Iterator<Item = &'a Option<Value>>) -> Self {
-        Self::new(
-            keys.filter_map(
-                |key| if let Some(Value::Statement(id)) = key { Some(id.number()) } else { None },
-            ),
-        )
+    /// Loads the labels of groups. `text_key` is as for [`Self::of`].
+    pub fn for_keys<'a>(
+        keys: impl Iterator<Item = &'a Option<Value>>,
+        text_key: impl Fn(u64) -> Option<TextKey>,
+    ) -> Self {
+        Self::new(keys.filter_map(|key| match key.as_ref()? {
+            Value::Statement(id) | Value::WithoutText(id) => Some(text_key(id.number())?.id),
+            Value::Query(query) => Some(*query),
+            _ => None,
+        }))
     }
 
     /// The text, if it exists and the current role may see it.
@@ -54,6 +56,10 @@ impl Labels {
             Text::Shown { encoding, bytes } => Some(encoding::decode(bytes, encoding.into())),
             Text::Withheld => None,
         }
+    }
+
+    pub fn query_of(&self, key: TextKey) -> Option<u64> {
+        self.texts.query_of(key)
     }
 
     pub fn text_or_withheld(&self, key: TextKey) -> Option<String> {
@@ -73,8 +79,13 @@ impl Labels {
         // SAFETY: both take any OID, and give null or a C string.
         unsafe {
             match key {
-                Value::Statement(StatementId::Query(0)) => Some("(no statement)".into()),
-                Value::Statement(id) => self.text_or_withheld(text_key(id.number())?),
+                Value::Statement(StatementId::Query(0)) | Value::WithoutText(StatementId::Query(0)) => {
+                    Some("(no statement)".into())
+                }
+                Value::Statement(id) | Value::WithoutText(id) => {
+                    self.text_or_withheld(text_key(id.number())?)
+                }
+                Value::Query(query) => self.text_or_withheld(TextKey::of_query(*query)),
                 Value::Name(name) => Some(name.to_string()),
                 Value::Oid(id) if by == Dimension::User => {
                     decoded(pg_sys::GetUserNameFromId((*id).into(), true))

@@ -1,0 +1,178 @@
+//! Chooses which summaries of a period are written, and which of their groups, within a budget of bytes.
+
+use std::io;
+
+use foldhash::HashSet;
+
+use super::kind::Kind;
+use super::packing::{StoredRow, row_bytes};
+use super::ranking::Ranking;
+use super::sums::Sums;
+use super::table::Table;
+use crate::model::items::Items;
+use crate::model::key::{Column, Key};
+use crate::support::memory::{try_collect, try_push};
+
+/// However small the budget is, the heaviest groups get this much beside the totals.
+const LEAST_BYTES: u64 = 1024;
+const LEAST_OWNERS: usize = 8;
+/// A detail with no more rows is read as fast as any summary.
+const FEW_ROWS: usize = 64;
+
+/// A summary that is to be written.
+pub struct Chosen {
+    pub kind: Kind,
+    pub is_complete: bool,
+    pub rows: Vec<StoredRow>,
+}
+
+impl Chosen {
+    pub fn all_of(kind: Kind, table: &Table) -> io::Result<Self> {
+        let rows = try_collect(table.iter().map(|(key, amount)| StoredRow { key, amount, is_whole: true }))?;
+        Ok(Self { kind, is_complete: true, rows })
+    }
+}
+
+/// The detail if it fits, and otherwise the heaviest groups. `defined` has the items that the file has already.
+pub fn fit(sums: &mut Sums, budget: u64, defined: &Items) -> io::Result<Vec<Chosen>> {
+    if !sums.has_spilled()
+        && let Some(shortcuts) = beside_detail(sums, budget.max(LEAST_BYTES), defined)?
+    {
+        let all = shortcuts.iter().map(|(kind, table)| (*kind, table)).chain([(Kind::Detail, &sums.detail)]);
+        return all.map(|(kind, table)| Chosen::all_of(kind, table)).collect();
+    }
+    sums.spill()?;
+    let ranking = Ranking::new(&sums.items, &sums.tables[Kind::Totals as usize])?;
+    fit_owners(sums, &ranking, budget / 2)?;
+    fit_groups(sums, &ranking, budget, defined)
+}
+
+/// The summaries that spare readers the detail for their commonest questions. `None` if those and the detail do not fit.
+fn beside_detail(sums: &Sums, budget: u64, defined: &Items) -> io::Result<Option<Vec<(Kind, Table)>>> {
+    let (mut cost, mut shortcuts) = (Cost::new(&sums.items, defined)?, Vec::<(Kind, Table)>::new());
+    cost.add_table(&sums.detail);
+    let kinds = [Kind::Statements, Kind::Queries, Kind::Applications, Kind::Tags, Kind::Causes, Kind::Totals];
+    for kind in kinds.into_iter().filter(|_| sums.detail.len() > FEW_ROWS) {
+        if cost.bytes > budget {
+            break;
+        }
+        let table = sums.project(kind)?;
+        let finer =
+            shortcuts.iter().filter(|(finer, _)| finer.covers(kind.columns())).map(|(_, finer)| finer);
+        if finer.chain([&sums.detail]).all(|finer| 2 * table.len() <= finer.len()) {
+            cost.add_table(&table);
+            shortcuts.push((kind, table));
+        }
+    }
+    Ok((cost.bytes <= budget).then_some(shortcuts))
+}
+
+fn fit_owners(sums: &mut Sums, ranking: &Ranking, mut room: u64) -> io::Result<()> {
+    // An owner's definition, and its copy.
+    const OWNER_BYTES: u64 = 16;
+    let mut has_all = true;
+    let kept = ranking.heaviest_owners(&sums.tables[Kind::Totals as usize], LEAST_OWNERS, |owner| {
+        has_all &= room.checked_sub(owner.bytes + OWNER_BYTES).inspect(|&left| room = left).is_some();
+        has_all
+    })?;
+    if has_all { Ok(()) } else { sums.keep_owners(&kept) }
+}
+
+fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> io::Result<Vec<Chosen>> {
+    let table = |kind: Kind| &sums.tables[kind as usize];
+    let cost_of = |kinds: &[Kind]| {
+        let mut cost = Cost::new(&sums.items, defined)?;
+        kinds.iter().for_each(|&kind| cost.add_table(table(kind)));
+        io::Result::Ok(cost)
+    };
+    let (mut whole, mut cost) = (&[Kind::Totals][..], cost_of(&[Kind::Totals])?);
+    let (budget, mut is_redundant) = (budget.max(cost.bytes + LEAST_BYTES), None);
+    // Most queries have one statement each. A summary of all statements then serves for both.
+    let with_statements = cost_of(&[Kind::Totals, Kind::Statements])?;
+    if table(Kind::Statements).is_complete()
+        && table(Kind::Statements).len() <= 2 * table(Kind::Queries).len()
+        && with_statements.bytes <= budget / 4 * 3
+    {
+        (whole, cost, is_redundant) =
+            (&[Kind::Totals, Kind::Statements], with_statements, Some(Kind::Queries));
+    }
+    let mut chosen =
+        whole.iter().map(|&kind| Chosen::all_of(kind, table(kind))).collect::<io::Result<Vec<_>>>()?;
+
+    let kinds = Kind::COARSE.into_iter().filter(|&kind| !whole.contains(&kind) && Some(kind) != is_redundant);
+    let mut groups = Vec::new();
+    for kind in kinds.clone() {
+        ranking
+            .groups(kind, &sums.tables)?
+            .into_iter()
+            .try_for_each(|group| try_push(&mut groups, (kind, group)))?;
+    }
+    groups.sort_unstable_by(|(_, one), (_, other)| {
+        other.priority.total_cmp(&one.priority).then(one.id.cmp(&other.id))
+    });
+    // Once amounts without names are left out, no group is known to be whole.
+    let mut lacks_unnamed = [false; Kind::COARSE.len()];
+    groups.retain(|(kind, group)| {
+        let fits = cost.bytes + group.bytes <= budget;
+        match fits {
+            true => cost.add(group.key, group.bytes),
+            false => lacks_unnamed[*kind as usize] |= group.priority.is_infinite(),
+        }
+        fits
+    });
+    for kind in kinds {
+        let (mut kept, mut rows) = (HashSet::default(), Vec::new());
+        for (_, group) in groups.iter().filter(|(its, _)| *its == kind) {
+            kept.try_reserve(1)?;
+            kept.insert(group.id);
+        }
+        for (key, amount) in table(kind).iter() {
+            let group = ranking.grouping.group(kind, key);
+            if kept.contains(&group) {
+                let is_whole = !lacks_unnamed[kind as usize] && table(kind).is_whole(|| group);
+                try_push(&mut rows, StoredRow { key, amount, is_whole })?;
+            }
+        }
+        let is_complete = table(kind).is_complete() && rows.len() == table(kind).len();
+        if is_complete || !rows.is_empty() {
+            chosen.push(Chosen { kind, is_complete, rows });
+        }
+    }
+    Ok(chosen)
+}
+
+/// An estimate of the bytes that rows add to a segment and its `.keys` file.
+struct Cost<'a> {
+    bytes: u64,
+    items: &'a Items,
+    defined: &'a Items,
+    is_counted: [Vec<bool>; Column::ALL.len()],
+}
+
+impl<'a> Cost<'a> {
+    fn new(items: &'a Items, defined: &'a Items) -> io::Result<Self> {
+        let mut is_counted: [Vec<bool>; Column::ALL.len()] = Default::default();
+        for column in Column::ALL {
+            is_counted[column as usize] = items.for_each(column, false)?;
+            is_counted[column as usize][0] = true;
+        }
+        Ok(Self { bytes: 0, items, defined, is_counted })
+    }
+
+    fn add_table(&mut self, table: &Table) {
+        // On average, for the columns in which a row differs from the one before.
+        let steps = |key: Key| key.known().iter().count().div_ceil(2) as u64;
+        table.iter().for_each(|(key, amount)| self.add(key, row_bytes(amount) + steps(key)));
+    }
+
+    /// Adds `bytes`, and the definitions that `key` needs.
+    fn add(&mut self, key: Key, bytes: u64) {
+        self.bytes += bytes;
+        for column in Column::ALL {
+            if !std::mem::replace(&mut self.is_counted[column as usize][key[column] as usize], true) {
+                let item = self.items.bytes(column, key[column]);
+                self.bytes += self.defined.find(column, item).map_or(2 * (item.len() as u64 + 1), |_| 0);
+            }
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Encodes a summary's rows. This is part of format version 3.
+//!
+//! Rows are sorted by key. Each begins with a byte that has a bit for each of the first six columns in which it differs
+//! from the row before, and the bit [`IS_WHOLE`]. Then come varints: the signed difference in each such column, the
+//! activity's number, the calls and the time.
+
+use std::io;
+
+use waitaccum_ledger::Amount;
+
+use crate::format::encoding::put;
+use crate::model::key::{Column, Key};
+
+const DELTA_CODED: usize = Column::ALL.len() - 1;
+const IS_WHOLE: u8 = 1 << DELTA_CODED;
+
+#[derive(Clone, Copy)]
+pub struct StoredRow {
+    pub key: Key,
+    pub amount: Amount,
+    /// No part of the row's group is in the summary's remainder.
+    pub is_whole: bool,
+}
+
+pub fn pack(mut rows: Vec<StoredRow>) -> io::Result<Vec<u8>> {
+    rows.sort_unstable_by_key(|row| row.key);
+    let (mut bytes, mut previous) = (Vec::new(), Key::default());
+    for StoredRow { key, amount, is_whole } in rows {
+        let changed = || (0..DELTA_CODED).filter(|&column| key.0[column] != previous.0[column]);
+        put(
+            &mut bytes,
+            &changed().fold(if is_whole { IS_WHOLE } else { 0 }, |flags, column| flags | 1 << column),
+        )?;
+        for column in changed() {
+            put(&mut bytes, &(key.0[column].wrapping_sub(previous.0[column]) as i32))?;
+        }
+        put(&mut bytes, &(key[Column::Activity], amount.calls, amount.time))?;
+        previous = key;
+    }
+    Ok(bytes)
+}
+
+/// About what a row takes, without the columns in which it differs from the row before.
+pub fn row_bytes(amount: Amount) -> u64 {
+    let varint = |number: u64| u64::from(number.max(1).ilog2() / 7 + 1);
+    2 + varint(amount.calls) + varint(amount.time)
+}
+
+/// `counts` has the number of items in each column. The rows end at the first that refers to any other.
+#[inline]
+pub fn unpack(mut bytes: &[u8], counts: Key) -> impl Iterator<Item = StoredRow> {
+    let mut key = Key::default();
+    std::iter::from_fn(move || {
+        let flags = *bytes.split_off_first()?;
+        let mut changed = flags % IS_WHOLE;
+        while changed != 0 {
+            let (column, step) = (changed.trailing_zeros() as usize, take_varint(&mut bytes)? as u32);
+            let number = key.0[column].wrapping_add(step >> 1 ^ (step & 1).wrapping_neg());
+            key.0[column] = Some(number).filter(|&number| number <= counts.0[column])?;
+            changed &= changed - 1;
+        }
+        let activity = take_varint(&mut bytes)? as u32;
+        key[Column::Activity] = (1..=counts[Column::Activity]).contains(&activity).then_some(activity)?;
+        let amount = Amount { calls: take_varint(&mut bytes)?, time: take_varint(&mut bytes)? };
+        Some(StoredRow { key, amount, is_whole: flags & IS_WHOLE != 0 })
+    })
+}
+
+#[inline(always)]
+fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let number;
+    (number, *bytes) = postcard::take_from_bytes(bytes).ok()?;
+    Some(number)
+}

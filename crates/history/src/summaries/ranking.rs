@@ -1,0 +1,185 @@
+//! Which groups matter most, so that one order decides what all summaries of a period keep.
+//!
+//! A group's *share* is mostly its part of the period's active time. Its *priority* is [`PROMISED`] or more if history
+//! promises to keep it:
+//!
+//! | Group | Priority |
+//! | --- | --- |
+//! | A query, a tag | Its share |
+//! | An application | At least `PROMISED`, for the heaviest thousand |
+//! | A cause of lock waits | Ten times its share |
+//! | The n-th heaviest query of an application or a tag | The share of that application or tag ÷ 2n |
+//!
+//! Below `PROMISED`, the priority of a pair falls with the cube of that figure. Spare room thus goes to a margin around
+//! the promised pairs, and then to light queries and tags, which may turn out to be heavy in a merged period.
+
+use std::hash::BuildHasher;
+use std::io;
+
+use foldhash::fast::FixedState;
+use foldhash::{HashMap, HashSet};
+use waitaccum_ledger::{Amount, Phase};
+
+use super::kind::Kind;
+use super::packing::row_bytes;
+use super::table::{GroupId, Table};
+use crate::format::v3;
+use crate::model::items::Items;
+use crate::model::key::{Column, Key};
+use crate::model::row::Activity;
+use crate::support::memory::try_collect;
+
+const PROMISED: f64 = 0.0005;
+const PROMISED_APPLICATIONS: usize = 1000;
+
+pub struct Group {
+    pub id: GroupId,
+    pub priority: f64,
+    pub rows: usize,
+    /// About what its rows take in a file.
+    pub bytes: u64,
+    /// One of its rows.
+    pub key: Key,
+    share: f64,
+}
+
+/// Tells which group a row is in.
+pub struct Grouping {
+    /// By optional column and item, a hash of what makes that item a value of its own.
+    hashes: [Vec<u64>; Column::OPTIONAL.len()],
+}
+
+impl Grouping {
+    pub fn new(items: &Items) -> io::Result<Self> {
+        let mut hashes: [Vec<u64>; Column::OPTIONAL.len()] = Default::default();
+        for (column, hashes) in Column::OPTIONAL.into_iter().zip(&mut hashes) {
+            let hash =
+                |item: &[u8]| match (column == Column::Statement).then(|| postcard::from_bytes(item).ok()) {
+                    // One id is one group, whichever statements it is nested in.
+                    Some(Some(v3::Statement { queryid: id @ 1.., .. })) => id,
+                    _ => FixedState::default().hash_one(item),
+                };
+            *hashes = try_collect([0].into_iter().chain(items.all(column).map(hash)))?;
+        }
+        Ok(Self { hashes })
+    }
+
+    #[inline]
+    pub fn group(&self, kind: Kind, key: Key) -> GroupId {
+        let hash = |column: Column| self.hashes[column as usize][key[column] as usize];
+        kind.group().iter().fold(0, |id, dimension| {
+            let value = match dimension.column() {
+                Column::Query if key[Column::Query] == 0 => hash(Column::Statement),
+                column => hash(column),
+            };
+            id.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(31) ^ value
+        })
+    }
+}
+
+pub struct Ranking {
+    pub grouping: Grouping,
+    /// By activity, what one microsecond adds to a share.
+    per_micro: Vec<f64>,
+    per_call: f64,
+}
+
+impl Ranking {
+    pub fn new(items: &Items, totals: &Table) -> io::Result<Self> {
+        // Idle time is far greater than active time and says less, so it is measured apart, and counts for less.
+        const WEIGHTS: [f64; 4] = [1.0, 1.0 / 8.0, 1.0 / 64.0, 0.0];
+        const WEIGHT_OF_CALLS: f64 = 1.0 / 64.0;
+        let class =
+            |item| match Activity::decode(item).map_or(Phase::Untracked, |activity| activity.key.phase) {
+                Phase::Plan | Phase::Execute | Phase::Commit => 0,
+                Phase::IdleInTransaction => 1,
+                Phase::Idle | Phase::Background => 2,
+                Phase::Untracked => 3,
+            };
+        let classes = try_collect([3].into_iter().chain(items.all(Column::Activity).map(class)))?;
+        let mut sums = [Amount::default(); WEIGHTS.len()];
+        totals.iter().for_each(|(key, amount)| sums[classes[key[Column::Activity] as usize]] += amount);
+        Ok(Self {
+            grouping: Grouping::new(items)?,
+            per_micro: try_collect(
+                classes.iter().map(|&class| WEIGHTS[class] / sums[class].time.max(1) as f64),
+            )?,
+            // Without timing, calls are all that there is.
+            per_call: if sums[0].time == 0 { 1.0 } else { WEIGHT_OF_CALLS }
+                / sums.iter().map(|sum| sum.calls).sum::<u64>().max(1) as f64,
+        })
+    }
+
+    /// The groups of one kind, in no order. `tables` has one table for each of [`Kind::COARSE`].
+    pub fn groups(&self, kind: Kind, tables: &[Table]) -> io::Result<Vec<Group>> {
+        let mut groups = self.sum(&tables[kind as usize], |key| self.grouping.group(kind, key))?;
+        groups.sort_unstable_by(|one, other| other.share.total_cmp(&one.share).then(one.id.cmp(&other.id)));
+        let parent_kind = match kind {
+            Kind::QueriesOfApplications => Kind::Applications,
+            Kind::QueriesOfTags => Kind::Tags,
+            _ => Kind::Totals,
+        };
+        let parent_of = |key| self.grouping.group(parent_kind, key);
+        // Each with its share, and how many of its queries have been ranked.
+        let mut parents: HashMap<GroupId, (f64, f64)> = HashMap::default();
+        for parent in self.sum(&tables[parent_kind as usize], parent_of)? {
+            parents.try_reserve(1)?;
+            parents.insert(parent.id, (parent.share, 0.0));
+        }
+        let falling = |priority: f64| priority * (priority / PROMISED).min(1.0).powi(2);
+        for (rank, group) in groups.iter_mut().enumerate() {
+            let is_named = kind.group().iter().any(|dimension| group.key.known().has(dimension.column()));
+            group.priority = match kind {
+                // What reached the worker without names may belong to any group, so readers need it.
+                _ if !is_named => f64::INFINITY,
+                Kind::Applications if rank < PROMISED_APPLICATIONS => group.share.max(PROMISED),
+                Kind::Causes => 10.0 * group.share,
+                Kind::WaitersOfCauses => falling(5.0 * group.share),
+                Kind::Statements | Kind::ApplicationsOfTags => falling(group.share / 2.0),
+                Kind::QueriesOfApplications | Kind::QueriesOfTags => {
+                    parents.get_mut(&parent_of(group.key)).map_or(0.0, |(share, ranked)| {
+                        *ranked += 1.0;
+                        falling(*share / (2.0 * *ranked))
+                    })
+                }
+                _ => group.share,
+            };
+        }
+        Ok(groups)
+    }
+
+    /// The numbers of the heaviest owners: `least` of them, and more while `has_room` accepts the next.
+    pub fn heaviest_owners(
+        &self,
+        totals: &Table,
+        least: usize,
+        mut has_room: impl FnMut(&Group) -> bool,
+    ) -> io::Result<HashSet<u32>> {
+        let mut owners = self.sum(totals, |key| key[Column::Owner].into())?;
+        owners.sort_unstable_by(|one, other| other.share.total_cmp(&one.share).then(one.id.cmp(&other.id)));
+        let mut kept = HashSet::default();
+        kept.try_reserve(owners.len())?;
+        let heaviest = owners.iter().enumerate().take_while(|&(rank, owner)| has_room(owner) || rank < least);
+        kept.extend(heaviest.map(|(_, owner)| owner.key[Column::Owner]));
+        Ok(kept)
+    }
+
+    fn sum(&self, table: &Table, group_of: impl Fn(Key) -> GroupId) -> io::Result<Vec<Group>> {
+        // The columns of a group's first row differ from those of the row before.
+        const FIRST_ROW_BYTES: u64 = 3;
+        let (mut groups, mut indexes) = (Vec::new(), HashMap::<GroupId, u32>::default());
+        for (key, amount) in table.iter() {
+            indexes.try_reserve(1)?;
+            groups.try_reserve(1)?;
+            let index = *indexes.entry(group_of(key)).or_insert_with_key(|&id| {
+                groups.push(Group { id, priority: 0.0, rows: 0, bytes: FIRST_ROW_BYTES, key, share: 0.0 });
+                groups.len() as u32 - 1
+            });
+            let group = &mut groups[index as usize];
+            group.share += amount.time as f64 * self.per_micro[key[Column::Activity] as usize]
+                + amount.calls as f64 * self.per_call;
+            (group.rows, group.bytes) = (group.rows + 1, group.bytes + row_bytes(amount));
+        }
+        Ok(groups)
+    }
+}

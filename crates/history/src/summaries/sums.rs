@@ -1,0 +1,306 @@
+//! Adds up one period in bounded memory: the unfinished one, or several that are being merged.
+//!
+//! Rows are added to the detail. When that is full, it is *spilled*: added to a table for each coarser kind, and
+//! emptied. When such a table is full, its lightest groups are left out.
+
+use std::io;
+
+use foldhash::HashSet;
+use waitaccum_ledger::Amount;
+
+use super::kind::Kind;
+use super::ranking::{Grouping, Ranking};
+use super::stored::Part;
+use super::table::Table;
+use crate::model::items::{Items, Renumbering};
+use crate::model::key::{Column, Columns, Key};
+use crate::model::row::{Activity, Row, text_keys};
+use crate::model::text_key::TextKey;
+use crate::support::memory::{try_collect, try_push};
+
+/// The rows of a detail that is still complete, and of a table with one column.
+const MOST_ROWS: usize = 100_000;
+/// The rows of a table of pairs, and of the detail once it has been spilled.
+const FEWER_ROWS: usize = 28_000;
+/// Pairs keep the statements of a query that has no more than this. One with an id for each tenant would multiply them.
+const MOST_STATEMENTS_IN_PAIRS: u8 = 4;
+/// Items that no row uses any more are dropped whenever the items have grown by this many bytes.
+const ITEM_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Sums {
+    pub(crate) items: Items,
+    pub(crate) detail: Table,
+    /// One for each of [`Kind::COARSE`], or none before the first spill.
+    pub(crate) tables: Vec<Table>,
+    /// The rows that were latest added by [`Self::add_growing`].
+    growing: Vec<Key>,
+    used_item_bytes: usize,
+    pub has_been_short_of_memory: bool,
+}
+
+impl Sums {
+    pub fn of<'a>(rows: impl IntoIterator<Item = Row<'a>>) -> Self {
+        let mut sums = Self::default();
+        rows.into_iter().for_each(|row| sums.add(&row));
+        sums
+    }
+
+    /// Without memory, everything but the totals by activity is given up.
+    pub fn add(&mut self, row: &Row) {
+        self.add_row(row);
+    }
+
+    /// For a row whose execution or wait may still be going on. When [`Self::absorb`] takes it over, its groups are not
+    /// left out, however light they are, so that its start and its end stay together.
+    pub fn add_growing(&mut self, row: &Row) {
+        self.add_row(row).into_iter().for_each(|key| _ = try_push(&mut self.growing, key));
+    }
+
+    fn add_row(&mut self, row: &Row) -> Option<Key> {
+        let added =
+            row.number(&mut self.items).and_then(|key| self.detail.add(key, row.amount).map(|()| key));
+        if added.is_err() {
+            self.keep_only_totals();
+            _ = row.number_activity(&mut self.items).and_then(|key| self.detail.add(key, row.amount));
+        }
+        added.ok()
+    }
+
+    /// Adds `more`, which must only have had single rows added, and then shrinks to its bounds.
+    pub fn absorb(&mut self, more: &Self) {
+        let mut renumbering = Renumbering::new(&more.items);
+        let mut rows = more.detail.iter();
+        let mut add = |sums: &mut Self, (key, amount)| {
+            renumbering.key(key, &mut sums.items).and_then(|key| sums.detail.add(key, amount))
+        };
+        if let Some(failed) = rows.find(|&row| add(self, row).is_err()) {
+            self.keep_only_totals();
+            let mut renumbering = Renumbering::new(&more.items);
+            for (key, amount) in [failed].into_iter().chain(rows) {
+                _ = renumbering
+                    .key(only_activity(key), &mut self.items)
+                    .and_then(|key| self.detail.add(key, amount));
+            }
+            return;
+        }
+        let growing = more.growing.iter().filter_map(|&key| renumbering.key(key, &mut self.items).ok());
+        self.growing = try_collect(growing).unwrap_or_default();
+        self.has_been_short_of_memory |= more.has_been_short_of_memory;
+        if self.spill_if_full().is_err() {
+            self.keep_only_totals();
+        }
+    }
+
+    /// Adds a stored period. After an error it is good for nothing.
+    pub(crate) fn add_part(&mut self, part: &Part, items: &Items) -> io::Result<()> {
+        let mut renumbering = Renumbering::new(items);
+        if let (Some(detail), true) = (part.detail(), !self.has_spilled()) {
+            for row in detail.rows() {
+                self.detail.add(renumbering.key(row.key, &mut self.items)?, row.amount)?;
+            }
+            return self.spill_if_full();
+        }
+        self.spill()?;
+        for kind in Kind::COARSE {
+            let source =
+                part.best_for(kind.columns()).filter(|source| source.is_complete || source.kind == kind);
+            let (mut rows, mut whole) = (Vec::new(), Vec::new());
+            for row in source.iter().flat_map(|source| source.rows()) {
+                let key = renumbering.key(row.key.only(kind.columns()), &mut self.items)?;
+                try_push(&mut rows, (key, row.amount))?;
+                if row.is_whole && source.is_some_and(|source| !source.is_complete) {
+                    try_push(&mut whole, key)?;
+                }
+            }
+            let projection = Projection::new(&self.items, kind, &self.tables)?;
+            projection.add(rows.into_iter(), &mut self.tables[kind as usize])?;
+            if !source.is_some_and(|source| source.is_complete) {
+                let (grouping, mut spared) = (Grouping::new(&self.items)?, HashSet::default());
+                spared.try_reserve(whole.len())?;
+                spared.extend(whole.into_iter().map(|key| grouping.group(kind, key)));
+                self.tables[kind as usize].note_loss(spared);
+            }
+            self.shrink(kind)?;
+        }
+        Ok(())
+    }
+
+    /// The texts that its rows refer to and that `is_wanted` accepts, the heaviest rows' first.
+    pub(crate) fn text_keys(&self, is_wanted: impl Fn(&TextKey) -> bool) -> io::Result<Vec<TextKey>> {
+        let columns = Columns::of(&[Column::Cause, Column::Query, Column::Statement]);
+        let kinds = [Kind::Statements, Kind::Queries, Kind::Causes];
+        let (mut subjects, mut keys) = (Table::default(), Vec::new());
+        let tables = kinds.into_iter().filter_map(|kind| self.tables.get(kind as usize));
+        for (mut key, amount) in tables.chain([&self.detail]).flat_map(Table::iter) {
+            key[Column::Activity] = 0;
+            subjects.add(key.only(columns), amount)?;
+        }
+        for (key, amount) in subjects.iter() {
+            let mut wanted = text_keys(&self.items, key).filter(&is_wanted);
+            wanted.try_for_each(|key| try_push(&mut keys, ((amount.time, amount.calls), key)))?;
+        }
+        keys.sort_unstable_by(|one, other| other.cmp(one));
+        keys.dedup();
+        try_collect(keys.into_iter().map(|(_, key)| key))
+    }
+
+    /// Whether the detail has lost rows to the coarser tables.
+    pub(crate) fn has_spilled(&self) -> bool {
+        !self.tables.is_empty()
+    }
+
+    /// The detail, added up as `kind` does. It must not have been spilled.
+    pub(crate) fn project(&self, kind: Kind) -> io::Result<Table> {
+        let mut table = Table::default();
+        Projection::new(&self.items, kind, &[])?.add(self.detail.iter(), &mut table).map(|()| table)
+    }
+
+    fn spill_if_full(&mut self) -> io::Result<()> {
+        if self.detail.len() > if self.has_spilled() { FEWER_ROWS } else { MOST_ROWS } {
+            self.spill()?;
+            self.drop_unused_items()?;
+        }
+        Ok(())
+    }
+
+    /// After an error, only the totals are still right.
+    pub(crate) fn spill(&mut self) -> io::Result<()> {
+        self.tables.resize_with(Kind::COARSE.len(), Table::default);
+        if self.detail.len() == 0 {
+            return Ok(());
+        }
+        let totals = self.project(Kind::Totals)?;
+        self.tables[Kind::Totals as usize].rows.try_reserve(totals.len())?;
+        totals.iter().try_for_each(|(key, amount)| self.tables[Kind::Totals as usize].add(key, amount))?;
+        let detail = std::mem::take(&mut self.detail);
+        for kind in Kind::COARSE.into_iter().skip(1) {
+            let projection = Projection::new(&self.items, kind, &self.tables)?;
+            projection.add(detail.iter(), &mut self.tables[kind as usize])?;
+            self.shrink(kind)?;
+        }
+        self.shrink(Kind::Totals)
+    }
+
+    /// If a table is too large, leaves the heaviest groups in half of its room.
+    fn shrink(&mut self, kind: Kind) -> io::Result<()> {
+        let most = if kind.is_pair() { FEWER_ROWS } else { MOST_ROWS };
+        if self.tables[kind as usize].len() <= most {
+            return Ok(());
+        }
+        let (ranking, mut room) = (Ranking::new(&self.items, &self.tables[Kind::Totals as usize])?, most / 2);
+        let mut has_room = |rows: usize| room.checked_sub(rows).inspect(|&left| room = left).is_some();
+        if kind == Kind::Totals {
+            let kept =
+                ranking.heaviest_owners(&self.tables[kind as usize], 0, |owner| has_room(owner.rows))?;
+            return self.keep_owners(&kept);
+        }
+        let mut groups = ranking.groups(kind, &self.tables)?;
+        groups.sort_unstable_by(|one, other| other.priority.total_cmp(&one.priority));
+        let (mut kept, group_of) = (HashSet::default(), |key| ranking.grouping.group(kind, key));
+        groups.retain(|group| has_room(group.rows) || group.priority.is_infinite());
+        kept.try_reserve(groups.len() + self.growing.len())?;
+        kept.extend(groups.iter().map(|group| group.id));
+        kept.extend(self.growing.iter().filter(|_| !kind.is_pair()).map(|&key| group_of(key)));
+        self.tables[kind as usize].keep(kept, group_of)
+    }
+
+    /// The rows of other owners lose theirs. It must have been spilled.
+    pub(crate) fn keep_owners(&mut self, kept: &HashSet<u32>) -> io::Result<()> {
+        self.tables.iter_mut().try_for_each(|table| {
+            table.change_keys(|mut key| {
+                key[Column::Owner] *= u32::from(kept.contains(&key[Column::Owner]));
+                Ok(Some(key))
+            })
+        })
+    }
+
+    /// For after a spill.
+    fn drop_unused_items(&mut self) -> io::Result<()> {
+        if self.items.size() < self.used_item_bytes + ITEM_BYTES {
+            return Ok(());
+        }
+        let (mut used, mut renumbering) = (Items::default(), Renumbering::new(&self.items));
+        // Activities keep their numbers, so that the totals can be saved if this fails halfway.
+        self.items
+            .all(Column::Activity)
+            .try_for_each(|item| used.number(Column::Activity, item).map(drop))?;
+        for table in &mut self.tables {
+            table.change_keys(|key| renumbering.key(key, &mut used).map(Some))?;
+        }
+        self.growing =
+            try_collect(self.growing.iter().filter_map(|&key| renumbering.key(key, &mut used).ok()))?;
+        (self.used_item_bytes, self.items) = (used.size(), used);
+        Ok(())
+    }
+
+    /// For when memory is short. It takes only a little itself, and gives back all the rest.
+    pub(crate) fn keep_only_totals(&mut self) {
+        let Self { items, detail, mut tables, .. } = std::mem::take(self);
+        tables.truncate(1);
+        let mut sums = vec![Amount::default(); items.count(Column::Activity) as usize + 1];
+        for (key, amount) in tables.into_iter().chain([detail]).flat_map(|table| table.rows) {
+            sums[key[Column::Activity] as usize] += amount;
+        }
+        let activities: Vec<Vec<u8>> = items.all(Column::Activity).map(Vec::from).collect();
+        drop(items);
+        self.has_been_short_of_memory = true;
+        for (activity, &sum) in activities.iter().zip(&sums[1..]).filter(|(_, sum)| !sum.is_zero()) {
+            let mut key = Key::default();
+            _ = self.items.number(Column::Activity, activity).and_then(|number| {
+                key[Column::Activity] = number;
+                self.detail.add(key, sum)
+            });
+        }
+    }
+}
+
+fn only_activity(key: Key) -> Key {
+    let mut bare = Key::default();
+    bare[Column::Activity] = key[Column::Activity];
+    bare
+}
+
+/// Reduces rows to the columns of one kind.
+struct Projection {
+    kind: Kind,
+    /// By activity, whether the kind has its rows.
+    includes: Vec<bool>,
+    /// By query, how many statements it has, up to the first that is too many. Empty unless the kind is a pair.
+    statement_counts: Vec<u8>,
+}
+
+impl Projection {
+    fn new(items: &Items, kind: Kind, tables: &[Table]) -> io::Result<Self> {
+        let includes = |item| {
+            !kind.has_only_locks() || Activity::decode(item).is_some_and(|activity| activity.is_lock())
+        };
+        let includes = try_collect([false].into_iter().chain(items.all(Column::Activity).map(includes)))?;
+        let mut statement_counts = Vec::new();
+        if let Some(statements) = tables.get(Kind::Statements as usize).filter(|_| kind.is_pair()) {
+            statement_counts = items.for_each(Column::Query, 0_u8)?;
+            let mut is_counted = items.for_each(Column::Statement, false)?;
+            for key in statements.rows.keys().filter(|key| key[Column::Query] != 0) {
+                let is_new = !std::mem::replace(&mut is_counted[key[Column::Statement] as usize], true);
+                let count = &mut statement_counts[key[Column::Query] as usize];
+                *count = count.saturating_add(is_new.into());
+            }
+        }
+        Ok(Self { kind, includes, statement_counts })
+    }
+
+    fn add(&self, rows: impl Iterator<Item = (Key, Amount)>, table: &mut Table) -> io::Result<()> {
+        let group =
+            self.kind.group().iter().fold(Columns::NONE, |all, one| all | Columns::of(&[one.column()]));
+        let columns = self.kind.columns();
+        for (key, amount) in rows.filter(|(key, _)| self.includes[key[Column::Activity] as usize]) {
+            // Half of a pair would be a group that other groups' rows may belong to.
+            let mut key = key.only(if key.known().covers(group) { columns } else { Columns::NONE });
+            if self.statement_counts.get(key[Column::Query] as usize) > Some(&MOST_STATEMENTS_IN_PAIRS) {
+                key[Column::Statement] = 0;
+            }
+            table.add(key, amount)?;
+        }
+        Ok(())
+    }
+}
