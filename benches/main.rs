@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod ageing;
+mod application;
 mod callgrind;
 mod client;
 mod instructions;
@@ -13,6 +14,7 @@ mod ratio;
 mod reading;
 mod report;
 mod setups;
+mod simulation;
 mod smaps;
 mod start;
 mod tables;
@@ -20,6 +22,7 @@ mod tags;
 mod throughput;
 mod turns;
 mod wait;
+mod worker;
 
 use clap::Parser;
 
@@ -40,6 +43,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("start", start::run),
     ("reading", reading::run),
     ("report", report::run),
+    ("worker", worker::run),
     ("accuracy", accuracy::run),
 ];
 

@@ -23,3 +23,12 @@ pub fn cpu_time(pid: i32) -> Duration {
     let statistics = fs::read_to_string(format!("/proc/{pid}/schedstat")).unwrap();
     Duration::from_nanos(statistics.split(' ').next().unwrap().parse().unwrap())
 }
+
+/// The most memory that the process has had resident, shared memory included.
+pub fn peak_megabytes(pid: i32) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kilobytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
+    kilobytes.unwrap() / 1024.0
+}

@@ -1,125 +1,144 @@
-//! A report, and `pg_waitaccum_top`, over a history that has filled its default size.
+//! What history keeps of a real application, and what it costs to read that the next morning.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::ops::Range;
 use std::time::Instant;
 
-use harness::{Server, hand_over};
-use waitaccum_history::{Archive, Author, Row, SentText, TextKey};
-use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement};
+use harness::{Server, Session, hand_over};
 
+use crate::application::Application;
+use crate::processes::peak_megabytes;
 use crate::ratio::{Series, Target, interleave, report};
+use crate::simulation::{HOUR, SECOND, SLOWED, Simulation, Witness};
 
-const PERIOD: i64 = 10_000_000;
-const DAY: i64 = 86_400_000_000;
+/// The simulated history ends at the server's time 0.
+const END: &str = "timestamptz '2000-01-01 00:00+00'";
+const READINGS: [(&str, &str); 5] = [
+    ("The report as text", "length(pg_waitaccum_report(WINDOW))"),
+    ("The report as a page", "length(pg_waitaccum_report(WINDOW, format => 'html'))"),
+    ("top", "count(label) FROM pg_waitaccum_top(WINDOW)"),
+    ("top by tag", "count(label) FROM pg_waitaccum_top(WINDOW, by => 'tag')"),
+    (
+        "top by query of one application",
+        r#"count(label) FROM pg_waitaccum_top(WINDOW, by => 'query', filter => '{"application": "application 7"}')"#,
+    ),
+];
 
 pub fn run(length: usize) {
-    let mut server = Server::create("pg_waitaccum.history_interval = 0");
-    fill(&server);
-    server.launch();
-    let days: f64 = server.connect().value(
-        "SELECT extract(epoch FROM '2000-01-01 00:00+00' - min(period_start))::float8 / 86400
-         FROM pg_waitaccum_history('-infinity', timestamptz '2000-01-01 00:00+00' - interval '6 days')",
-    );
-    report(
-        "History of 1,000 statements kept ÷ a week",
-        &Series(vec![days / 7.0]),
-        Target::AtLeast(1.0),
-        &format!("{days:.1} days"),
-    );
+    let usual = measure(&Application::new(1), length, true);
+    for ((name, _), [seconds, megabytes]) in READINGS.iter().zip(&usual) {
+        let is_report = name.contains("report");
+        report(
+            &format!("{name} over 8 hours, s"),
+            seconds,
+            Target::AtMost(if is_report { 2.0 } else { 0.5 }),
+            "",
+        );
+        report(
+            "Its peak memory, MB",
+            megabytes,
+            if is_report { Target::AtMost(100.0) } else { Target::None },
+            "",
+        );
+    }
+    let tenfold = measure(&Application::new(10), length, false);
+    for (((name, _), usual), tenfold) in READINGS.iter().zip(usual).zip(tenfold) {
+        let [time, memory] = [0, 1].map(|figure| tenfold[figure].over(&usual[figure]));
+        let medians = [format!("{:.2} s", tenfold[0].median()), format!("{:.0} MB", tenfold[1].median())];
+        report(&format!("{name}, ten times the size ÷ once"), &time, Target::AtMost(10.0), &medians[0]);
+        report("Its peak memory", &memory, Target::AtMost(2.0), &medians[1]);
+    }
+}
 
-    let mut peaks = [Vec::new(), Vec::new()];
-    let mut megabytes = Vec::new();
-    let [whole, _] = interleave(5 * length, |contender| {
-        let mut session = server.connect();
-        let start = Instant::now();
-        let since = ["'-infinity'", "NULL"][contender];
-        let page: String = session
-            .value(&format!("SELECT pg_waitaccum_report({since}, '2000-01-01 00:00+00', format => 'html')"));
-        megabytes.extend((contender == 0).then_some(page.len() as f64 / 1e6));
+/// For each of [`READINGS`], its seconds and its megabytes. With `has_week`, it also reports what history has kept.
+fn measure(application: &Application, length: usize, has_week: bool) -> Vec<[Series; 2]> {
+    let mut server = Server::create("pg_waitaccum.history_interval = 0");
+    let folder = server.data().join("pg_stat_tmp/pg_waitaccum");
+    let mut simulation = Simulation::new(application, &folder);
+    simulation.incident = -7 * HOUR..-7 * HOUR + 600 * SECOND;
+    if has_week {
+        let hours = [8, 24, 7 * 24].map(|age| (-age * HOUR..(1 - age) * HOUR, Witness::default()));
+        simulation.witnesses = hours.into();
+        // To save time, older periods arrive as those that they would be merged into.
+        simulation.run(-8 * 24 * HOUR..-30 * HOUR, HOUR);
+        simulation.run(-30 * HOUR..-8 * HOUR, 600 * SECOND);
+    }
+    simulation.run(-8 * HOUR..0, 10 * SECOND);
+    let (witnesses, queries) =
+        (std::mem::take(&mut simulation.witnesses), std::mem::take(&mut simulation.queries));
+    drop(simulation);
+    hand_over(&folder);
+    server.launch();
+
+    let (mut session, window) = (server.connect(), format!("until => {END}, last => '8 hours'"));
+    for ((hour, witness), least) in witnesses.iter().zip([0.0005, 0.0005, 0.005]) {
+        check(&mut session, hour, witness, &queries, least);
+    }
+    let finding: String = session.value(&format!(
+        "SELECT coalesce(pg_waitaccum_report({window}, format => 'json')::jsonb #>> '{{findings, 0, query}}', '')"
+    ));
+    assert!(finding.contains(&format!("{:016x}", queries[SLOWED])), "the finding names another: {finding}");
+
+    let mut peaks: [Vec<f64>; READINGS.len()] = Default::default();
+    let seconds: [Series; READINGS.len()] = interleave(5 * length, |reading| {
+        let (mut session, start) = (server.connect(), Instant::now());
+        let size: i64 =
+            session.value(&format!("SELECT 0::int8 + {}", READINGS[reading].1.replace("WINDOW", &window)));
         let seconds = start.elapsed().as_secs_f64();
-        peaks[contender].push(peak_megabytes(session.pid));
+        assert!((10..2_000_000).contains(&size), "{size} from {}", READINGS[reading].0);
+        peaks[reading].push(peak_megabytes(session.pid));
         seconds
     });
-    report("The report's page over all of it, s", &whole, Target::AtMost(2.0), "");
-    report("Its size, MB", &Series(megabytes), Target::AtMost(2.0), "");
-    let [whole, recent] = peaks.map(Series);
-    let medians = format!("{:.0} MB, {:.0} MB", whole.median(), recent.median());
-    report("Its peak memory ÷ that for 15 minutes", &whole.over(&recent), Target::AtMost(1.1), &medians);
-
-    let mut peaks = [Vec::new(), Vec::new()];
-    let [week, quarter] = interleave(9 * length, |contender| {
-        let (mut session, last) = (server.connect(), ["7 days", "15 min"][contender]);
-        let start = Instant::now();
-        let labels: i64 = session.value(&format!(
-            "SELECT count(label) FROM pg_waitaccum_top(until => '2000-01-01 00:00+00', last => '{last}')"
-        ));
-        let milliseconds = start.elapsed().as_secs_f64() * 1e3;
-        assert!(labels >= 1000, "{labels} texts");
-        peaks[contender].push(peak_megabytes(session.pid));
-        milliseconds
-    });
-    let [week_peak, quarter_peak] = peaks.map(|peaks| format!("{:.0} MB", Series(peaks).median()));
-    report("pg_waitaccum_top over a week, ms", &week, Target::AtMost(1000.0), &week_peak);
-    report("pg_waitaccum_top over 15 minutes, ms", &quarter, Target::AtMost(50.0), &quarter_peak);
+    seconds.into_iter().zip(peaks).map(|(seconds, peaks)| [seconds, Series(peaks)]).collect()
 }
 
-/// Eight days up to the server's time 0, in which every statement adds to four rows in every period.
-fn fill(server: &Server) {
-    let folder = server.data().join("pg_stat_tmp/pg_waitaccum");
-    let keys = [
-        (Phase::Plan, "None", "NotWaiting"),
-        (Phase::Execute, "None", "NotWaiting"),
-        (Phase::Execute, "IO", "DataFileRead"),
-        (Phase::Commit, "IO", "WALSync"),
-    ]
-    .map(|(phase, kind, name)| NamedKey {
-        process_type: "client backend".into(),
-        phase,
-        event: EventName { kind: kind.into(), name: name.into() },
-    });
-    let statement = |number: u64| {
-        let queryid = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        Statement {
-            queryid,
-            top_queryid: queryid,
-            userid: 16_384,
-            dbid: 16_385,
-            nested: false,
-            ..Statement::NONE
-        }
+/// Compares one hour with what was written. Tags and queries with the share `least` must be exact, and applications and
+/// tags with ten or twenty times that must have their ten heaviest queries.
+fn check(session: &mut Session, hour: &Range<i64>, witness: &Witness, queries: &[u64], least: f64) {
+    let [since, until] = [hour.start, hour.end].map(|time| format!("{END} + '{time} us'"));
+    let mut top = |by: &str, filter: &str| -> HashMap<String, u64> {
+        let sql = format!(
+            "SELECT key, times FROM pg_waitaccum_top({since}, {until}, by => '{by}', filter => '{filter}')"
+        );
+        let rows = session.rows(&(sql + " WHERE key IS NOT NULL"));
+        rows.iter().map(|row| (row.get(0), row.get::<_, i64>(1) as u64)).collect()
     };
-    let mut archive = Archive::open(&folder, 64 << 20).unwrap();
-    let ids: Vec<u64> = (1..=1000).map(|number| statement(number).queryid).collect();
-    for &id in &ids {
-        let text = format!("SELECT {} FROM table_{id} WHERE id = $1", "some_column, ".repeat(40));
-        archive.offer_text(SentText {
-            id,
-            author: Author { dbid: 16_385, userid: 16_384, login_userid: 16_384 },
-            is_borrowed: false,
-            encoding: 0,
-            bytes: text.as_bytes(),
-        });
-    }
-    archive
-        .keep_texts(0, &Vec::from_iter(ids.iter().map(|&id| TextKey::of_role(id, 16_385, 16_384))), &[])
-        .unwrap();
-    // To save time, old periods arrive as the minutes that they would first be merged into.
-    for (span, periods) in [(-8 * DAY..-DAY / 2, 6), (-DAY / 2..0, 1)] {
-        let amount = Amount { calls: 200 * periods, time: 100_000 * periods };
-        let rows: Vec<Row> = (1..=1000)
-            .flat_map(|number| keys.iter().map(move |key| Row::plain(statement(number), key, amount)))
-            .collect();
-        let length = periods as i64 * PERIOD;
-        for start in span.step_by(length as usize) {
-            archive.periods().append(start, start + length, &rows).unwrap();
+    let key = |facet: usize, number: usize| match (facet, number) {
+        (0, _) => format!("application {number}"),
+        (1, usize::MAX) => String::new(),
+        (1, _) => format!("tenant {number}"),
+        _ => format!("{:016x}", queries[number]),
+    };
+    let (all, mut outcomes) = (witness.values().sum::<u64>() as f64, Vec::new());
+    for (facet, by) in ["application", "tag", "query"].into_iter().enumerate() {
+        let ours = top(by, "{}");
+        for (number, micros) in heaviest(witness.iter().map(|(numbers, &micros)| (numbers[facet], micros))) {
+            let share = micros as f64 / all;
+            if by == "application" || share >= least {
+                outcomes.push(ours.get(&key(facet, number)) == Some(&micros));
+            }
+            if by != "query" && share >= (20.0 * least).min(0.05) {
+                let ours = top("query", &format!(r#"{{"{by}": "{}"}}"#, key(facet, number)));
+                let its = witness.iter().filter(|(numbers, _)| numbers[facet] == number);
+                let ten = heaviest(its.map(|(numbers, &micros)| (numbers[2], micros))).into_iter().take(10);
+                outcomes.extend(ten.map(|(query, micros)| ours.get(&key(2, query)) == Some(&micros)));
+            }
         }
     }
-    hand_over(&folder);
+    let exact = outcomes.iter().filter(|&&is_exact| is_exact).count();
+    report(
+        &format!("Promised totals that are exact after {} hours, %", -hour.start / HOUR),
+        &Series(vec![100.0 * exact as f64 / outcomes.len() as f64]),
+        Target::AtLeast(100.0),
+        &format!("{exact} of {}", outcomes.len()),
+    );
 }
 
-fn peak_megabytes(pid: i32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let kilobytes = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
-    kilobytes.unwrap() / 1024.0
+fn heaviest<K: Hash + Eq>(amounts: impl Iterator<Item = (K, u64)>) -> Vec<(K, u64)> {
+    let mut sums = HashMap::<K, u64>::new();
+    amounts.for_each(|(key, micros)| *sums.entry(key).or_default() += micros);
+    let mut ranked = Vec::from_iter(sums);
+    ranked.sort_unstable_by_key(|&(_, micros)| std::cmp::Reverse(micros));
+    ranked
 }

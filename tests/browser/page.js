@@ -73,7 +73,7 @@ test("the stacking switches, and an event type keeps its colour", async () => {
   }
   assert.equal(await colour("#statements .bar [title='Lock:relation']", "backgroundColor"), lock);
   assert.notEqual(await colour("#legend li:has-text('PgSleep') .swatch", "backgroundColor"), lock);
-  for (const [stacking, heaviest] of [["statement", "SELECT x AS column_0"], ["application", "late"], ["tag", HOSTILE], ["blocker", "TABLE"]]) {
+  for (const [stacking, heaviest] of [["query", "SELECT x AS column_0"], ["application", "late"], ["tag", HOSTILE], ["blocker", "TABLE"]]) {
     await page.locator(`#by-${stacking}`).click();
     assert.ok((await page.locator("#legend li").first().textContent()).startsWith(heaviest), stacking);
   }

@@ -63,7 +63,9 @@ fn the_text_names_a_pile_up_its_victims_and_its_cause() {
             && !report.contains("victim"),
         "{report}"
     );
-    assert_eq!(statements[4], format!("    ... pg_waitaccum_query({victim}) has the rest"));
+    let call =
+        statements[4].strip_prefix("    ... ").and_then(|rest| rest.strip_suffix(" has the rest")).unwrap();
+    assert!(session.value::<bool>(&format!("SELECT {call} = pg_waitaccum_query({victim})")), "{report}");
     assert!(
         section(&report, "Timeline").iter().any(|line| line.contains("LLLLLLLLLLLLLLLLLLLL")),
         "{report}"

@@ -132,10 +132,14 @@ fn assert_a_flood_keeps_the_heavy_tag_and_the_totals(timing: &str, marks_each: i
     let mut session = server.connect();
     let others = check(&mut session);
     assert_eq!(marks_by(&mut session, "statement", "{}"), [format!("{FLOOD_STATEMENT} {all_marks}")]);
-    assert_eq!(
-        marks_by(&mut session, "statement", r#"{"tag": null}"#),
-        [format!("{FLOOD_STATEMENT} {others}")]
-    );
+    assert_eq!(marks_by(&mut session, "tag", r#"{"tag": null}"#), [format!("(others) {others}")]);
+    // A tag that history has not kept may have had any of the remainder.
+    let kept = marks_by_tag(&mut session);
+    let left_out = (1..).map(|turn| format!("light {turn}")).find(|tag| !kept.contains_key(tag)).unwrap();
+    let filter = format!(r#"{{"tag": "{left_out}"}}"#);
+    assert_eq!(marks_by(&mut session, "statement", &filter), [format!("(others) {others}")]);
+    let report: String = session.value(&format!("SELECT pg_waitaccum_report(filter => '{filter}')"));
+    assert_eq!(report.contains("more may belong to the filter"), timing == "on", "{report}");
 }
 
 /// History keeps the rows with the most calls. Three marks outweigh a row of running time, which has two calls at most.

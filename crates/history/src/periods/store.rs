@@ -278,8 +278,8 @@ impl Store {
 
     fn write(&mut self, level: usize, span: Span, sums: &mut Sums) -> io::Result<()> {
         let mut open = std::mem::take(&mut self.open[level]);
+        let budget = self.budget(level, &open, span.end.abs_diff(span.start));
         open.micros = open.micros.saturating_add(span.end.abs_diff(span.start));
-        let budget = self.budget(level, &open);
         // If there is no memory to encode the statements, write only the totals by wait event.
         let records = open.encoder.encode(span, sums, budget).or_else(|_| {
             open = OpenSegment::default();
@@ -305,14 +305,15 @@ impl Store {
         Ok(())
     }
 
-    /// The byte budget of the next record of `open`. `open.micros` must already include that record's time.
-    fn budget(&self, level: usize, open: &OpenSegment) -> u64 {
+    /// The byte budget of the next record of `open`, which is for a period of `micros`.
+    fn budget(&self, level: usize, open: &OpenSegment, micros: u64) -> u64 {
         let Some(retention) = LEVELS[level].retention else { return self.segment_limit() };
         // A segment starts with an eighth of its limit, for its first definitions, and gains budget with the time that
         // it covers. Only 75% of the share is given out that way, which leaves room for that eighth.
-        let earned = (0.75 * self.share() as f64 * open.micros as f64 / retention as f64) as u64;
-        let allowed = (self.segment_limit() / 8).saturating_add(earned);
-        allowed.saturating_sub(open.bytes).clamp(1, self.segment_limit().max(1))
+        let earned = |micros: u64| (0.75 * self.share() as f64 * micros as f64 / retention as f64) as u64;
+        let allowed = (self.segment_limit() / 8).saturating_add(earned(open.micros.saturating_add(micros)));
+        // Sizes are only estimated. What earlier records took too much is made up for gradually.
+        allowed.saturating_sub(open.bytes).max(earned(micros) / 3 * 2).min(self.segment_limit())
     }
 
     fn create(&self, name: SegmentName) -> io::Result<(SegmentName, [File; 2])> {

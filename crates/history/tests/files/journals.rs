@@ -105,7 +105,7 @@ fn floods_keep_within_the_size_spare_the_other_kinds_and_keep_the_longest() {
             assert_eq!(text_of(folder.path(), 0).as_deref(), Some("0"));
         }
     });
-    assert!((LIMIT / 2..=LIMIT).contains(&greatest), "{greatest}");
+    assert!((LIMIT / 4..=LIMIT).contains(&greatest), "{greatest}");
     let kept = all::<Slow>(folder.path());
     assert_eq!(
         (kept.len() as u64 + dropped, kept.iter().filter(|slow| slow.elapsed_micros == 9000).count()),

@@ -4,6 +4,7 @@ mod journals;
 mod origins;
 mod periods;
 mod released;
+mod summaries;
 mod totals;
 
 use waitaccum_ledger::clock::{Clock, Ticker};

@@ -186,7 +186,7 @@ impl<'a> Cube<'a> {
         }
     }
 
-    /// Keeps or drops all events of a pair together.
+    /// Keeps or drops all events of a pair together. Pairs are ranked by their peaks, so that a brief culprit stays.
     fn drop_light_pairs(&mut self) -> io::Result<()> {
         let pair_of = |&(table, mut combination): &(usize, Combination)| {
             combination[0] = NO_VALUE;
@@ -196,7 +196,7 @@ impl<'a> Cube<'a> {
         for (key, cells) in &self.rows {
             pairs.try_reserve(1)?;
             let (micros, size) = pairs.entry(pair_of(key)).or_default();
-            *micros += cells.iter().map(|cell| cell[0]).sum::<u64>();
+            *micros += cells.iter().map(|cell| cell[0]).max().unwrap_or(0);
             *size += 2 + cells.iter().filter(|&&cell| cell != [0; 2]).count();
         }
         let (mut ranked, mut kept, mut used) = (try_collect(pairs)?, Vec::new(), 0);

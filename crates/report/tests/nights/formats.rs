@@ -64,7 +64,11 @@ fn users_text_stays_text() {
 fn the_pages_data_is_small_loses_no_time_and_names_a_brief_culprit() {
     let night = Night::new(|minute| {
         let tenants = (0..600)
-            .map(|number| Load { tag: format!("t{}", number % 31), ..running(1 + number % 97, 0.01, 1.0) });
+            .map(|number| Load { tag: format!("t{}", number % 31), ..running(1 + number % 97, 0.01, 1.0) })
+            .flat_map(|one| {
+                ["None:NotWaiting", "IO:A", "IO:B", "IO:C", "IO:D", "IO:E", "IO:F", "IO:G"]
+                    .map(|event| Load { event, sessions: 0.00125, ..one.clone() })
+            });
         tenants.chain((minute == 9).then(|| load(500, "IO:DataFileRead", 5.0, 1.0))).collect()
     });
     let page = night.report(Format::Html);
@@ -76,16 +80,19 @@ fn the_pages_data_is_small_loses_no_time_and_names_a_brief_culprit() {
         .unwrap()
         .iter()
         .flat_map(|column| column["cells"].as_array().unwrap().chunks(3));
-    let statement = |cell: &[Value]| {
-        &data["values"]["statement"]
-            [data["rows"][cell[0].as_u64().unwrap() as usize][1].as_u64().unwrap() as usize]
+    let row = |cell: &[Value]| &data["rows"][cell[0].as_u64().unwrap() as usize];
+    let tables = data["tables"].as_array().unwrap();
+    // Each complete table has all of the time.
+    let sum = |facets: &[&str], is_wanted: &dyn Fn(&Value) -> bool| {
+        let table = tables.iter().position(|table| table["facets"] == Value::from(facets)).unwrap();
+        let cells = cells.clone().filter(|cell| row(cell)[6] == table && is_wanted(row(cell)));
+        cells.map(|cell| cell[1].as_i64().unwrap()).sum::<i64>()
     };
-    let sum = |is_wanted: &dyn Fn(&Value) -> bool| {
-        cells
-            .clone()
-            .filter(|cell| is_wanted(statement(cell)))
-            .map(|cell| cell[1].as_i64().unwrap())
-            .sum::<i64>()
-    };
-    assert_eq!([sum(&|_| true), sum(&|one| one["key"] == "500")], [(6 * 480 + 5) * MINUTE, 5 * MINUTE]);
+    for facets in [&[][..], &["query"], &["application"], &["tag"]] {
+        assert_eq!(sum(facets, &|_| true), (6 * 480 + 5) * MINUTE, "{facets:?}");
+    }
+    let is_culprit =
+        |row: &Value| data["values"]["query"][row[1].as_u64().unwrap() as usize]["label"] == "SELECT 500";
+    assert_eq!(sum(&["query"], &is_culprit), 5 * MINUTE);
+    assert_eq!(sum(&["query", "application"], &is_culprit), 5 * MINUTE);
 }
