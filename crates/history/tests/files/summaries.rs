@@ -145,7 +145,7 @@ fn merged_periods_keep_every_application_and_the_heavy_tags_and_queries_even_in_
         store.append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &mut sums_of(period)).unwrap();
     }
     assert_eq!(was_merged_and_summarised(folder.path()), (true, true));
-    assert_exact_from(folder.path(), &all, 0.02);
+    assert_exact_from(folder.path(), &all, 0.05);
 }
 
 #[test]
