@@ -1,4 +1,4 @@
-//! No id depends on a literal, and every other is the server's. `pg_stat_activity` is the witness of the server's.
+//! No id depends on a literal or a made-up name, and every other is the server's. `pg_stat_activity` is the witness of the server's.
 
 use std::collections::BTreeSet;
 
@@ -32,9 +32,18 @@ const COMMANDS: &[&str] = &[
     "EXPLAIN SELECT #",
     "EXPLAIN EXECUTE q(#)",
     "EXPLAIN CREATE TABLE u AS SELECT #",
-    "DECLARE d CURSOR FOR SELECT #",
+    "DECLARE d# CURSOR FOR SELECT #",
     "PREPARE fresh AS SELECT #",
-    "FETCH # FROM c",
+    "FETCH # FROM c#",
+    "PREPARE fresh# AS SELECT",
+    "EXPLAIN EXECUTE q#",
+    "CREATE TABLE u AS EXECUTE q#",
+    "DEALLOCATE q#",
+    "DEALLOCATE ALL",
+    "CLOSE c#",
+    "CLOSE ALL",
+    "CREATE TABLE u (a varchar(50), b timestamptz(3))",
+    "CREATE VIEW v AS SELECT x::numeric(10, 2) FROM t GROUP BY 1 ORDER BY 1",
     "COPY (SELECT # WHERE false) TO STDOUT",
     "SELECT x + # FROM t",
     "SAVEPOINT s",
@@ -60,7 +69,8 @@ fn ids_of(session: &mut Session, client: &mut Wire, command: &str) -> (Option<i6
     let mut servers = None;
     let ours = [false, true].map(|is_extended| {
         client
-            .query("BEGIN; DEALLOCATE ALL; PREPARE q (int) AS SELECT $1; DECLARE c CURSOR FOR SELECT")
+            .query("BEGIN; DEALLOCATE ALL; PREPARE q (int) AS SELECT $1; PREPARE q1 AS SELECT; PREPARE q2 AS SELECT;
+                 DECLARE c1 CURSOR FOR SELECT; DECLARE c2 CURSOR FOR SELECT")
             .expect_ready(0);
         if is_extended { client.statement(command).sync() } else { client.query(command) }.expect_ready(0);
         let row = &session.rows(&format!(
@@ -150,4 +160,28 @@ fn the_notify_of_a_rule_is_part_of_the_query_that_fires_it() {
     assert_eq!(ours.map(Some), [servers; 2]);
     let ids: Vec<String> = session.column("SELECT key FROM pg_waitaccum_top() WHERE label LIKE 'UPDATE t%'");
     assert_eq!(ids, [servers.unwrap().to_string()]);
+}
+
+#[test]
+fn names_that_a_driver_makes_up_add_no_statements() {
+    let server = start("pg_waitaccum, waitlab");
+    let (mut session, mut client) = (server.connect(), server.connect());
+    let mut with_names = |numbers: std::ops::Range<u32>| {
+        for n in numbers {
+            client.run(&format!("PREPARE p{n} (int) AS SELECT x + $1 FROM t"));
+            client.run(&format!("EXECUTE p{n} (1)"));
+            client.run(&format!("DEALLOCATE p{n}"));
+            client.run(&format!("DECLARE \"c_{n}\" CURSOR WITH HOLD FOR TABLE t"));
+            client.run(&format!("CLOSE \"c_{n}\""));
+        }
+        recorded_ids(&mut session)
+    };
+    // The witness's own statement is there from the first round on.
+    let [_, before, after] = [0..1, 1..2, 2..30].map(&mut with_names);
+    assert_eq!(before, after);
+    let texts: Vec<String> = session.column(
+        "SELECT pg_waitaccum_query(queryid) FROM pg_stat_waitaccum_statements GROUP BY queryid
+         HAVING pg_waitaccum_query(queryid) ~ '^(CLOSE|DEALLOCATE)' ORDER BY 1",
+    );
+    assert_eq!(texts, ["CLOSE $1", "DEALLOCATE $1"]);
 }

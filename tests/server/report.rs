@@ -20,7 +20,7 @@ fn after_a_pile_up(preload: &str) -> (Server, Session) {
         victim.run("SET application_name = '<b onclick=x>shop</b>'");
         victim.spawn(&format!(
             "SELECT /*victim {HOSTILE}\x1b[2J\n*/ pg_advisory_xact_lock(1, 1){}",
-            ", 0 AS 幅幅幅".repeat(40)
+            ", 0 AS 幅幅幅, 0 AS 幅幅".repeat(20)
         ))
     });
     victims.iter().for_each(|victim| session.wait_until_waiting(victim.pid, "advisory"));

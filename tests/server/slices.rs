@@ -152,6 +152,19 @@ fn a_comment_gives_the_tag_in_every_protocol() {
 }
 
 #[test]
+fn a_comment_gives_the_tag_however_a_library_writes_it() {
+    let server = start("pg_waitaccum.tag_key = 'action'");
+    let (mut session, mut client) = (server.connect(), server.connect());
+    client.run("SELECT mark(1) /*controller:carts,action:index*/");
+    client.run("SELECT mark(2) /*action=index*/");
+    client.run("/* action = \"index\" */ SELECT mark(4)");
+    client.run("SELECT mark(8) /*action='%%2Fcart'*/");
+    client.run("SELECT mark(16) /*action='%2Fcart'*/");
+    client.run("SELECT mark(32) /*application:Shop,action:Mail::Send*/");
+    assert_eq!(marks_by(&mut session, "tag", "{}"), ["/cart 24", "Mail::Send 32", "index 7"]);
+}
+
+#[test]
 fn sessions_blocked_in_parsing_show_under_their_own_statements_while_they_waited() {
     let server = start("max_connections = 50");
     let (mut session, mut holder) = (server.connect(), server.connect());

@@ -108,8 +108,8 @@ fn each_statement_has_its_own_waits_and_its_own_commit_in_every_protocol() {
             "COMMIT | 100",
             "DO $1 | 5",
             "INSERT INTO t VALUES ($1) | 100",
-            "PREPARE p AS SELECT mark($1)",
-            "EXECUTE p | 6",
+            "PREPARE $1 AS SELECT mark($2)",
+            "EXECUTE $1 | 6",
         ]
     );
 }
@@ -230,7 +230,7 @@ fn text_is_cut_between_characters_and_reads_from_any_encoding() {
     });
     const START: &str = "SELECT $1 AS text, $2 AS ";
     let sql = |name: &str| format!("SELECT 1 AS text, 2 AS {name}");
-    let long = sql(&format!("日{}", ", 3 AS 日日日日日日日日日日".repeat(100)));
+    let long = sql(&format!("日{}", ", 3 AS 日日日日日日日日日日, 3".repeat(100)));
     for (writer, sql) in [(0, &sql("é日😀")), (1, &sql("ÿ")), (0, &long), (2, &long)] {
         sessions[writer].run(sql);
     }
@@ -246,8 +246,9 @@ fn text_is_cut_between_characters_and_reads_from_any_encoding() {
             &format!("starts_with(query, '{START}')"),
         );
         assert_eq!(texts[..2], [mixed, latin]);
-        let whole = (3..103)
-            .fold(kanji.to_owned(), |text, number| text + &format!(", ${number} AS {}", kanji.repeat(10)));
+        let whole = (3..203).step_by(2).fold(kanji.to_owned(), |text, number| {
+            text + &format!(", ${number} AS {}, ${}", kanji.repeat(10), number + 1)
+        });
         // The character takes three bytes in UTF8, and two in EUC_JP.
         for (text, bytes) in texts[2..4].iter().zip([3, 2]) {
             let length = START.len() + text.chars().count() + text.matches(kanji).count() * (bytes - 1);

@@ -68,14 +68,14 @@ fn no_literal_or_comment_reaches_a_file_from_any_kind_of_statement() {
     holder.run("BEGIN; LOCK t");
     session.error("SET lock_timeout = '10ms'; SELECT x FROM t WHERE x = 's3cret'");
     let labels = marks_by(&mut holder, "statement", "{}");
-    assert_eq!(labels[..1], ["SELECT mark($1) WHERE $2 IN ($3, $4, $5, ...) 4"]);
+    assert_eq!(labels[..1], ["SELECT mark($1) WHERE $2 IN ($3, ...) 4"]);
     assert!(labels.iter().all(|label| !label.contains("ROLLBACK")), "{labels:?}");
     assert_eq!(labels.last().unwrap(), "SELECT mark($2), $1, $3 1");
     let longest: i32 = holder.value("SELECT max(length(query)) FROM pg_waitaccum_slow()");
     assert!((16_300..=16_384).contains(&longest), "{longest}");
     await_worker(&mut holder);
     assert!(
-        ["CREATE ROLE r PASSWORD $1", "SELECT x FROM t WHERE x = $1", "INSERT INTO t VALUES ($1), ($2)"]
+        ["CREATE ROLE r PASSWORD $1", "SELECT x FROM t WHERE x = $1", "INSERT INTO t VALUES ($1), ..."]
             .iter()
             .all(|text| is_on_disk(&server, text))
     );

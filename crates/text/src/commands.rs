@@ -3,41 +3,33 @@
 //! The id of a query never depends on the value of a literal. Up to PostgreSQL 15, the id of a utility command is an
 //! unsalted hash of its text, and later of its parse tree, with most literals in it. Whoever knows the id of
 //! `ALTER ROLE app PASSWORD 'x'` can test guesses at the password.
+//!
+//! A name that a driver makes up counts as a literal here, because it would give each `CLOSE c_17` an id of its own.
 
 use crate::bounds::{MOST_WRAPPERS, Wrapper, first_statement, unwrap_once};
+use crate::roles::{Piece, Pieces, Role};
 use crate::tokens::{EXAMINED_BYTES, Kind, Token, Tokens};
-use crate::unquoted::{Unquoted, Value};
 
-/// Whether the server's id for this utility command may depend on the value of a literal, in PostgreSQL `major`.
+/// Whether the server's id for this utility command may depend on the value of a literal, or on the name of a savepoint,
+/// a cursor or a prepared statement, in PostgreSQL `major`.
 pub fn id_depends_on_literal(command: &[u8], major: u32) -> bool {
     // Of several statements, it is not known which one has the id.
     let major = if is_one_statement(command) { major } else { 0 };
     let examined = command.get(..EXAMINED_BYTES).unwrap_or(command);
     let mut start = Tokens::new(examined, true);
-    let ignores_all = match start.next() {
-        Some(first) if first.is_any(&["call", "commit", "rollback"]) => major >= 17,
-        Some(first) if first.is_any(&["prepare"]) => {
-            major >= 17 && start.take_any(&["transaction"]) && start.take_if(|gid| gid.kind == Kind::String)
-        }
-        Some(first) if first.is_any(&["fetch", "move"]) => major >= 19,
-        _ => false,
-    };
-    if ignores_all {
+    let is_ignored_since_17 =
+        start.take_any(&["call", "commit", "rollback", "savepoint", "release", "deallocate"])
+            || start.take_phrase(&["prepare", "transaction"])
+                && start.take_if(|gid| gid.kind == Kind::String);
+    if is_ignored_since_17 && major >= 17 {
         return false;
     }
     let hashed = if major >= 16 { before_analysed_query(examined) } else { examined };
-    let (mut tokens, mut unquoted) = (Tokens::new(hashed, true), Unquoted::default());
-    while let Some(token) = tokens.next() {
-        let is_hashed = match unquoted.take(&token, &mut tokens) {
-            Some(Value::Setting) => major < 18,
-            Some(_) => true,
-            None => matches!(token.kind, Kind::String | Kind::Number),
-        };
-        if is_hashed {
-            return true;
-        }
-    }
-    hashed.len() == EXAMINED_BYTES
+    let is_hashed = |piece: Piece| match piece.role {
+        Role::Setting => major < 18,
+        role => role.is_hidden(),
+    };
+    Pieces::new(Tokens::new(hashed, true)).any(is_hashed) || hashed.len() == EXAMINED_BYTES
 }
 
 /// Whether a statement that the server has accepted is a utility command, as `SELECT … INTO` is.

@@ -1,18 +1,17 @@
 //! A statement without its literals and comments.
 
-use core::ops::Range;
-
-use crate::lists;
+use crate::lists::{self, Cuts, Zone};
+use crate::numbering::Numbering;
 use crate::output::Output;
+use crate::roles::{Pieces, Role};
 use crate::tokens::{EXAMINED_BYTES, Kind, Token, Tokens, is_space};
-use crate::unquoted::Unquoted;
 
 /// The most that [`normalise`] writes.
 pub const NORMALISED_BYTES: usize = 16 << 10;
 
-/// Writes `text` with each literal as `$n`, numbered after its own parameters, and one space for each run
-/// of white space and comments. Of more than ten constants or rows in a list, three are left, and `, ...`.
-/// It ends at a whole token, and so at a whole character.
+/// Writes `text` with each literal and made-up name as `$n`, numbered after its own parameters, and one space for each run
+/// of white space and comments. Of a list of items of one shape, one item is left, and `, ...`. If any list was
+/// shortened, the parameters are numbered anew too. It ends at a whole token, and so at a whole character.
 ///
 /// Where quotes do not pair up, any word may be part of a literal, so the text ends early with `$n ...`.
 /// Pass `None` for a text of which it is not known how the server read it, or whether it could. That also
@@ -23,49 +22,90 @@ pub fn normalise<'a>(
     buffer: &'a mut [u8],
 ) -> &'a [u8] {
     let examined = text.get(..EXAMINED_BYTES).unwrap_or(text);
-    let mut tokens = Tokens::new(examined, standard_conforming_strings.unwrap_or(true));
+    let tokens = Tokens::new(examined, standard_conforming_strings.unwrap_or(true));
     let survey = Survey::new(tokens, standard_conforming_strings.is_none(), examined.len() < text.len());
+    let mut cuts = Cuts::default();
+    if survey.may_have_list {
+        lists::find(Pieces::new(tokens), survey.doubt_from, &mut cuts);
+    }
     let room = buffer.len().min(NORMALISED_BYTES);
     let mut output = Output::new(buffer.get_mut(..room).unwrap_or_default());
+    write(Pieces::new(tokens), &survey, &mut cuts, &mut output);
+    output.finish()
+}
 
-    let (mut number, mut unquoted) = (u64::from(survey.last_parameter), Unquoted::default());
-    // That of a list of rows, and that of one of its rows.
-    let mut excesses: [Option<Range<usize>>; 2] = [None, None];
-    while let Some(token) = tokens.next().filter(|_| !output.is_full) {
-        if token.is_spaced {
-            output.separate();
+fn write(mut pieces: Pieces, survey: &Survey, cuts: &mut Cuts, output: &mut Output) {
+    let is_shortened = !cuts.is_empty();
+    let mut numbering = Numbering::after(if is_shortened { 0 } else { survey.last_parameter });
+    let mut spacing = Spacing::default();
+    while let Some(piece) = pieces.next().filter(|_| !output.is_full) {
+        let token = piece.token;
+        while let Some(ellipsis) = cuts.take_ellipsis_before(token.start) {
+            output.push(ellipsis);
+            spacing = Spacing { last: b"...", ..Spacing::default() };
         }
+        let zone = cuts.zone_at(token.start);
         let is_doubtful = survey.doubt_from.is_some_and(|start| token.start >= start);
-        if is_doubtful
-            || unquoted.take(&token, &mut tokens).is_some()
-            || matches!(token.kind, Kind::String | Kind::Number)
-        {
-            number += 1;
-            output.push_placeholder(number);
-        } else {
-            output.push(token.text);
-        }
-        if is_doubtful {
-            output.push(b" ...");
+        if zone == Zone::Dropped && is_doubtful {
             break;
         }
-        if let Some(excess) =
-            excesses.iter_mut().find_map(|excess| excess.take_if(|it| it.start <= tokens.position))
-        {
-            output.push(b", ...");
-            tokens.position = tokens.position.max(excess.end);
-        } else if lists::begins_list(&token)
-            && let Some(free) = excesses.iter_mut().find(|excess| excess.is_none())
-        {
-            *free = lists::excess(tokens);
+        if zone == Zone::Dropped || zone == Zone::Kept && piece.role == Role::Sign {
+            spacing.skip(&token);
+            continue;
+        }
+        if spacing.is_wanted_before(&token, zone) {
+            output.separate();
+        }
+        if is_doubtful {
+            output.push_placeholder(numbering.next_number());
+            return output.push(b" ...");
+        }
+        match piece.role {
+            role if role.is_hidden() => output.push_placeholder(numbering.next_number()),
+            Role::NullOrDefault if zone == Zone::Kept => output.push_placeholder(numbering.next_number()),
+            Role::Parameter if is_shortened => {
+                output.push_placeholder(numbering.of_parameter(parameter_number(&token)))
+            }
+            _ => output.push(token.text),
         }
     }
-    output.finish()
+    while let Some(ellipsis) = cuts.take_ellipsis_before(usize::MAX) {
+        output.push(ellipsis);
+    }
+}
+
+/// Spaces are the statement's own, except beside the brackets and commas of a shortened list. There they can depend on the
+/// data: psycopg puts a space before a negative number.
+#[derive(Default)]
+struct Spacing<'a> {
+    /// The last token that was written.
+    last: &'a [u8],
+    follows_word: bool,
+    /// Whether a space came before the first token that has been skipped since.
+    before_skipped: Option<bool>,
+}
+
+impl<'a> Spacing<'a> {
+    fn skip(&mut self, token: &Token) {
+        self.before_skipped.get_or_insert(token.is_spaced || self.follows_word);
+    }
+
+    fn is_wanted_before(&mut self, token: &Token<'a>, zone: Zone) -> bool {
+        let is_in_list = zone == Zone::Kept || self.last == b"...";
+        let is_wanted = match (self.last, token.text) {
+            (b"(" | b"[", _) | (_, b")" | b"]" | b",") if is_in_list => false,
+            (b",", _) if is_in_list => true,
+            _ => self.before_skipped.unwrap_or(token.is_spaced),
+        };
+        *self = Self { last: token.text, follows_word: token.kind == Kind::Word, before_skipped: None };
+        is_wanted
+    }
 }
 
 /// What must be known of the whole text before its start can be written.
 struct Survey {
     last_parameter: u32,
+    may_have_list: bool,
     /// From here on it is not certain what is inside a literal.
     doubt_from: Option<usize>,
 }
@@ -73,9 +113,10 @@ struct Survey {
 impl Survey {
     fn new(mut tokens: Tokens, is_reading_unknown: bool, is_cut: bool) -> Self {
         let (mut last_parameter, mut first_string, mut first_name, mut last_token) = (0, None, None, None);
-        let mut doubt_from = None;
+        let (mut doubt_from, mut may_have_list) = (None, false);
         while let Some(token) = tokens.next() {
             last_token = Some(token.start);
+            may_have_list |= token.is_any(&[",", "or", "when"]);
             match token.kind {
                 Kind::Parameter => last_parameter = last_parameter.max(parameter_number(&token)),
                 Kind::String => _ = first_string.get_or_insert(token.start),
@@ -94,7 +135,7 @@ impl Survey {
             };
             doubt_from = doubt_from.into_iter().chain(doubt).min();
         }
-        Self { last_parameter, doubt_from: doubt_from.or(last_token.filter(|_| is_cut)) }
+        Self { last_parameter, may_have_list, doubt_from: doubt_from.or(last_token.filter(|_| is_cut)) }
     }
 }
 

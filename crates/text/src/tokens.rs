@@ -13,7 +13,7 @@ pub enum Kind {
     String,
     Number,
     Parameter,
-    /// `..`, or one byte of anything else.
+    /// `..`, the `...` of a shortened list, or one byte of anything else.
     Symbol,
     /// A comment that never ends.
     OpenComment,
@@ -35,7 +35,54 @@ impl Token<'_> {
         self.start + self.text.len()
     }
 
+    pub fn is_name(&self) -> bool {
+        matches!(self.kind, Kind::Word | Kind::QuotedName)
+    }
+
+    /// Whether it is an integer in plain decimal digits, and at most `most`.
+    pub fn is_integer_up_to(&self, most: u32) -> bool {
+        let is_short = self.kind == Kind::Number && self.text.len() <= 8;
+        is_short && str::from_utf8(self.text).is_ok_and(|text| text.parse().is_ok_and(|it: u32| it <= most))
+    }
+
+    /// Whether an expression begins after it. So in `THEN -1` the minus is a sign, and in `x -1` it is not.
+    pub fn precedes_operand(&self) -> bool {
+        match self.kind {
+            Kind::Symbol => !self.is_any(&[")", "]", ";"]),
+            _ => self.is_any(&[
+                "select", "where", "having", "on", "when", "then", "else", "and", "or", "between", "like",
+            ]),
+        }
+    }
+
+    /// Whether it is a keyword that ends one clause of a query by beginning another.
+    pub fn begins_clause(&self) -> bool {
+        self.kind == Kind::Word
+            && self.is_any(&[
+                "select",
+                "into",
+                "from",
+                "on",
+                "where",
+                "group",
+                "having",
+                "window",
+                "union",
+                "intersect",
+                "except",
+                "order",
+                "limit",
+                "offset",
+                "fetch",
+                "for",
+                "with",
+                "do",
+                "returning",
+            ])
+    }
+
     /// Whether it is one of these keywords or symbols, in any letter case.
+    #[inline(always)]
     pub fn is_any(&self, spellings: &[&str]) -> bool {
         spellings.iter().any(|spelling| self.text.eq_ignore_ascii_case(spelling.as_bytes()))
     }
@@ -107,6 +154,26 @@ impl<'a> Tokens<'a> {
         self.rest().first().is_some_and(may_lead_to_it) && self.take_if(|token| token.text == [symbol])
     }
 
+    /// Takes a name with the names that qualify it.
+    pub fn take_name(&mut self) -> bool {
+        while self.take_if(|token| token.is_name()) {
+            if !self.take_symbol(b'.') {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Takes all of these keywords or symbols, in this order, or none of them.
+    pub fn take_phrase(&mut self, phrase: &[&str]) -> bool {
+        let mut rest = *self;
+        phrase.iter().all(|word| rest.take_any(&[word])).then(|| *self = rest).is_some()
+    }
+
+    pub fn is_before_any(self, spellings: &[&str]) -> bool {
+        self.peek().is_some_and(|next| next.is_any(spellings))
+    }
+
     /// The bytes that no token has taken yet.
     pub fn rest(&self) -> &'a [u8] {
         after(self.text, self.position)
@@ -128,6 +195,9 @@ impl<'a> Tokens<'a> {
                 Some((opening, [b'$', body @ ..])) => (Kind::String, dollar_quoted_length(opening, body)),
                 _ => (Kind::Symbol, Some(1)),
             },
+            [b'.', b'.', b'.', rest @ ..] if !matches!(rest, [b'.' | b'0'..=b'9', ..]) => {
+                (Kind::Symbol, Some(3))
+            }
             [b'.', b'.', ..] => (Kind::Symbol, Some(2)),
             [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Kind::Number, Some(number_length(text))),
             [byte, ..] if continues_word(*byte) => (Kind::Word, Some(skip(text, 1, continues_word))),

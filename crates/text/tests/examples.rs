@@ -1,21 +1,12 @@
 //! Statements as people write them. The server's lexer is the witness in `tests/server/lexer.rs`.
 
-use waitaccum_text::{EXAMINED_BYTES, NORMALISED_BYTES, normalise};
+mod common;
 
-fn normalised(text: &str, standard_conforming_strings: Option<bool>) -> String {
-    let mut buffer = vec![0; 2 * NORMALISED_BYTES];
-    String::from_utf8(normalise(text.as_bytes(), standard_conforming_strings, &mut buffer).to_vec()).unwrap()
-}
+use common::{assert_normalised, normalised};
+use waitaccum_text::{EXAMINED_BYTES, NORMALISED_BYTES};
 
 fn shown(text: &str) -> String {
     normalised(text, None)
-}
-
-#[track_caller]
-fn assert_normalised(standard_conforming_strings: Option<bool>, cases: &[(&str, &str)]) {
-    for (text, expected) in cases {
-        assert_eq!(normalised(text, standard_conforming_strings), *expected, "{text}");
-    }
 }
 
 #[test]
@@ -34,29 +25,6 @@ fn every_kind_of_literal_is_a_parameter_and_comments_are_gone() {
         ],
     );
     assert_normalised(Some(false), &[(r"SELECT 'a\', b', N'\'', c", "SELECT $1, $2, c")]);
-}
-
-#[test]
-fn a_long_list_is_shortened_and_nothing_else_is_lost() {
-    let list = |item: &str, count| vec![item; count].join(", ");
-    let row = format!("({})", list("1", 11));
-    assert_normalised(
-        Some(true),
-        &[
-            (&format!("x IN ({})", list("7", 10)), "x IN ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"),
-            (&format!("x IN ({}) AND y = 1", list("-7", 11)), "x IN (-$1, -$2, -$3, ...) AND y = $4"),
-            (&format!("ARRAY[{}]", list("'a'::text", 9000)), "ARRAY[$1::text, $2::text, $3::text, ...]"),
-            (&format!("f({}, 1 + x, y)", list("$1", 11)), "f($1, $1, $1, ..., $2 + x, y)"),
-            (
-                &format!("VALUES {} RETURNING x", list("(1, NULL)", 500)),
-                "VALUES ($1, NULL), ($2, NULL), ($3, NULL), ... RETURNING x",
-            ),
-            (
-                &format!("VALUES {}", list(&row, 11)),
-                "VALUES ($1, $2, $3, ...), ($4, $5, $6, ...), ($7, $8, $9, ...), ...",
-            ),
-        ],
-    );
 }
 
 #[test]
@@ -249,9 +217,19 @@ fn only_so_much_is_read_and_written() {
 /// With a cost that grew by the square, each of these would take hours.
 #[test]
 fn no_repetition_makes_it_slow() {
-    for piece in
-        ["(", "(1,", "((1),", "/*", "$a", "$a$b", "'\n", "''--\n", "\"", "http://", "set a.", "1.", "pas"]
-    {
+    let lexical =
+        ["(", "(1,", "((1),", "/*", "$a", "$a$b", "'\n", "''--\n", "\"", "http://", "set a.", "1.", "pas"];
+    let grammatical = [
+        "1 OR ",
+        "IN (1,1)",
+        "CASE WHEN 1 THEN ",
+        "GROUP BY CUBE(",
+        "::a(",
+        "::a.",
+        "interval day ",
+        ";CREATE TABLE a",
+    ];
+    for piece in lexical.into_iter().chain(grammatical) {
         let text = format!("x {}", piece.repeat(EXAMINED_BYTES / piece.len() - 2));
         assert!(!shown(&text).is_empty() && !normalised(&text, Some(false)).is_empty(), "{piece}");
     }

@@ -1,6 +1,8 @@
-//! Statements within a message, and values within a comment.
+//! Statements within a message, values within a comment, and an application within its name.
 
-use waitaccum_text::{comment_value, first_statement, is_utility_command, without_wrapper};
+use waitaccum_text::{
+    comment_value, first_statement, is_utility_command, without_client_address, without_wrapper,
+};
 
 #[test]
 fn a_statement_ends_at_its_own_semicolon() {
@@ -52,7 +54,20 @@ fn a_value_is_taken_from_a_comment_at_either_end_and_from_nowhere_else() {
         ("SELECT 1 /*route=''*/", Some("")),
         ("SELECT '/*route=''x''*/'", None),
         ("SELECT $$/*route='x'*/$$", None),
-        ("SELECT 1 /*reroute='x',route=bare*/", None),
+        ("SELECT 1 /*reroute='x',route=bare*/", Some("bare")),
+        ("SELECT 1 /*reroute='x',routes=y,route*/", None),
+        ("SELECT 1 /*controller:carts,route:index,z:1*/", Some("index")),
+        ("SELECT 1 /* line:a.rb:7:in 'x', route: Mail::Send */", Some("Mail::Send")),
+        (r"SELECT 1 /*route:App\Cart 100%25*/", Some(r"App\Cart 100%25")),
+        ("SELECT 1 /* a = b , route = %2Fcart/:id=1 , c */", Some("/cart/:id=1")),
+        ("SELECT 1 /*route='%%2Fcart%%2F100%%25'*/", Some("/cart/100%")),
+        ("SELECT 1 /*route='100%'*/", Some("100%")),
+        ("SELECT 1 /*%%72oute=\"a, b\"*/", Some("a, b")),
+        ("SELECT 1 /*a='b' route='it's'*/", Some("it's")),
+        (r#"/* {"app": "dbt", "route": "model.orders"} */ SELECT 1"#, Some("model.orders")),
+        ("SELECT 1 /*a='b,route=c'*/", None),
+        ("SELECT 1 /*a:b:route:c*/", None),
+        ("SELECT 1 /*route='open*/", None),
         ("SELECT 1 */", None),
     ] {
         let found = comment_value(statement.as_bytes(), b"route").map(Vec::from_iter);
@@ -71,5 +86,44 @@ fn select_into_is_a_utility_command() {
         ("ALTER ROLE r PASSWORD 'x'", true),
     ] {
         assert_eq!(is_utility_command(statement.as_bytes()), is_utility, "{statement}");
+    }
+}
+
+#[test]
+fn a_key_may_have_a_colon() {
+    let found = comment_value(b"SELECT 1 /*db='x',db:driver='pq'*/", b"db:driver").map(Vec::from_iter);
+    assert_eq!(found.unwrap(), b"pq");
+}
+
+#[test]
+fn an_address_is_no_part_of_an_application_wherever_the_server_cuts_it() {
+    for address in [
+        "192.0.2.7:51234",
+        "[2001:db8::7]:51234",
+        "[::ffff:192.0.2.7]:1",
+        "unix(4711@db-1.example.org):6432",
+        "unix:6432",
+        "192.0.2.7:51234 - unix:6432",
+    ] {
+        let names = (0..=63).map(|length| "a".repeat(length)).chain(["billing - nightly".into()]);
+        for application in names {
+            let name = format!("{application} - {address}");
+            let cut = &name.as_bytes()[..name.len().min(63)];
+            assert_eq!(without_client_address(cut), application.as_bytes(), "{name}");
+        }
+    }
+    let longest = format!("{} - nightly", "a".repeat(53));
+    for name in [
+        "",
+        "billing - nightly",
+        "job - 7",
+        "job - 1.2.3",
+        "job - 12:30",
+        "192.0.2.7:5",
+        "a - unix",
+        "a -",
+        &longest,
+    ] {
+        assert_eq!(without_client_address(name.as_bytes()), name.as_bytes(), "{name}");
     }
 }

@@ -3,7 +3,10 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use waitaccum_text::{id_depends_on_literal, is_utility_command, normalise, without_wrapper};
+use waitaccum_text::{
+    comment_value, id_depends_on_literal, is_utility_command, normalise, without_client_address,
+    without_wrapper,
+};
 
 const PIECES: &[&str] = &[
     "'",
@@ -41,6 +44,16 @@ const PIECES: &[&str] = &[
     "values",
     "1,1,1,1,1,1,",
     "(1),(1),(1),(1),",
+    " in (",
+    " array[",
+    "]",
+    " or ",
+    " case ",
+    " when ",
+    " end ",
+    " order by ",
+    "null",
+    "-",
 ];
 
 fn soup() -> impl Strategy<Value = String> {
@@ -72,6 +85,9 @@ proptest! {
         let mut buffer = vec![0; room];
         prop_assert!(normalise(&text, setting, &mut buffer).len() <= room);
         prop_assert!(without_wrapper(&text).len() <= text.len());
+        prop_assert!(text.starts_with(without_client_address(&text)));
+        let comment = [b"/*a=", &text[..], b"*/"].concat();
+        prop_assert!(comment_value(&comment, b"a").is_none_or(|value| value.count() <= text.len()));
     }
 
     #[test]

@@ -89,7 +89,7 @@ impl Unquoted {
                     self.expect_value_of_option(following);
                 }
             }
-            _ if self.expected.is_some() || !matches!(token.kind, Kind::Word | Kind::QuotedName) => {}
+            _ if self.expected.is_some() || !token.is_name() => {}
             (_, Command::Configuring) if token.is_any(&["begin"]) && following.take_any(&["atomic"]) => {
                 self.command = Command::Other;
             }
@@ -124,13 +124,13 @@ impl Unquoted {
             if time_zone.peek().is_some_and(|zone| !zone.is_any(&["local", "interval"])) {
                 self.expect(time_zone, Value::Other);
             }
-        } else if take_name(&mut tokens) && tokens.take_any(&["=", "to"]) {
+        } else if tokens.take_name() && tokens.take_any(&["=", "to"]) {
             self.expect(tokens, Value::Setting);
         }
     }
 
     fn expect_arguments_of_trigger(&mut self, mut tokens: Tokens) {
-        if tokens.take_any(&["function", "procedure"]) && take_name(&mut tokens) && tokens.take_symbol(b'(') {
+        if tokens.take_any(&["function", "procedure"]) && tokens.take_name() && tokens.take_symbol(b'(') {
             self.expect(tokens, Value::TriggerArgument);
         }
     }
@@ -152,9 +152,9 @@ impl Unquoted {
             }
             Command::ForeignObject => {
                 tokens.take_any(&["add", "set", "drop"]);
-                take_name(&mut tokens)
+                tokens.take_name()
             }
-            _ => take_name(&mut tokens) && tokens.take_any(&["="]),
+            _ => tokens.take_name() && tokens.take_any(&["="]),
         };
         if has_value && tokens.peek().is_some_and(|value| !value.is_any(&["on", "off"])) {
             self.expect(tokens, Value::Other);
@@ -208,28 +208,18 @@ impl Command {
     }
 }
 
-/// With the names that qualify it.
-fn take_name(tokens: &mut Tokens) -> bool {
-    while tokens.take_if(|token| matches!(token.kind, Kind::Word | Kind::QuotedName)) {
-        if !tokens.take_symbol(b'.') {
-            return true;
-        }
-    }
-    false
-}
-
 fn is_name_but_not_to(token: Token) -> bool {
-    matches!(token.kind, Kind::Word | Kind::QuotedName) && !token.is_any(&["to"])
+    token.is_name() && !token.is_any(&["to"])
 }
 
 fn ends_value(token: &Token) -> bool {
     matches!(token.text, b"," | b")" | b";")
 }
 
-/// A value goes on to the next space, whatever symbols it has. False if it is `NULL`, `DEFAULT` or a parameter.
+/// A value goes on to the next space, whatever symbols it has. False if it is `NULL`, `DEFAULT`, `...` or a parameter.
 fn take_rest_of_value(first: &Token, following: &mut Tokens) -> bool {
     while following.take_if(|token| !token.is_spaced && !ends_value(token)) {}
-    let tells_nothing = first.kind == Kind::Parameter || first.is_any(&["null", "default"]);
+    let tells_nothing = first.kind == Kind::Parameter || first.is_any(&["null", "default", "..."]);
     !tells_nothing || following.position > first.end()
 }
 
