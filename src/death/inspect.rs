@@ -9,7 +9,7 @@ use std::ptr;
 use pgrx::pg_sys::{self, BackendState, PgBackendStatus, TimestampTz};
 use waitaccum_history::{DeadProcess, LastActivity, LastStatement, Name};
 use waitaccum_ledger::{Ledger, Phase, Statement, in_helper_process};
-use waitaccum_text::{NORMALISED_BYTES, first_statement, normalise};
+use waitaccum_text::{NORMALISED_BYTES, first_statement, normalise, without_client_address};
 
 use crate::pg::sys;
 
@@ -89,7 +89,10 @@ fn read(ledger: Ledger, pid: u32, died_at: TimestampTz) -> Option<DeadProcess> {
         login_userid,
         dbid: status.st_databaseid.to_u32(),
         // The server allows only ASCII there.
-        application: Name { encoding: 0, bytes: shared_string(status.st_appname, 63).into_iter().collect() },
+        application: Name {
+            encoding: 0,
+            bytes: without_client_address(&shared_string(status.st_appname, 63)).iter().copied().collect(),
+        },
         activity,
     })
 }

@@ -1,5 +1,6 @@
 //! What every supported server must show.
 
+mod applications;
 mod attribution;
 mod between_hooks;
 mod blocking;

@@ -142,12 +142,13 @@ unsafe extern "C-unwind" fn assign_tag_key(key: *const c_char, _: *mut c_void) {
 #[unsafe(link_section = ".text.warm")]
 unsafe fn assign(label: Label, value: *const c_char) {
     // SAFETY: the caller's promise.
-    let value = if value.is_null() { c"" } else { unsafe { CStr::from_ptr(value) } };
+    let mut value = if value.is_null() { c"" } else { unsafe { CStr::from_ptr(value) } }.to_bytes();
     if matches!(label, Label::Application) {
-        locks::set_application(value.to_bytes());
+        value = locks::show_application(value);
+        locks::set_application(value);
     }
     send(|| {
-        origin::set(label, value.to_bytes());
+        origin::set(label, value);
         Event::Relabelled
     });
 }

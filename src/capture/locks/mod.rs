@@ -5,6 +5,7 @@ mod root;
 mod wait;
 
 pub use outcome::Error;
+pub use root::show_application;
 pub use wait::{
     after_error, after_store, after_transaction, before_sleep, is_open, keep_from, set_application,
 };

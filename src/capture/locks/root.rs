@@ -8,7 +8,9 @@ use arrayvec::ArrayVec;
 use pgrx::pg_sys::{BackendType, PgBackendStatus, TimestampTz};
 use waitaccum_history::StatementId;
 use waitaccum_ledger::{Ledger, SessionInfo};
+use waitaccum_text::without_client_address;
 
+use crate::capture::recorder::RECORDER;
 use crate::capture::texts;
 use crate::lock_wait::{ApplicationName, RootRecord, UNKNOWN};
 use crate::pg::lock_manager::{Obstacle, Proc};
@@ -77,6 +79,10 @@ pub fn describe(ledger: &Ledger, root: Proc, record: &mut RootRecord) -> Stateme
         record.application = [0; _];
         return StatementId::new(id, text);
     };
+    // Otherwise each connection to a pooler would be a cause of its own. There is no space if the name has just changed.
+    if let Some(space @ b' ') = record.application.get_mut(session.address_start()) {
+        *space = 0;
+    }
     (record.state, record.xact_start) = (state, xact_start);
     if kind == BackendType::B_STARTUP {
         StatementId::new(0, texts::send_label(b"(replay)"))
@@ -89,6 +95,16 @@ pub fn describe(ledger: &Ledger, root: Proc, record: &mut RootRecord) -> Stateme
     } else {
         StatementId::new(id, text)
     }
+}
+
+/// Tells the sessions that this one blocks how much of its `application_name` names the application, and returns that part.
+#[inline(always)]
+pub fn show_application(name: &[u8]) -> &[u8] {
+    let application = without_client_address(name);
+    if let Some(session) = RECORDER.session() {
+        session.set_address_start((application.len() < name.len()).then_some(application.len()));
+    }
+    application
 }
 
 /// What autovacuum reports, which names a table and has no literal.

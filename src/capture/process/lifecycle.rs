@@ -48,6 +48,9 @@ pub fn follow_login() {
         // SAFETY: it has a PGPROC.
         RECORDER.log_in(unsafe { (*pg_sys::MyProc).roleId }.to_u32());
         show_status();
+        // The name may have been set before the recorder had a slot.
+        // SAFETY: a setting's value is a C string.
+        locks::show_application(unsafe { CStr::from_ptr(pg_sys::application_name) }.to_bytes());
         last_text::allow();
     }
 }

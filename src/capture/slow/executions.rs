@@ -13,6 +13,7 @@ use pgrx::pg_sys;
 use waitaccum_attribution::{Execution, Keep, RECORDS};
 use waitaccum_ledger::clock::Clock;
 use waitaccum_ledger::{Origin, Profile, SlowStatement};
+use waitaccum_text::without_client_address;
 
 use super::log;
 use super::text::Text;
@@ -335,8 +336,9 @@ impl Slow {
                 origin: self.origins[record].get(),
                 encoding,
                 query: self.text(record, is_current, encoding),
-                application_name: (CStr::from_ptr(pg_sys::application_name).to_bytes().iter().copied())
-                    .take(pg_sys::NAMEDATALEN as usize - 1)
+                application_name: without_client_address(CStr::from_ptr(pg_sys::application_name).to_bytes())
+                    .iter()
+                    .copied()
                     .collect(),
                 sqlstate: execution.sqlstate,
                 profile: self.profile(record, is_current),

@@ -22,6 +22,8 @@ pub struct SessionInfo {
     earlier: Array<AtomicU64, LISTED>,
     text: AtomicU64,
     status: AtomicU64,
+    /// One more than the position of a client's address in the application's name, or 0.
+    address_start: AtomicU32,
     /// Odd while `lock_wait` describes a wait.
     lock_wait_version: AtomicU64,
     lock_wait: Array<AtomicU64, LOCK_WAIT_WORDS>,
@@ -48,6 +50,7 @@ impl SessionInfo {
         self.rename(0);
         self.set_text(0);
         self.set_status(0);
+        self.set_address_start(None);
         self.set_text_encoding(None);
         self.clear_lock_wait();
     }
@@ -95,6 +98,18 @@ impl SessionInfo {
     #[inline]
     pub fn status(&self) -> usize {
         self.status.load(Acquire) as usize
+    }
+
+    /// Where the client's address begins that a pooler has appended to the application's name.
+    #[inline]
+    pub fn set_address_start(&self, position: Option<usize>) {
+        self.address_start.store(position.map_or(0, |position| position as u32 + 1), Relaxed);
+    }
+
+    /// If there is none, the position is beyond any name.
+    #[inline(always)]
+    pub fn address_start(&self) -> usize {
+        self.address_start.load(Relaxed).wrapping_sub(1) as usize
     }
 
     /// The encoding of the query string that the server reports. `None` if the string must not be kept after a crash.
