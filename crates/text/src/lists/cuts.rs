@@ -2,8 +2,6 @@
 
 use core::ops::Range;
 
-use super::runs::Joint;
-
 /// Further lists stay whole. A list inside an item that is dropped does not count.
 const MOST_CUTS: usize = 256;
 
@@ -13,14 +11,14 @@ pub struct Cut {
     end: u32,
     kept_start: u32,
     kept_end: u32,
-    joint: Joint,
+    ellipsis: &'static [u8],
 }
 
 impl Cut {
-    pub(super) fn new(run: Range<usize>, kept: Range<usize>, joint: Joint) -> Self {
+    pub(super) fn new(run: Range<usize>, kept: Range<usize>, ellipsis: &'static [u8]) -> Self {
         let [start, end, kept_start, kept_end] =
             [run.start, run.end, kept.start, kept.end].map(|at| at as u32);
-        Self { start, end, kept_start, kept_end, joint }
+        Self { start, end, kept_start, kept_end, ellipsis }
     }
 
     fn keeps(&self, inner: &Self) -> bool {
@@ -80,9 +78,9 @@ impl Cuts {
 
     /// What stands for the dropped items of the next run, if that has ended by `position`.
     pub fn take_ellipsis_before(&mut self, position: usize) -> Option<&'static [u8]> {
-        let joint = self.remaining().first().filter(|cut| cut.end as usize <= position)?.joint;
+        let ellipsis = self.remaining().first().filter(|cut| cut.end as usize <= position)?.ellipsis;
         self.taken += 1;
-        Some(joint.ellipsis())
+        Some(ellipsis)
     }
 
     /// `position` must not be less than it was in the last call.

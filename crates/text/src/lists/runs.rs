@@ -16,7 +16,7 @@ pub enum Joint {
 }
 
 impl Joint {
-    pub fn ellipsis(self) -> &'static [u8] {
+    fn ellipsis(self) -> &'static [u8] {
         match self {
             Self::Fields | Self::List => b", ...",
             Self::Or => b" OR ...",
@@ -120,6 +120,6 @@ impl Runs {
     }
 
     fn cut(&self, end: usize) -> Cut {
-        Cut::new(self.run_start..end, self.kept.start..self.kept.end, self.joint)
+        Cut::new(self.run_start..end, self.kept.start..self.kept.end, self.joint.ellipsis())
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The name of a prepared transaction is a string, and so a literal anyway.
 
-use super::Context;
+use super::piece::Context;
 
 /// How far a statement has come, as far as that decides where its name stands.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 //! Such a number is a whole item of a query's own clause. In `ORDER BY x = 5` it is a literal, and so it is in the `ORDER BY`
 //! of an aggregate or a window.
 
-use super::Context;
+use super::piece::Context;
 use crate::tokens::Tokens;
 
 const MOST_COLUMNS: u32 = 1664;

@@ -5,7 +5,7 @@
 
 use core::ops::Range;
 
-use super::{Context, Role};
+use super::piece::{Context, Role};
 use crate::tokens::{Kind, Token, Tokens};
 
 /// The longest `varchar`.
