@@ -4,6 +4,9 @@ set -euo pipefail
 
 command -v shellcheck >/dev/null || need_packages shellcheck
 shellcheck --external-sources .ci/run scripts/*.sh
+need_packages flake8 rubocop
+/usr/bin/flake8 --max-line-length 120 tests/debian/orms
+rubocop --cache false --format quiet --enable-pending-cops tests/debian/orms
 scripts/web.sh
 npx eslint
 npx tsc

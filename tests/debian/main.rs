@@ -1,6 +1,7 @@
-//! What only Debian's server can show: it has JIT, and packages of other extensions and of Prometheus.
+//! What only Debian's server can show: it has JIT, and packages of other extensions, of Prometheus, and of ORMs and a pooler.
 
 mod monitoring;
+mod orms;
 
 use harness::{Server, eventually};
 

@@ -173,6 +173,29 @@ fn a_statement_that_got_slower() {
 }
 
 #[test]
+fn a_lookup_that_lost_its_index_in_each_of_30_schemas() {
+    let mut shop = Shop::open("");
+    let for_each_tenant = |commands: &str| {
+        format!("DO $$ BEGIN FOR tenant IN 1..30 LOOP EXECUTE format('{commands}', tenant); END LOOP; END $$")
+    };
+    shop.admin.run(&for_each_tenant(
+        "CREATE SCHEMA s%1$s; CREATE UNLOGGED TABLE s%1$s.stock AS SELECT generate_series(1, 10000) AS id;
+         CREATE INDEX code ON s%1$s.stock (md5(repeat(id::text, 200)))",
+    ));
+    shop.begin_window();
+    let lookup = "SELECT id FROM stock WHERE md5(repeat(id::text, 200)) = 'sought';";
+    let steady = format!("\\set tenant random(1, 30)\nSET search_path = s:tenant;\n{lookup}\n\\sleep 5 ms");
+    shop.run("till", 1, &steady);
+    shop.admin.run(&for_each_tenant("DROP INDEX s%s.code"));
+    shop.run("till", 1, &steady);
+    shop.expect(
+        "load",
+        &["from till got", "times slower", "SELECT id FROM stock WHERE md5"],
+        "None:NotWaiting",
+    );
+}
+
+#[test]
 fn a_crash() {
     let mut shop = Shop::open("");
     shop.server.expect_crash();

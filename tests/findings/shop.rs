@@ -65,6 +65,11 @@ impl Shop {
         Self { server, admin, load, since, until: "NULL".into(), _turn }
     }
 
+    /// Leaves all that has happened so far out of the report.
+    pub fn begin_window(&mut self) {
+        self.since = self.admin.next_edge();
+    }
+
     pub fn session(&self, application: &str) -> Session {
         let mut session = self.server.connect();
         session.run(&format!("SET application_name = '{application}'"));

@@ -31,6 +31,7 @@ mod named;
 mod notices;
 mod printed_sql;
 mod privacy;
+mod queries;
 mod replication;
 mod report;
 mod reset;

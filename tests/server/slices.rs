@@ -9,8 +9,8 @@ use crate::history::{ALL, await_worker, start};
 use crate::holding::hold_in_wait;
 use crate::wire::Wire;
 
-const WHOLE_DIMENSIONS: [&str; 8] =
-    ["statement", "top_statement", "event", "event_type", "application", "tag", "user", "database"];
+const WHOLE_DIMENSIONS: [&str; 9] =
+    ["statement", "top_statement", "query", "event", "event_type", "application", "tag", "user", "database"];
 
 /// Each label that has marks, and their number, in order.
 #[track_caller]

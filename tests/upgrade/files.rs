@@ -147,6 +147,23 @@ fn every_file_of_0_2_0_shows_what_it_showed_then() {
     assert_shown(&server, &about_history());
 }
 
+/// 0.2.0 had no queries, so each statement's is found by its text.
+#[test]
+fn the_statements_of_0_2_0_add_up_to_queries() {
+    let _library = Library::take();
+    let mut server = server_with_files(env!("CARGO_PKG_VERSION"));
+    server.configure(WITHOUT_WORKER);
+    server.launch();
+    let mut session = server.connect_as("postgres", "shop");
+    let [by_statement, by_query] = ["statement", "query"].map(|by| {
+        session.column::<String>(&format!(
+            "SELECT concat_ws(' ', label, sum(times), sum(count)) FROM pg_waitaccum_top({ALL}, by => '{by}')
+             GROUP BY label ORDER BY label"
+        ))
+    });
+    assert!(by_query.len() > 10 && by_query == by_statement, "{by_query:#?} for {by_statement:#?}");
+}
+
 #[test]
 fn the_index_of_0_2_0_spares_a_reader_the_files_of_other_times() {
     let _library = Library::take();

@@ -140,6 +140,12 @@ fn what_is_no_list_of_one_shape_stays_whole() {
 }
 
 #[test]
+fn a_select_list_is_never_shortened() {
+    let [text, expected] = ["#", "$#"].map(|item| with_items("SELECT @ FROM t", item, ", ", 30));
+    assert_normalised(Some(true), &[(&text, &expected)]);
+}
+
+#[test]
 fn more_than_ten_fields_of_one_shape_are_shortened() {
     for count in [11, 12, 500] {
         let text = |statement| with_items(statement, "#", ", ", count);
@@ -147,7 +153,6 @@ fn more_than_ten_fields_of_one_shape_are_shortened() {
             Some(true),
             &[
                 (&text("f(@, 1 + x, y)"), "f($1, ..., $2 + x, y)"),
-                (&text("SELECT @ FROM t"), "SELECT $1, ... FROM t"),
                 (&text("VALUES (@), (@)"), "VALUES ($1, ...), ..."),
                 (&text("SET a.b = c, @"), "SET a.b = $1, $2, ..."),
             ],

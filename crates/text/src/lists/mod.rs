@@ -7,6 +7,7 @@
 //! | Of `IN`, `ARRAY` or `VALUES` | from 2 on | `VALUES ($1, $2), ...` |
 //! | Joined by `OR` | from 2 on | `(a = $1 AND b = $2) OR ...` |
 //! | Branches of `CASE` | from 2 on | `CASE WHEN id = $1 THEN $2 WHEN ... END` |
+//! | Of a select list | never | |
 //! | Any others between commas, if they have constants | from 11 on | `f($1, ...)` |
 //!
 //! This file follows the brackets and keywords that delimit items. `shape.rs` says which items are alike, `runs.rs` counts
@@ -146,7 +147,8 @@ impl Level {
             self.begin_clause(piece, Joint::List, cuts);
             self.is_in_values = true;
         } else if self.is_ended_by(&piece.context) {
-            self.begin_clause(piece, Joint::Fields, cuts);
+            let joint = if token.is_any(&["select", "distinct"]) { Joint::Columns } else { Joint::Fields };
+            self.begin_clause(piece, joint, cuts);
         } else if token.is_any(&["when"]) && self.bracket == Bracket::Case {
             // What stands between `CASE` and the first `WHEN` is no branch.
             match self.items.joint {

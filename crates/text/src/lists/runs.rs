@@ -6,9 +6,11 @@ use super::shape::Item;
 /// What joins the items of a list.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Joint {
-    /// Commas in something of a fixed length: a row, a select list, or the arguments of a function.
+    /// Commas in something of a fixed length: a row, or the arguments of a function.
     #[default]
     Fields,
+    /// Commas in a select list. A result with more columns is another query.
+    Columns,
     /// Commas after `IN`, `ARRAY` or `VALUES`.
     List,
     Or,
@@ -18,14 +20,18 @@ pub enum Joint {
 impl Joint {
     fn ellipsis(self) -> &'static [u8] {
         match self {
-            Self::Fields | Self::List => b", ...",
+            Self::Fields | Self::Columns | Self::List => b", ...",
             Self::Or => b" OR ...",
             Self::When => b" WHEN ...",
         }
     }
 
     fn shortest_run(self) -> u32 {
-        if self == Self::Fields { 11 } else { 2 }
+        match self {
+            Self::Fields => 11,
+            Self::Columns => u32::MAX,
+            _ => 2,
+        }
     }
 
     /// From this length on, a longer run has the same shape. So rows are alike whatever the lengths of their arrays.
