@@ -1,7 +1,7 @@
 //! Writes periods, and keeps their files within the size limit at every moment.
 //!
 //! There are four levels. Level 0 has the periods as they were recorded, and the others have periods of a minute, ten
-//! minutes and an hour. Each level has an equal share of the space. A level that has outgrown its share merges its
+//! minutes and an hour. Each level has a share of the space. A level that has outgrown its share merges its
 //! oldest segment into the next level. The last level may use what the others leave, and then deletes its oldest segment.
 //!
 //! Levels 1 to 3 have a budget of bytes for each hour that they cover, and summarise periods to fit it. So each of
@@ -28,15 +28,16 @@ const HOUR: i64 = 60 * MINUTE;
 
 struct Level {
     period: i64,
+    share_in_percent: u64,
     /// How much time the level should cover. Level 0 has no such target, and keeps as much detail as it can.
     retention: Option<i64>,
 }
 
 const LEVELS: [Level; 4] = [
-    Level { period: 1, retention: None },
-    Level { period: MINUTE, retention: Some(3 * HOUR) },
-    Level { period: 10 * MINUTE, retention: Some(24 * HOUR) },
-    Level { period: HOUR, retention: Some(7 * 24 * HOUR) },
+    Level { period: 1, share_in_percent: 20, retention: None },
+    Level { period: MINUTE, share_in_percent: 25, retention: Some(2 * HOUR) },
+    Level { period: 10 * MINUTE, share_in_percent: 30, retention: Some(24 * HOUR) },
+    Level { period: HOUR, share_in_percent: 25, retention: Some(7 * 24 * HOUR) },
 ];
 
 #[derive(Default)]
@@ -172,7 +173,7 @@ impl Store {
             let (names, by_level) = self.measure()?;
             let is_due = |&name: &SegmentName| {
                 let level = level_of(name);
-                !self.has_headroom() || level + 1 < LEVELS.len() && by_level[level] > self.share()
+                !self.has_headroom() || level + 1 < LEVELS.len() && by_level[level] > self.share(level)
             };
             match most_in_excess(names.iter().copied().filter(is_due), by_level) {
                 Some(oldest) => self.merge_or_drop(oldest)?,
@@ -203,9 +204,8 @@ impl Store {
         (4 * self.segment_limit()).max(16 << 10)
     }
 
-    /// The space of each level.
-    fn share(&self) -> u64 {
-        self.limit.saturating_sub(self.headroom()) / LEVELS.len() as u64
+    fn share(&self, level: usize) -> u64 {
+        self.limit.saturating_sub(self.headroom()) / 100 * LEVELS[level].share_in_percent
     }
 
     /// Updates `used` from the files' sizes. Returns the segments, and the bytes of each level.
@@ -310,7 +310,8 @@ impl Store {
         let Some(retention) = LEVELS[level].retention else { return self.segment_limit() };
         // A segment starts with an eighth of its limit, for its first definitions, and gains budget with the time that
         // it covers. Only 75% of the share is given out that way, which leaves room for that eighth.
-        let earned = |micros: u64| (0.75 * self.share() as f64 * micros as f64 / retention as f64) as u64;
+        let earned =
+            |micros: u64| (0.75 * self.share(level) as f64 * micros as f64 / retention as f64) as u64;
         let allowed = (self.segment_limit() / 8).saturating_add(earned(open.micros.saturating_add(micros)));
         // Sizes are only estimated. What earlier records took too much is made up for gradually.
         allowed.saturating_sub(open.bytes).max(earned(micros) / 3 * 2).min(self.segment_limit())
@@ -348,12 +349,13 @@ fn sum(segment: &Segment, periods: &[Period]) -> io::Result<Sums> {
     Ok(sums)
 }
 
-/// The oldest segment of the largest level.
+/// The oldest segment of the level that is furthest over its share.
 fn most_in_excess(
     names: impl Iterator<Item = SegmentName>,
     by_level: [u64; LEVELS.len()],
 ) -> Option<SegmentName> {
-    names.min_by_key(|&name| Reverse(by_level[level_of(name)]))
+    names
+        .min_by_key(|&name| Reverse(by_level[level_of(name)] * 100 / LEVELS[level_of(name)].share_in_percent))
 }
 
 fn level_of(name: SegmentName) -> usize {

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 
 use super::kind::Kind;
 use super::packing::{StoredRow, row_bytes};
-use super::ranking::Ranking;
+use super::ranking::{MARGIN, Ranking};
 use super::sums::Sums;
 use super::table::Table;
 use crate::model::items::Items;
@@ -85,23 +85,8 @@ fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> i
         kinds.iter().for_each(|&kind| cost.add_table(table(kind)));
         io::Result::Ok(cost)
     };
-    let (mut whole, mut cost) = (&[Kind::Totals][..], cost_of(&[Kind::Totals])?);
-    let (budget, mut is_redundant) = (budget.max(cost.bytes + LEAST_BYTES), None);
-    // Most queries have one statement each. A summary of all statements then serves for both.
-    let with_statements = cost_of(&[Kind::Totals, Kind::Statements])?;
-    if table(Kind::Statements).is_complete()
-        && table(Kind::Statements).len() <= 2 * table(Kind::Queries).len()
-        && with_statements.bytes <= budget / 4 * 3
-    {
-        (whole, cost, is_redundant) =
-            (&[Kind::Totals, Kind::Statements], with_statements, Some(Kind::Queries));
-    }
-    let mut chosen =
-        whole.iter().map(|&kind| Chosen::all_of(kind, table(kind))).collect::<io::Result<Vec<_>>>()?;
-
-    let kinds = Kind::COARSE.into_iter().filter(|&kind| !whole.contains(&kind) && Some(kind) != is_redundant);
     let mut groups = Vec::new();
-    for kind in kinds.clone() {
+    for kind in Kind::COARSE.into_iter().skip(1) {
         ranking
             .groups(kind, &sums.tables)?
             .into_iter()
@@ -110,6 +95,24 @@ fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> i
     groups.sort_unstable_by(|(_, one), (_, other)| {
         other.priority.total_cmp(&one.priority).then(one.id.cmp(&other.id))
     });
+    let (mut whole, mut cost) = (&[Kind::Totals][..], cost_of(&[Kind::Totals])?);
+    let budget = budget.max(cost.bytes + LEAST_BYTES);
+
+    // Most queries have one statement each. If all statements fit beside what matters more, they serve for both.
+    let (with_statements, is_other) = (cost_of(&[Kind::Totals, Kind::Statements])?, |kind| {
+        !matches!(kind, Kind::Statements | Kind::Queries)
+    });
+    let important = groups.iter().filter(|(kind, group)| is_other(*kind) && group.priority >= MARGIN);
+    let serves_for_both = table(Kind::Statements).is_complete()
+        && table(Kind::Statements).len() <= 2 * table(Kind::Queries).len()
+        && with_statements.bytes + important.map(|(_, group)| group.bytes).sum::<u64>() <= budget;
+    if serves_for_both {
+        (whole, cost) = (&[Kind::Totals, Kind::Statements], with_statements);
+        groups.retain(|&(kind, _)| is_other(kind));
+    }
+    let mut chosen =
+        whole.iter().map(|&kind| Chosen::all_of(kind, table(kind))).collect::<io::Result<Vec<_>>>()?;
+
     // Once amounts without names are left out, no group is known to be whole.
     let mut lacks_unnamed = [false; Kind::COARSE.len()];
     groups.retain(|(kind, group)| {
@@ -120,7 +123,7 @@ fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> i
         }
         fits
     });
-    for kind in kinds {
+    for kind in Kind::COARSE.into_iter().skip(1).filter(|&kind| is_other(kind) || !serves_for_both) {
         let (mut kept, mut rows) = (HashSet::default(), Vec::new());
         for (_, group) in groups.iter().filter(|(its, _)| *its == kind) {
             kept.try_reserve(1)?;

@@ -8,10 +8,13 @@
 //! | A query, a tag | Its share |
 //! | An application | At least `PROMISED`, for the heaviest thousand |
 //! | A cause of lock waits | Ten times its share |
-//! | The n-th heaviest query of an application or a tag | The share of that application or tag ÷ 2n |
+//! | The n-th heaviest query of an application or a tag with a share of 1% | `PROMISED` × 10 ÷ n |
 //!
-//! Below `PROMISED`, the priority of a pair falls with the cube of that figure. Spare room thus goes to a margin around
-//! the promised pairs, and then to light queries and tags, which may turn out to be heavy in a merged period.
+//! One that is heavier has more such queries, by the square root of its share, and one that is lighter far fewer.
+//!
+//! The ten heaviest queries of a merged period are not among the first ten in each of its parts. So pairs have a margin,
+//! down to the priority [`MARGIN`]. Below that their priority falls steeply, and spare room goes to light queries and
+//! tags, which may turn out to be heavy later.
 
 use std::hash::BuildHasher;
 use std::io;
@@ -30,6 +33,7 @@ use crate::model::row::Activity;
 use crate::support::memory::try_collect;
 
 const PROMISED: f64 = 0.0005;
+pub const MARGIN: f64 = PROMISED / 5.0;
 const PROMISED_APPLICATIONS: usize = 1000;
 
 pub struct Group {
@@ -126,7 +130,7 @@ impl Ranking {
             parents.try_reserve(1)?;
             parents.insert(parent.id, (parent.share, 0.0));
         }
-        let falling = |priority: f64| priority * (priority / PROMISED).min(1.0).powi(2);
+        let falling = |priority: f64| priority * (priority / MARGIN).min(1.0).powi(2);
         for (rank, group) in groups.iter_mut().enumerate() {
             let is_named = kind.group().iter().any(|dimension| group.key.known().has(dimension.column()));
             group.priority = match kind {
@@ -134,12 +138,14 @@ impl Ranking {
                 _ if !is_named => f64::INFINITY,
                 Kind::Applications if rank < PROMISED_APPLICATIONS => group.share.max(PROMISED),
                 Kind::Causes => 10.0 * group.share,
-                Kind::WaitersOfCauses => falling(5.0 * group.share),
-                Kind::Statements | Kind::ApplicationsOfTags => falling(group.share / 2.0),
+                Kind::WaitersOfCauses => falling(2.0 * group.share),
+                Kind::Statements => group.share / 2.0,
+                Kind::ApplicationsOfTags => falling(group.share / 8.0),
                 Kind::QueriesOfApplications | Kind::QueriesOfTags => {
                     parents.get_mut(&parent_of(group.key)).map_or(0.0, |(share, ranked)| {
                         *ranked += 1.0;
-                        falling(*share / (2.0 * *ranked))
+                        let percent = 100.0 * *share;
+                        falling(percent.sqrt().min(percent * percent) * PROMISED * 10.0 / *ranked)
                     })
                 }
                 _ => group.share,

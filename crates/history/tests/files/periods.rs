@@ -88,9 +88,10 @@ fn is_unbroken(spans: &[Span]) -> bool {
     spans.windows(2).all(|pair| pair[0].end == pair[1].start)
 }
 
+/// A 32nd of the default size, for a 32nd of 2,000 statements.
 #[test]
 fn a_week_fits_with_the_last_hour_in_full_while_a_reader_never_sees_a_period_twice_or_not_at_all() {
-    let (folder, keys, limit) = (tempfile::tempdir().unwrap(), keys(), 4 << 20);
+    let (folder, keys, limit) = (tempfile::tempdir().unwrap(), keys(), 8 << 20);
     let mut store = Store::open(folder.path(), limit).unwrap();
     let end = 8 * 24 * HOUR;
     std::thread::scope(|scope| {
