@@ -180,6 +180,12 @@ pub fn advertised_query_id() -> u64 {
     unsafe { import!(query_id)() }
 }
 
+/// False if there are no query ids, or only those of another extension.
+pub fn computes_query_ids() -> bool {
+    // SAFETY: a plain variable, read on the process's only thread.
+    unsafe { pg_sys::compute_query_id != pg_sys::ComputeQueryIdType::COMPUTE_QUERY_ID_OFF as c_int }
+}
+
 #[inline(always)]
 pub fn is_startup_process() -> bool {
     // SAFETY: a plain variable, read on the process's only thread.

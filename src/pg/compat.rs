@@ -9,6 +9,11 @@ pub use before_17::*;
 #[cfg(not(any(feature = "pg14", feature = "pg15", feature = "pg16")))]
 pub use since_17::*;
 
+#[cfg(not(any(feature = "pg18", feature = "pg19")))]
+pub use before_18::*;
+#[cfg(any(feature = "pg18", feature = "pg19"))]
+pub use since_18::*;
+
 #[cfg(not(feature = "pg19"))]
 pub use before_19::*;
 #[cfg(feature = "pg19")]
@@ -187,6 +192,38 @@ mod since_19 {
     pub const LOCK_WAIT_HAS_CALLBACK: bool = true;
     /// Looking up an extension's then takes a spinlock, and raises an error if it is not registered.
     pub const SHARES_TRANCHE_NAMES: bool = true;
+}
+
+#[cfg(not(any(feature = "pg18", feature = "pg19")))]
+mod before_18 {
+    use super::*;
+
+    /// The query of a `DECLARE` never gets an id.
+    pub unsafe fn id_of_cursors_query(_: *const pg_sys::Query) -> Option<u64> {
+        None
+    }
+}
+
+#[cfg(any(feature = "pg18", feature = "pg19"))]
+mod since_18 {
+    use super::*;
+
+    /// The id that the query of a `DECLARE` gets once that runs. It allocates in the current memory context.
+    ///
+    /// # Safety
+    ///
+    /// `query` must be valid, and the server must compute query ids.
+    pub unsafe fn id_of_cursors_query(query: *const pg_sys::Query) -> Option<u64> {
+        unsafe extern "C-unwind" {
+            fn JumbleQuery(query: *mut pg_sys::Query) -> *mut c_void;
+        }
+        // SAFETY: the caller's promise. The function writes only the id, and so a copy keeps the server's query as it is.
+        unsafe {
+            let mut copy = *query;
+            JumbleQuery(&mut copy);
+            Some(query_id(copy.queryId))
+        }
+    }
 }
 
 #[cfg(any(feature = "pg14", feature = "pg15", feature = "pg16"))]

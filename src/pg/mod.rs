@@ -4,6 +4,7 @@ pub mod compat;
 pub mod control;
 pub mod encoding;
 pub mod events;
+pub mod lists;
 pub mod local;
 pub mod lock_manager;
 pub mod locked_row;

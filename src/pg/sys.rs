@@ -81,9 +81,15 @@ unsafe extern "C-unwind" {
     pub fn ActiveSnapshotSet() -> bool;
     pub fn IsTransactionBlock() -> bool;
     pub fn FetchPreparedStatement(name: *const c_char, raise: bool) -> *mut pg_sys::PreparedStatement;
+    pub fn GetPortalByName(name: *const c_char) -> pg_sys::Portal;
 
     pub fn palloc(bytes: usize) -> *mut c_void;
     pub fn MemoryContextAllocZero(memory: pg_sys::MemoryContext, bytes: usize) -> *mut c_void;
+    pub fn MemoryContextAllocExtended(
+        memory: pg_sys::MemoryContext,
+        bytes: usize,
+        flags: c_int,
+    ) -> *mut c_void;
     pub fn MemoryContextRegisterResetCallback(
         memory: pg_sys::MemoryContext,
         callback: *mut pg_sys::MemoryContextCallback,

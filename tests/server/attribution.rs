@@ -119,9 +119,7 @@ fn pipelines_and_portals() {
 fn cursors() {
     in_either_order("", |_, session| {
         let declare = "DECLARE /*cursor*/ c CURSOR FOR SELECT mark(1) FROM ten";
-        // A cursor's query has an id of its own from 18 on.
-        let fetched = if major() < 18 { "fetch execute 3" } else { "cursor in fetch execute 3" };
-        assert_statements(session, &["BEGIN", declare, "FETCH /*fetch*/ 3 c", "COMMIT"], &[fetched]);
+        assert_statements(session, &["BEGIN", declare, "FETCH 3 c", "COMMIT"], &["cursor execute 3"]);
         assert_statements(
             session,
             &["DECLARE /*cursor*/ c CURSOR WITH HOLD FOR SELECT mark(x / x) FROM ten", "CLOSE c"],

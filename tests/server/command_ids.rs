@@ -1,8 +1,9 @@
-//! No id depends on a literal, and every other is the server's. `pg_stat_activity` is the witness of the server's.
+//! No id depends on a literal or on the name of a cursor or a savepoint, and every other is the server's.
+//! `pg_stat_activity` is the witness of the server's.
 
 use std::collections::BTreeSet;
 
-use harness::{Server, Session};
+use harness::{Server, Session, major};
 
 use crate::named::PRELOAD_ORDERS;
 use crate::wire::Wire;
@@ -43,6 +44,12 @@ const COMMANDS: &[&str] = &[
     "RESET work_mem",
     "CREATE INDEX ON t (x)",
 ];
+
+fn is_hashed_with_its_name(command: &str) -> bool {
+    command.starts_with("DECLARE")
+        || command.starts_with("FETCH")
+        || command.starts_with("SAVEPOINT") && major() < 17
+}
 
 fn start(preload: &str) -> Server {
     let server =
@@ -107,7 +114,9 @@ fn an_id_is_the_servers_unless_that_depends_on_a_literal() {
             );
             match (servers, other_servers) {
                 _ if preload.contains("pg_stat_statements") => {}
-                (Some(one), Some(other)) if one == other => assert_eq!(ours[0], one, "{command}"),
+                (Some(one), Some(other)) if one == other && !is_hashed_with_its_name(command) => {
+                    assert_eq!(ours[0], one, "{command}")
+                }
                 _ => telling.extend(servers.into_iter().chain(other_servers)),
             }
         }

@@ -1,5 +1,6 @@
 //! Statements by name. A test writes `/*name*/` into a statement, and `pg_stat_statements`
-//! is the witness of which id that statement has. A command with a literal has the hash of its normalised text.
+//! is the witness of which id that statement has. A command with a literal has the hash of its normalised text,
+//! and before 18 so has the query of a cursor.
 
 use harness::{Server, Session};
 
@@ -19,7 +20,8 @@ pub fn start(preload: &str, settings: &str) -> Server {
           CREATE VIEW names AS
             SELECT queryid, min(substring(query FROM '/\*(\w+)\*/')) AS name FROM pg_stat_statements GROUP BY 1
             UNION ALL SELECT hashtextextended(command, 0), name FROM (VALUES
-              ('DO $1', 'block'), ('FETCH $1 c', 'fetch'), ('CREATE INDEX ON big (immutable_mark(x * $1))', 'index')
+              ('DO $1', 'block'), ('CREATE INDEX ON big (immutable_mark(x * $1))', 'index'),
+              ('SELECT mark($1) FROM ten', 'cursor'), ('SELECT mark(x / x) FROM ten', 'cursor')
             ) commands (command, name)
             UNION ALL SELECT 0, 'unknown';
           CREATE VIEW named AS

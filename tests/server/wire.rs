@@ -81,6 +81,16 @@ impl Wire {
         self
     }
 
+    pub fn close(&mut self, statement: &str) -> &mut Self {
+        frontend::close(b'S', statement, &mut self.outgoing).unwrap();
+        self
+    }
+
+    pub fn flush(&mut self) -> &mut Self {
+        frontend::flush(&mut self.outgoing);
+        self.send()
+    }
+
     pub fn statement(&mut self, sql: &str) -> &mut Self {
         self.parse("", sql).bind("", "").execute("", 0)
     }
@@ -100,22 +110,34 @@ impl Wire {
     pub fn expect_ready(&mut self, expected_errors: usize) {
         let mut errors = 0;
         loop {
+            match self.receive() {
+                Message::ReadyForQuery(_) => return assert_eq!(errors, expected_errors, "errors"),
+                Message::ErrorResponse(_) => errors += 1,
+                Message::BackendKeyData(key) => self.pid = key.process_id(),
+                _ => {}
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn expect_bound(&mut self) {
+        assert!(matches!(self.receive(), Message::BindComplete));
+    }
+
+    #[track_caller]
+    fn receive(&mut self) -> Message {
+        loop {
             // The library does not know the reply to a function call.
             if let [b'V', a, b, c, d, ..] = self.incoming[..] {
                 _ = self.incoming.split_to(1 + u32::from_be_bytes([a, b, c, d]) as usize);
             }
-            match Message::parse(&mut self.incoming).unwrap() {
-                Some(Message::ReadyForQuery(_)) => return assert_eq!(errors, expected_errors, "errors"),
-                Some(Message::ErrorResponse(_)) => errors += 1,
-                Some(Message::BackendKeyData(key)) => self.pid = key.process_id(),
-                Some(_) => {}
-                None => {
-                    let mut chunk = [0; 4096];
-                    let length = self.socket.read(&mut chunk).unwrap();
-                    assert_ne!(length, 0, "the server hung up");
-                    self.incoming.extend(&chunk[..length]);
-                }
+            if let Some(message) = Message::parse(&mut self.incoming).unwrap() {
+                return message;
             }
+            let mut chunk = [0; 4096];
+            let length = self.socket.read(&mut chunk).unwrap();
+            assert_ne!(length, 0, "the server hung up");
+            self.incoming.extend(&chunk[..length]);
         }
     }
 }

@@ -8,6 +8,8 @@ pub struct Token(pub usize);
 
 impl Token {
     pub const NONE: Self = Self(0);
+    /// Marks the frame of a `DECLARE`, `FETCH` or `MOVE`. No structure has this address.
+    pub(crate) const CURSOR: Self = Self(usize::MAX);
 }
 
 /// What a hook is called for.
@@ -25,6 +27,8 @@ pub enum Event {
     /// Analysis has ended. The statement lies at `location` in its text, and a `length` of 0 means the rest.
     Analysed {
         step: Step,
+        /// Only [`Utility::Savepoint`] and [`Utility::Fetch`] make a difference this early.
+        kind: Utility,
         location: i32,
         length: i32,
     },
@@ -78,6 +82,12 @@ pub enum Utility {
     EndsTransaction,
     /// `COMMIT PREPARED` or `ROLLBACK PREPARED`.
     EndsPrepared,
+    /// `SAVEPOINT`, `RELEASE` or `ROLLBACK TO`.
+    Savepoint,
+    /// `DECLARE`. The step's id is that of the cursor's query.
+    Declare,
+    /// `FETCH` or `MOVE`. The step's id is that of the cursor's query.
+    Fetch,
 }
 
 /// What a hook hands back in [`Event::Returned`].
@@ -88,6 +98,8 @@ pub enum Return {
     Executed,
     TransactionEnds,
     Closed,
+    /// A commit has stored the rows of a `WITH HOLD` cursor.
+    CursorFilled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,6 +142,10 @@ pub trait Facts {
     fn portal_has_messages_text(&self) -> bool;
     /// The id that Bind and Execute announce, or else the first that the message has come across.
     fn advertised_id(&self) -> u64;
+    /// Whether that is the id of `SAVEPOINT`, `RELEASE` or `ROLLBACK TO`.
+    fn is_savepoint(&self, id: u64) -> bool;
+    /// The id of a cursor's query, if the portal at work is a `WITH HOLD` cursor and `query` is its executor.
+    fn held_cursor(&self, query: Token) -> Option<u64>;
     /// The role whose rights are in force.
     fn user(&self) -> u32;
     /// The role that the process logged in as, or 0.

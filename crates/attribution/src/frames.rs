@@ -9,7 +9,8 @@ pub struct Frame {
     pub account: Account,
     /// The subtransaction that it began in. Its abort means that an error has left the frame.
     pub subtransaction: u32,
-    /// Set if the frame lasts from this executor's start to its end, and not just for one hook.
+    /// Set if the frame lasts from this executor's start to its end, and not just for one hook. It is
+    /// [`Token::CURSOR`] in a command that works on a cursor.
     pub query: Token,
     pub memory: Token,
 }
@@ -35,6 +36,12 @@ impl Frames {
     #[inline(always)]
     pub fn innermost(&self) -> Option<&Frame> {
         self.0.last()
+    }
+
+    /// Whether the innermost frame is a `DECLARE`, `FETCH` or `MOVE`. What that plans or runs is the cursor's query.
+    #[inline(always)]
+    pub fn is_in_cursor_command(&self) -> bool {
+        self.innermost().is_some_and(|frame| frame.query == Token::CURSOR)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Frame> {

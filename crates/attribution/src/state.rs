@@ -50,7 +50,9 @@ pub struct State {
     pub(crate) base: Account,
     /// The client's present or last statement.
     pub(crate) statement: Handle,
-    /// Whom a commit is charged to: the transaction's last statement, unless that only ends it.
+    /// Whom time idle in a transaction is charged to: `statement`, or the last one that was not a savepoint command.
+    pub(crate) before_idle: Handle,
+    /// Whom a commit is charged to: the transaction's last statement, unless that only ends it or is a savepoint command.
     pub(crate) last: Option<Handle>,
     /// For the time between statements: a user, and the handle that has that user and no query id.
     pub(crate) no_statement: Option<(u32, Handle)>,
@@ -88,6 +90,7 @@ impl State {
             open: Account::BACKGROUND,
             base: Account::BACKGROUND,
             statement: Handle::NONE,
+            before_idle: Handle::NONE,
             last: None,
             no_statement: None,
             top_id: 0,
@@ -118,8 +121,10 @@ impl State {
 
     pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {
         let accounts = self.frames.iter().map(|frame| frame.account).chain([self.open, self.base]);
-        let others =
-            [Some(self.statement), self.last, self.last_nested, self.no_statement.map(|(_, handle)| handle)];
-        accounts.map(Account::handle).chain(others.into_iter().flatten())
+        let others = [self.last, self.last_nested, self.no_statement.map(|(_, handle)| handle)];
+        accounts
+            .map(Account::handle)
+            .chain([self.statement, self.before_idle])
+            .chain(others.into_iter().flatten())
     }
 }

@@ -1,47 +1,32 @@
-//! The server's hooks. Each tells the machine, and calls the next in the chain. Where the machine
-//! need not hear of the return, that is a jump, and the hook takes no room on the stack.
+//! The hooks for analysis, planning, the executor and transactions.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
 use pgrx::pg_sys::{
-    self, CommandDest, DestReceiver, Node, NodeTag, ParamListInfo, ParseState, PlannedStmt,
-    ProcessUtilityContext, Query, QueryCompletion, QueryDesc, QueryEnvironment, SubTransactionId,
-    SubXactEvent, TransactionStmtKind, XactEvent,
+    self, CommandDest, ParamListInfo, ParseState, PlannedStmt, Query, QueryDesc, SubTransactionId,
+    SubXactEvent, XactEvent,
 };
-use waitaccum_attribution::{Event, Return, Step, Token, Utility};
+use waitaccum_attribution::{Event, Step, Token, Utility};
 
-use super::late_hook;
+use super::chain::{Next, around, chain};
+use super::utility;
 use crate::capture::explain::{NEXT_END, NEXT_START};
 use crate::capture::locks;
 use crate::capture::machine::{ignores, send};
 use crate::capture::process::{follow_login, has_logged_in};
 use crate::capture::server::token;
-use crate::capture::texts::{self, Source, command_ids};
+use crate::capture::texts::{self, Source};
 use crate::pg::compat::{self, query_id};
 use crate::pg::local::Local;
-use crate::pg::sys;
-
-type Next<F> = Local<Cell<F>>;
 
 #[unsafe(link_section = ".data.hot")]
 static NEXT_ANALYSIS: Next<pg_sys::post_parse_analyze_hook_type> = Local(Cell::new(None));
 #[unsafe(link_section = ".data.hot")]
 static NEXT_PLANNER: Next<Planner> = Local(Cell::new(standard_planner));
-#[unsafe(link_section = ".data.hot")]
-static NEXT_UTILITY: Next<sys::Utility> = Local(Cell::new(sys::standard_ProcessUtility));
 
 pub fn install() {
-    /// # Safety
-    ///
-    /// `hook` must be valid.
-    unsafe fn chain<F: Copy>(hook: *mut Option<F>, ours: F, next: &Cell<F>) {
-        // SAFETY: the caller's promise.
-        if let Some(previous) = unsafe { hook.replace(Some(ours)) } {
-            next.set(previous);
-        }
-    }
     // SAFETY: hooks are set during start-up, on the only thread.
     unsafe {
         NEXT_ANALYSIS.set((&raw mut pg_sys::post_parse_analyze_hook).replace(Some(after_analysis)));
@@ -49,24 +34,9 @@ pub fn install() {
         chain(&raw mut pg_sys::ExecutorStart_hook, start, &NEXT_START);
         chain(&raw mut pg_sys::ExecutorRun_hook, run, &NEXT_RUN);
         chain(&raw mut pg_sys::ExecutorEnd_hook, end, &NEXT_END);
-        chain(&raw mut pg_sys::ProcessUtility_hook, utility, &NEXT_UTILITY);
         pg_sys::RegisterXactCallback(Some(on_transaction), ptr::null_mut());
         pg_sys::RegisterSubXactCallback(Some(on_subtransaction), ptr::null_mut());
     }
-}
-
-#[inline(always)]
-fn around<R>(to: Option<Return>, next: impl FnOnce() -> R) -> R {
-    let Some(to) = to else { return next() };
-    let result = next();
-    returned(to);
-    result
-}
-
-#[inline(never)]
-#[unsafe(link_section = ".text.hot")]
-fn returned(to: Return) {
-    send(|| Event::Returned(to));
 }
 
 #[unsafe(link_section = ".text.hot")]
@@ -85,33 +55,19 @@ unsafe extern "C-unwind" fn after_analysis(
         let mut id = Some(query_id((*query).queryId)).filter(|&id| id != 0).unwrap_or(from_core);
         let command = (*query).utilityStmt;
         if !command.is_null() {
-            id = command_id(query, (*state).p_sourcetext, id);
+            let Some(commands) = utility::after_analysis(query, (*state).p_sourcetext, id) else { return };
+            id = commands;
         }
         send(|| Event::Analysed {
             step: Step { id, text: token((*state).p_sourcetext), query: Token::NONE },
+            kind: Utility::Ordinary,
             location: (*query).stmt_location,
             length: (*query).stmt_len,
         });
-        texts::offer(move || match prepared((*query).utilityStmt) {
+        texts::offer(move || match utility::prepared((*query).utilityStmt) {
             Some(prepared) => prepared,
-            None => Source { id, ..source_of_query(query, (*state).p_sourcetext) },
+            None => Source { id, ..Source::of_query(query, (*state).p_sourcetext) },
         });
-    }
-}
-
-/// # Safety
-///
-/// `query` must be a valid utility statement, and `text` its text.
-#[inline(never)]
-#[unsafe(link_section = ".text.hot")]
-unsafe fn command_id(query: *mut Query, text: *const c_char, servers_id: u64) -> u64 {
-    late_hook::overtake_once(utility, overtaking_utility);
-    // SAFETY: the caller's promise.
-    unsafe {
-        let command = (*query).utilityStmt;
-        let id =
-            command_ids::of_command(command, (*query).canSetTag, servers_id, || source_of_query(query, text));
-        prepared(command).map_or(id, |prepared| prepared.id)
     }
 }
 
@@ -144,7 +100,7 @@ macro_rules! define_plan {
                 // SAFETY: as below.
                 unsafe {
                     let to = send(|| planning(query, text));
-                    texts::offer(move || source_of_query(query, text));
+                    texts::offer(move || Source::of_query(query, text));
                     around(to, || NEXT_PLANNER.get()(query, text, options, parameters $(, $last)?))
                 }
             }
@@ -159,38 +115,6 @@ macro_rules! define_plan {
     };
 }
 compat::with_last_planner_parameter!(define_plan);
-
-/// # Safety
-///
-/// `query` must be valid.
-#[inline(always)]
-unsafe fn source_of_query(query: *mut Query, text: *const c_char) -> Source {
-    // SAFETY: the caller's promise.
-    let Query { queryId, stmt_location, stmt_len, utilityStmt, .. } = unsafe { *query };
-    Source {
-        id: query_id(queryId),
-        text,
-        location: stmt_location,
-        length: stmt_len,
-        is_utility: !utilityStmt.is_null(),
-    }
-}
-
-/// # Safety
-///
-/// `plan` must be valid.
-#[inline(always)]
-unsafe fn source_of_plan(plan: *mut PlannedStmt, text: *const c_char) -> Source {
-    // SAFETY: the caller's promise.
-    let PlannedStmt { queryId, stmt_location, stmt_len, utilityStmt, .. } = unsafe { *plan };
-    Source {
-        id: query_id(queryId),
-        text,
-        location: stmt_location,
-        length: stmt_len,
-        is_utility: !utilityStmt.is_null(),
-    }
-}
 
 /// # Safety
 ///
@@ -216,7 +140,7 @@ unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
             is_main: (*(*query).plannedstmt).canSetTag,
             is_dry_run: flags as u32 & pg_sys::EXEC_FLAG_EXPLAIN_ONLY != 0,
         });
-        texts::offer(move || source_of_plan((*query).plannedstmt, (*query).sourceText));
+        texts::offer(move || Source::of_plan((*query).plannedstmt, (*query).sourceText));
         around(to, || NEXT_START.get()(query, flags));
     }
 }
@@ -273,121 +197,6 @@ unsafe extern "C-unwind" fn end(query: *mut QueryDesc) {
         let Some(to) = send(|| Event::End(execution(query))) else { return NEXT_END.get()(query) };
         NEXT_END.get()(query);
         send(|| Event::Returned(to));
-    }
-}
-
-macro_rules! define_utility {
-    ($(#[$attribute:meta])* fn $name:ident($statement:ident, $text:ident, $call:ident) $body:block) => {
-        #[allow(clippy::too_many_arguments, reason = "the hook's signature")]
-        $(#[$attribute])*
-        unsafe extern "C-unwind" fn $name(
-            $statement: *mut PlannedStmt, $text: *const c_char, read_only: bool, context: ProcessUtilityContext::Type,
-            parameters: ParamListInfo, environment: *mut QueryEnvironment, destination: *mut DestReceiver,
-            completion: *mut QueryCompletion,
-        ) {
-            // SAFETY: the server passes valid arguments, which go on unchanged.
-            unsafe {
-                let $call = |next: sys::Utility| {
-                    next($statement, $text, read_only, context, parameters, environment, destination, completion)
-                };
-                $body
-            }
-        }
-    };
-}
-
-define_utility! {
-    #[unsafe(link_section = ".text.hot")]
-    fn utility(statement, text, call) {
-        let to = if late_hook::was_observed(text) { None } else { before_utility(statement, text) };
-        around(to, || call(NEXT_UTILITY.get()))
-    }
-}
-
-define_utility! {
-    fn overtaking_utility(statement, text, call) {
-        match late_hook::fall_back(utility, overtaking_utility) {
-            (next, true) => around(before_utility(statement, text), || late_hook::as_observed(text, || call(next))),
-            (next, false) => call(next),
-        }
-    }
-}
-
-/// # Safety
-///
-/// `statement` must be a valid utility statement.
-#[inline(never)]
-#[unsafe(link_section = ".text.hot")]
-unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Option<Return> {
-    use TransactionStmtKind::*;
-    // SAFETY: the caller's promise. The cast follows the tag.
-    let (id, kind, is_main) = unsafe {
-        let node = (*statement).utilityStmt;
-        let id =
-            command_ids::of_command(node, (*statement).canSetTag, query_id((*statement).queryId), || {
-                source_of_plan(statement, text)
-            });
-        let transaction = ((*node).type_ == NodeTag::T_TransactionStmt)
-            .then(|| (*node.cast::<pg_sys::TransactionStmt>()).kind);
-        let (id, kind) = match (prepared(node), transaction) {
-            (Some(prepared), _) => (prepared.id, Utility::Execute(token(prepared.text))),
-            (_, Some(TRANS_STMT_COMMIT | TRANS_STMT_ROLLBACK | TRANS_STMT_PREPARE)) => {
-                (id, Utility::EndsTransaction)
-            }
-            (_, Some(TRANS_STMT_COMMIT_PREPARED | TRANS_STMT_ROLLBACK_PREPARED)) => {
-                (id, Utility::EndsPrepared)
-            }
-            _ => (id, Utility::Ordinary),
-        };
-        (id, kind, (*statement).canSetTag)
-    };
-    let to =
-        send(|| Event::Utility { step: Step { id, text: token(text), query: Token::NONE }, kind, is_main });
-    // SAFETY: the caller's promise.
-    unsafe {
-        texts::offer(move || {
-            prepared((*statement).utilityStmt).unwrap_or(Source { id, ..source_of_plan(statement, text) })
-        });
-    }
-    to
-}
-
-/// The statement that `node` runs, if it is an EXECUTE of one that exists.
-///
-/// # Safety
-///
-/// `node` must be null or valid.
-#[inline(always)]
-unsafe fn prepared(node: *mut Node) -> Option<Source> {
-    // SAFETY: the caller's promise. The cast follows the tag.
-    unsafe {
-        node.as_ref().filter(|node| node.type_ == NodeTag::T_ExecuteStmt)?;
-        prepared_by_name((*node.cast::<pg_sys::ExecuteStmt>()).name)
-    }
-}
-
-/// # Safety
-///
-/// `name` must be a C string.
-#[inline(never)]
-unsafe fn prepared_by_name(name: *const c_char) -> Option<Source> {
-    // SAFETY: the caller's promise. A plan source lists `Query` nodes.
-    unsafe {
-        let prepared = sys::FetchPreparedStatement(name, false).as_ref()?;
-        let (queries, text) =
-            ((*prepared.plansource).query_list.as_ref(), (*prepared.plansource).query_string);
-        let empty = Source { id: 0, text, location: -1, length: 0, is_utility: false };
-        let Some(query) = queries.map(|queries| (*queries.elements).ptr_value.cast::<Query>()) else {
-            return Some(empty);
-        };
-        let mut source = source_of_query(query, text);
-        // The protocol can prepare a command too.
-        if source.is_utility {
-            source.id = command_ids::of_command((*query).utilityStmt, (*query).canSetTag, source.id, || {
-                source_of_query(query, text)
-            });
-        }
-        Some(source)
     }
 }
 

@@ -11,7 +11,7 @@ use waitaccum_text::is_replication_command;
 use crate::capture::server::{
     self, active_portal, database, is_text_reported, message, my_proc, token, user,
 };
-use crate::capture::texts::{command_ids, origin, prepared_ids, text_from};
+use crate::capture::texts::{command_ids, cursors, origin, prepared_ids, savepoints, text_from};
 use crate::pg::sys;
 
 /// Texts whose first bytes agree for this length are taken to be the same.
@@ -61,6 +61,16 @@ impl Facts for Server {
                 false => prepared_ids::recall(message()),
             }
         }
+    }
+
+    fn is_savepoint(&self, id: u64) -> bool {
+        savepoints::has_id(id)
+    }
+
+    fn held_cursor(&self, query: Token) -> Option<u64> {
+        let is_held =
+            |portal: &&pg_sys::PortalData| portal.cursorOptions as u32 & pg_sys::CURSOR_OPT_HOLD != 0;
+        cursors::of_portal(active_portal().filter(is_held).filter(|portal| token(portal.queryDesc) == query)?)
     }
 
     #[inline(always)]

@@ -10,8 +10,9 @@ use pgrx::pg_sys::{self, Node, NodeTag};
 use waitaccum_text::{id_depends_on_literal, is_one_statement, is_prepare, is_utility_command};
 
 use super::location::text_from;
-use super::normalised::with_normalised;
-use super::send::Source;
+use super::normalised::{Syntax, normalise_into, with_normalised};
+use super::savepoints::Savepoint;
+use super::source::Source;
 use crate::pg::local::Local;
 use crate::pg::sys;
 
@@ -55,6 +56,15 @@ pub unsafe fn of_advertised(servers_id: u64, message: *const c_char) -> u64 {
     if HAS_REPLACED.get() { unsafe { of_message(servers_id, message) } } else { servers_id }
 }
 
+/// Sets what [`of_advertised`] gives for a command of a savepoint or a cursor. For a cursor that is 0, because the
+/// same name may later belong to another query.
+pub fn note_advertised(servers_id: u64, id: u64) {
+    if id != servers_id {
+        HAS_REPLACED.set(true);
+        RECENT[servers_id as usize % REMEMBERED].set((servers_id, id));
+    }
+}
+
 #[inline(never)]
 unsafe fn of_other_command(tag: NodeTag, servers_id: u64, source: &Source) -> u64 {
     let id = remembered(servers_id, || {
@@ -73,8 +83,27 @@ unsafe fn of_message(servers_id: u64, message: *const c_char) -> u64 {
         let text = unsafe { text_from(message, 0, usize::MAX) }?;
         // With PREPARE's text, the id may be that of the command or that of its query.
         (is_one_statement(text) && !is_prepare(text)).then_some(())?;
-        if is_utility_command(text) { by_text(servers_id, text) } else { Some(servers_id) }
+        match is_utility_command(text) {
+            true => by_first_words(text).or_else(|| by_text(servers_id, text)),
+            false => Some(servers_id),
+        }
     })
+}
+
+/// What [`note_advertised`] was told of this command, for when the cache has forgotten it.
+fn by_first_words(command: &[u8]) -> Option<u64> {
+    let mut buffer = [0; 64];
+    let length = normalise_into(command, Syntax::Accepted, &mut buffer).len();
+    buffer.make_ascii_lowercase();
+    let mut words =
+        buffer[..length].split(|byte| !byte.is_ascii_alphabetic()).filter(|word| !word.is_empty());
+    match words.next()? {
+        b"declare" | b"fetch" | b"move" => Some(0),
+        b"savepoint" => Some(Savepoint::Define.id()),
+        b"release" => Some(Savepoint::Release.id()),
+        b"rollback" => words.take(2).any(|word| word == b"to").then(|| Savepoint::RollBackTo.id()),
+        _ => None,
+    }
 }
 
 /// 0 if it is not known.

@@ -2,50 +2,20 @@
 //! no process has sent it before. Nothing here takes a lock, allocates or raises an error.
 
 use std::cell::Cell;
-use std::ffi::c_char;
 
 use pgrx::pg_sys::{self, Oid};
 use waitaccum_history::{Author, SentText};
-use waitaccum_text::{NORMALISED_BYTES, is_one_statement, is_utility_command, without_wrapper};
+use waitaccum_text::{NORMALISED_BYTES, is_utility_command};
 
-use super::location::{LOCATION, text_from};
+use super::location::LOCATION;
 use super::normalised::with_normalised;
-use crate::capture::server::message;
+use super::source::Source;
 use crate::pg::local::Local;
 use crate::pg::{settings, sys};
 use crate::queues::Queues;
 
 #[unsafe(link_section = ".data.hot")]
 static HAS_NEW_HANDLE: Local<Cell<bool>> = Local(Cell::new(false));
-
-/// A statement as a hook is given it.
-pub struct Source {
-    pub id: u64,
-    pub text: *const c_char,
-    /// -1 if it is not known, and a length of 0 means the rest.
-    pub location: i32,
-    pub length: i32,
-    pub is_utility: bool,
-}
-
-impl Source {
-    /// The statement, or without bounds all of the text that it is in.
-    ///
-    /// # Safety
-    ///
-    /// The text must be null or a C string.
-    pub unsafe fn bytes(&self) -> Option<&'static [u8]> {
-        let start = usize::try_from(self.location).unwrap_or(0);
-        let length = usize::try_from(self.length).ok().filter(|&length| length > 0 && self.location >= 0);
-        // SAFETY: the caller's promise. Bounds within the client's own message are the parser's.
-        unsafe {
-            match self.text == message() && !self.text.is_null() {
-                true => text_from(self.text.add(start), 0, length.unwrap_or(usize::MAX)),
-                false => text_from(self.text, start, length.unwrap_or(usize::MAX)),
-            }
-        }
-    }
-}
 
 pub fn note_new_handle() {
     HAS_NEW_HANDLE.set(true);
@@ -99,7 +69,7 @@ unsafe fn send(source: Source) {
     HAS_NEW_HANDLE.set(source.id == 0);
     send_once(source.id, false, |send| {
         // SAFETY: the promise of `offer`'s caller.
-        let Some(text) = (unsafe { own_text(&source) }) else { return false };
+        let Some(text) = (unsafe { source.own_text() }) else { return false };
         if source.is_utility || !is_utility_command(text) {
             return with_normalised(text, send) == Some(true);
         }
@@ -107,16 +77,6 @@ unsafe fn send(source: Source) {
         send_once(source.id, true, |send| with_normalised(text, send) == Some(true));
         false
     });
-}
-
-unsafe fn own_text(source: &Source) -> Option<&'static [u8]> {
-    // SAFETY: the promise of `offer`'s caller.
-    let mut text = unsafe { source.bytes() }?;
-    // The query inside EXPLAIN has no bounds of its own, and a text may have several statements.
-    if source.location <= 0 && source.length <= 0 && !is_one_statement(text) {
-        text = LOCATION.statement().filter(|_| source.text == message())?;
-    }
-    Some(if source.is_utility { text } else { without_wrapper(text) })
 }
 
 /// `make` is given the function that sends a text.

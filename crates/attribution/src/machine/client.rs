@@ -63,6 +63,26 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         self.enter(work, phase, counts);
     }
 
+    /// A savepoint command gets only its own time. For commits, idle time and lock waits, the statement before it
+    /// remains the transaction's last.
+    #[inline(never)]
+    pub(super) fn advance_savepoint(&mut self, work: Work, id: u64, phase: Phase) {
+        let before = (self.state.last, self.state.is_listed_early);
+        self.state.executions.reach(work, id, &self.facts, &mut self.actions);
+        self.set_statement(id);
+        self.enter(work, phase, phase == Phase::Execute);
+        (self.state.last, self.state.is_listed_early) = before;
+    }
+
+    /// A `FETCH` or `MOVE` goes on with the cursor's query `id`, which has been counted already.
+    #[inline(never)]
+    pub(super) fn advance_fetch(&mut self, work: Work, id: u64, phase: Phase) {
+        self.state.executions.reach(work, id, &self.facts, &mut self.actions);
+        self.adopt(id);
+        self.list(id, true);
+        self.enter(work, phase, false);
+    }
+
     #[cold]
     #[inline(never)]
     fn assign_statements_id(&mut self) {
@@ -82,6 +102,17 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     #[inline(always)]
     pub(super) fn adopt(&mut self, id: u64) {
+        self.set_statement(id);
+        self.state.before_idle = self.state.statement;
+    }
+
+    /// For an id that no hook has told, and so may be a savepoint command's.
+    pub(super) fn adopt_advertised(&mut self, id: u64) {
+        if self.facts.is_savepoint(id) { self.set_statement(id) } else { self.adopt(id) }
+    }
+
+    #[inline(always)]
+    fn set_statement(&mut self, id: u64) {
         self.state.statement = self.intern(&self.top_level(id));
         self.state.top_id = id;
     }
@@ -98,11 +129,13 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         let id = advertised.filter(|&id| id != nested).unwrap_or(0);
         let work = if id == 0 { Work::Parse } else { Work::Bind };
         self.state.executions.reach(work, id, &self.facts, &mut self.actions);
-        self.adopt(id);
+        self.adopt_advertised(id);
         if id == 0 {
             self.state.is_listed_early = false;
         }
-        self.list(id, false);
+        if !self.facts.is_savepoint(id) {
+            self.list(id, false);
+        }
         let mut handle = self.state.statement;
         if id == 0 {
             self.give_up_on_id();
@@ -195,7 +228,10 @@ impl<F: Facts, A: Actions> Machine<F, A> {
                 _ if self.facts.message() != Token::NONE => self.prepare(0),
                 _ if self.state.open.is_in(Phase::Plan) => {}
                 Some(_) if self.state.before_sync => self.begin_commit(),
-                _ => self.state.statement = self.no_statement(),
+                _ => {
+                    self.state.statement = self.no_statement();
+                    self.state.before_idle = self.state.statement;
+                }
             }
         }
         if !matches!(self.state.stage, Stage::Committing | Stage::Failed) {
@@ -249,7 +285,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             self.unwind(0);
         }
         let idle = match in_transaction {
-            true => Account::new(self.state.statement, Phase::IdleInTransaction),
+            true => Account::new(self.state.before_idle, Phase::IdleInTransaction),
             false => Account::new(self.no_statement(), Phase::Idle),
         };
         self.switch((self.state.stage == Stage::Committing).then_some(self.state.base), idle, false);

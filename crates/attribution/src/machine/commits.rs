@@ -4,7 +4,7 @@ use waitaccum_ledger::{Account, Phase};
 
 use super::accounts::Machine;
 use crate::actions::{Actions, Watch};
-use crate::event::Facts;
+use crate::event::{Facts, Return, Token};
 use crate::state::{Stage, Unnamed};
 
 impl<F: Facts, A: Actions> Machine<F, A> {
@@ -40,6 +40,22 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         self.state.base = Account::new(self.state.last.unwrap_or(self.state.statement), Phase::Commit);
         self.open_in_hindsight();
         self.give_up_on_id();
+    }
+
+    /// A commit runs each `WITH HOLD` cursor to its end, which is charged to the cursor's query. All else that it runs
+    /// stays with the transaction's last statement.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn fill_cursor(&mut self, query: Token) -> Option<Return> {
+        let handle = self.intern_top_level(self.facts.held_cursor(query)?);
+        self.open(Account::new(handle, Phase::Commit));
+        Some(Return::CursorFilled)
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn resume_commit(&mut self) {
+        self.open(self.state.base);
     }
 
     #[cold]

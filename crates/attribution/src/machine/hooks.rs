@@ -11,9 +11,13 @@ use crate::state::{Stage, Unnamed};
 
 impl<F: Facts, A: Actions> Machine<F, A> {
     #[inline(always)]
-    pub(super) fn analysed(&mut self, step: Step, location: i32, length: i32) {
+    pub(super) fn analysed(&mut self, step: Step, kind: Utility, location: i32, length: i32) {
         if self.is_clients_text(step.text) {
-            self.advance(Work::Parse, step.id, Phase::Plan, false);
+            match kind {
+                Utility::Savepoint => self.advance_savepoint(Work::Parse, step.id, Phase::Plan),
+                Utility::Fetch => self.advance_fetch(Work::Parse, step.id, Phase::Plan),
+                _ => self.advance(Work::Parse, step.id, Phase::Plan, false),
+            }
             if step.text == self.facts.message() {
                 self.state.executions.locate(location, length, &mut self.actions);
             }
@@ -91,7 +95,8 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         // A cursor's owner goes on with other work. Any other statement runs straight to its end.
         let is_cursor = portal.is_some_and(|portal| portal.is_starting);
         let query = if is_cursor { Token::NONE } else { step.query };
-        let counts = is_main && !is_dry_run;
+        // DECLARE has counted the cursor that it starts.
+        let counts = is_main && !is_dry_run && !(is_cursor && self.state.frames.is_in_cursor_command());
         self.nest(Nested { counts, query, ..Nested::new(step.id, Phase::Execute) }).filter(|_| is_cursor)
     }
 
@@ -139,6 +144,9 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             self.begin_commit();
         }
         let Some(portal) = self.clients_portal_for(step.text) else {
+            if self.state.stage == Stage::Committing {
+                return self.fill_cursor(step.query);
+            }
             return self.nest(Nested::new(step.id, Phase::Execute));
         };
         self.advance(Work::Fetch(step.query), step.id, Phase::Execute, false);
@@ -175,7 +183,8 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         let Some(portal) = self.clients_portal_for(step.text) else {
             // EXECUTE is no statement of its own: the hooks that follow see the prepared one.
             let id = if matches!(kind, Utility::Execute(_)) { 0 } else { step.id };
-            return self.nest(Nested { counts: is_main, ..Nested::new(id, Phase::Execute) });
+            let counts = is_main && kind != Utility::Fetch;
+            return self.nest(Nested { counts, query: frame_of(kind), ..Nested::new(id, Phase::Execute) });
         };
         (self.state.query, self.state.portal) = (Token::NONE, portal);
         if let Utility::Execute(text) = kind {
@@ -190,7 +199,11 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             id => id,
         };
         let last = self.state.last;
-        self.advance(Work::Start, id, Phase::Execute, true);
+        match kind {
+            Utility::Savepoint => self.advance_savepoint(Work::Start, id, Phase::Execute),
+            Utility::Fetch => self.advance_fetch(Work::Start, id, Phase::Execute),
+            _ => self.advance(Work::Start, id, Phase::Execute, true),
+        }
         self.state.last_nested = None;
         match kind {
             Utility::EndsPrepared => {
@@ -203,7 +216,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             }
             // What it plans and runs has its text, but is nested in it.
             _ => {
-                self.push(self.state.base, Token::NONE);
+                self.push(self.state.base, frame_of(kind));
                 Some(Return::Executed)
             }
         }
@@ -214,6 +227,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         match to {
             Return::ToDepth(depth) => self.unwind(depth),
             Return::Closed => self.state.closing = None,
+            Return::CursorFilled => self.resume_commit(),
             _ if self.state.stage != Stage::Running => {}
             Return::TransactionEnds => self.begin_commit(),
             Return::Executed => {
@@ -257,4 +271,10 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         self.state.frames.is_empty()
             && matches!(self.state.stage, Stage::Between | Stage::Running | Stage::Executed)
     }
+}
+
+/// What a command's frame has in place of an executor.
+#[inline(always)]
+fn frame_of(kind: Utility) -> Token {
+    if matches!(kind, Utility::Declare | Utility::Fetch) { Token::CURSOR } else { Token::NONE }
 }

@@ -5,11 +5,14 @@
 //! | --- | --- | --- | --- |
 //! | Between, Running | the client's `Analysed`, `Plan` or `EXECUTE` | plan, in hindsight | Running |
 //! | Between, Running, Executed | its `Start`, `Run` or `Utility` | execute; plan in hindsight | Running |
+//! | Between, Running, Executed | a savepoint command's `Analysed` or `Utility` | the same, but it is not listed, and gets no commit or idle time | Running |
+//! | Between, Running, Executed | `Analysed` or `Utility` of a `FETCH` or `MOVE` | the same, of the cursor's query, but no execution is counted | Running |
 //! | Running | it returns from `End` or `Utility` | | Executed |
 //! | Running | it returns from `COMMIT` or `ROLLBACK` | commit | Committing |
 //! | Executed | a wait or a statement outside the portal | commit | Committing |
 //! | Between | a statement in a trigger, or `Run` without a message | commit, in hindsight | Committing |
 //! | Between, Running, Executed | `BeforeCommit` | commit; at a Sync that has nothing to write, only in hindsight | Committing |
+//! | Committing | `Run` of a `WITH HOLD` cursor, until it returns | commit, of the cursor's query | |
 //! | Between | a wait or a statement in a function call | execute, in hindsight | Running |
 //! | Between | rows from a portal that has no executor | execute, in hindsight | Running |
 //! | Between | any other wait or statement in a message, or a lock | plan, in hindsight, perhaps unnamed | |
@@ -18,6 +21,7 @@
 //! | Between | a wait while a portal is described | plan, for waits only | |
 //! | Between | any other wait | commit before Sync, or else background | |
 //! | Between | a wait in a replication command | background | Background |
+//! | in a `DECLARE`, `FETCH` or `MOVE` | a step of the cursor's query | plan or execute, of that command's statement, in a new frame | |
 //! | any but Committing, Failed | another statement's step | that statement's, in a new frame | |
 //! | Running, or in a frame | a lock while a function prepares a statement | plan, unnamed | |
 //! | in a frame | `Returned`, or the abort of its subtransaction | that of the frame around it | |
@@ -52,7 +56,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             Event::Relabelled => self.state.no_statement = None,
             Event::Replied(Reply::Ready { in_transaction }) => self.ready(in_transaction),
             _ if self.state.stage == Stage::Off => {}
-            Event::Analysed { step, location, length } => self.analysed(step, location, length),
+            Event::Analysed { step, kind, location, length } => self.analysed(step, kind, location, length),
             Event::Plan(step) => return self.plan(step),
             Event::Start { step, is_main, is_dry_run } => return self.start(step, is_main, is_dry_run),
             Event::Run { step, may_pause } => return self.run(step, may_pause),

@@ -42,6 +42,9 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         let is_top = depth == 0 && self.state.stage == Stage::Background;
         let account = match id {
             _ if is_top => in_phase.with_handle(self.intern_top_level(id)),
+            _ if self.state.frames.is_in_cursor_command() => {
+                in_phase.with_handle(self.state.innermost().handle())
+            }
             // A step with no id is part of the statement around it.
             0 => self.state.innermost(),
             _ => in_phase.with_handle(self.intern_nested(id)),

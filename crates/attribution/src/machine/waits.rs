@@ -77,7 +77,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     /// A Bind that has passed no hook gets its time now, since no Execute follows at once.
     fn read_between(&mut self) {
         if let (id @ 1.., false) = (self.state.executions.bound_id(), self.state.open.has_running_time()) {
-            self.adopt(id);
+            self.adopt_advertised(id);
             self.open_base(Phase::Plan, Some(Phase::Plan), false);
         }
         self.await_client();

@@ -11,6 +11,8 @@ pub struct Parse {
     pub fails: bool,
 }
 
+pub const SAVEPOINT: u64 = 12;
+
 #[derive(Clone, Debug)]
 pub enum Op {
     Work(u64),
@@ -43,6 +45,14 @@ pub enum Kind {
     /// With so many actions of rules.
     Modify(u8),
     Utility,
+    Savepoint,
+    /// `DECLARE`. Before PostgreSQL 18, the cursor's query reaches the hooks without an id.
+    Declare {
+        has_id: bool,
+    },
+    Fetch {
+        has_id: bool,
+    },
     Begin,
     Commit,
 }
@@ -82,6 +92,8 @@ pub struct Transaction {
     pub requests: Vec<Request>,
     /// What deferred triggers do at each commit.
     pub deferred: Vec<Op>,
+    /// A `WITH HOLD` cursor that each commit fills: its query's id, and what that does.
+    pub held: Option<(u64, Vec<Op>)>,
     pub commit_waits: bool,
 }
 
@@ -116,10 +128,31 @@ fn ops() -> impl Strategy<Value = Vec<Op>> {
 }
 
 fn statement() -> impl Strategy<Value = Statement> {
-    let kind = prop_oneof![Just(Kind::Select), (0..3_u8).prop_map(Kind::Modify), Just(Kind::Utility)];
+    let kind = prop_oneof![
+        Just(Kind::Select),
+        (0..3_u8).prop_map(Kind::Modify),
+        Just(Kind::Utility),
+        (any::<bool>(), any::<bool>()).prop_map(|(is_first, has_id)| if is_first {
+            Kind::Declare { has_id }
+        } else {
+            Kind::Fetch { has_id }
+        }),
+    ];
     let check = prop_oneof![3 => Just(Vec::new()), 1 => ops()];
     (1..5_u64, kind, option::of(parse()), check, ops(), any::<bool>()).prop_map(
         |(id, kind, parse, check, body, is_late)| Statement { id, kind, parse, check, body, is_late },
+    )
+}
+
+fn savepoint() -> impl Strategy<Value = Request> {
+    (any::<bool>(), any::<bool>(), any::<bool>(), prop::bool::weighted(0.1)).prop_map(
+        |(is_simple, is_parsed, is_late, fails)| {
+            let parse = is_parsed.then_some(Parse { is_blocked: false, fails: false });
+            let body = if fails { vec![Op::Fail] } else { vec![Op::Work(6)] };
+            let one =
+                vec![Statement { id: SAVEPOINT, kind: Kind::Savepoint, parse, check: vec![], body, is_late }];
+            if is_simple { Request::Simple(one) } else { Request::Pipeline(one, None) }
+        },
     )
 }
 
@@ -143,14 +176,17 @@ pub fn transactions() -> impl Strategy<Value = Vec<Transaction>> {
         1 => ([1..3_u64, 1..3_u64], 1..4_u8, ops(), any::<bool>())
             .prop_map(|(ids, rounds, body, is_closed_early)| Request::Batches { ids, rounds, body, is_closed_early }),
         1 => ops().prop_map(Request::FunctionCall),
+        3 => savepoint(),
         5 => (plain_read(), option::weighted(0.1, 1..5_u64)).prop_map(|(read, last)| Request::Pipeline(vec![read], last)),
     ];
     let deferred = prop_oneof![2 => Just(Vec::new()), 1 => ops()];
-    let transaction = (any::<bool>(), vec(request, 1..7), deferred, any::<bool>()).prop_map(
-        |(is_block, requests, deferred, commit_waits)| Transaction {
+    let held = option::weighted(0.2, (1..5_u64, ops()));
+    let transaction = (any::<bool>(), vec(request, 1..7), deferred, held, any::<bool>()).prop_map(
+        |(is_block, requests, deferred, held, commit_waits)| Transaction {
             is_block,
             requests,
             deferred,
+            held,
             commit_waits,
         },
     );

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use waitaccum_attribution::{
     Event, Facts, Machine, Portal, Reply, Return, Step, Token, Utility, Wait, Watch,
 };
-use waitaccum_ledger::{NOT_WAITING, Origin, Phase};
+use waitaccum_ledger::{LISTED, NOT_WAITING, Origin, Phase};
 
 use crate::actions::{Ended, Kept, MICROS, Manual};
-use crate::script::{Job, Kind, Op, Parse, Request, Statement, Transaction};
+use crate::script::{Job, Kind, Op, Parse, Request, SAVEPOINT, Statement, Transaction};
 
 const MESSAGE: Token = Token(1);
 const BEGIN: u64 = 10;
@@ -28,6 +28,8 @@ struct Variables {
     /// With whether it has a name, and the message's text.
     portal: Option<(Portal, bool, bool)>,
     advertised: u64,
+    /// The executor and the id of the cursor that a commit is filling.
+    held: Option<(Token, u64)>,
     in_trigger: bool,
     in_function_call: bool,
     in_block: bool,
@@ -51,6 +53,12 @@ impl Facts for Variables {
     }
     fn advertised_id(&self) -> u64 {
         self.advertised
+    }
+    fn is_savepoint(&self, id: u64) -> bool {
+        id == SAVEPOINT
+    }
+    fn held_cursor(&self, query: Token) -> Option<u64> {
+        self.held.filter(|&(held, _)| held == query).map(|(_, id)| id)
     }
     fn user(&self) -> u32 {
         0
@@ -111,6 +119,8 @@ pub struct Server {
 
     whose: Whose,
     top: u64,
+    /// The client's last statement that was not a savepoint command.
+    before_idle: u64,
     /// The last statement that was executed in the transaction, and its execution.
     last: Option<(u64, usize)>,
     /// Calls and microseconds, by event too.
@@ -131,6 +141,7 @@ impl Server {
             portals: Vec::new(),
             whose: (0, None, Phase::Background),
             top: 0,
+            before_idle: 0,
             last: None,
             expected: BTreeMap::new(),
             executions: Vec::new(),
@@ -351,7 +362,7 @@ impl Server {
         if parse.fails {
             return Err(Failure);
         }
-        self.send(Event::Analysed { step, location: 0, length: 0 });
+        self.send(Event::Analysed { step, kind: Utility::Ordinary, location: 0, length: 0 });
         self.nested(step.id, Phase::Plan, |server| server.plan(step))
     }
 
@@ -363,6 +374,26 @@ impl Server {
         self.hook(Event::Utility { step, kind, is_main: true }, |server| {
             server.charge(NOT_WAITING, (server.whose.2 == Phase::Execute).into(), 2);
             server.ops(body)
+        })
+    }
+
+    /// The command has the id of its cursor's query. The hooks that see that query itself may be given none.
+    fn cursor_command(&mut self, step: Step, kind: Utility, has_id: bool, body: &[Op]) -> Outcome {
+        let query = self.step(if has_id { step.id } else { 0 });
+        self.hook(Event::Utility { step, kind, is_main: true }, |server| {
+            server.charge(NOT_WAITING, (kind == Utility::Declare).into(), 2);
+            if kind == Utility::Fetch {
+                return server
+                    .in_portal(query, (true, false), false, |server| server.run(query, false, body));
+            }
+            server.whose.2 = Phase::Plan;
+            server.plan(Step { text: step.text, ..query })?;
+            server.whose.2 = Phase::Execute;
+            server.in_portal(query, (true, false), true, |server| {
+                server.hook(Event::Start { step: query, is_main: true, is_dry_run: false }, |server| {
+                    server.ops(body)
+                })
+            })
         })
     }
 
@@ -406,12 +437,23 @@ impl Server {
             requests.insert(0, control(BEGIN, Kind::Begin));
             requests.push(control(COMMIT, Kind::Commit));
         }
+        let is_savepoint = |request: &Request| matches!(request, Request::Simple(all) | Request::Pipeline(all, _) if all[0].kind == Kind::Savepoint);
+        requests.retain(|request| transaction.is_block || !is_savepoint(request));
         for request in &requests {
+            let listed = self.listed();
             if self.request(request, transaction).is_err() {
                 return self.abort();
             }
             self.ready();
+            assert!(!is_savepoint(request) || self.listed() == listed);
         }
+    }
+
+    /// What a session that this one blocks is told of its transaction.
+    fn listed(&self) -> [u64; LISTED] {
+        let mut ids = [0; LISTED];
+        self.machine.actions.recorder.session().unwrap().copy_statements(&mut ids);
+        ids
     }
 
     fn request(&mut self, request: &Request, transaction: &Transaction) -> Outcome {
@@ -430,7 +472,7 @@ impl Server {
             Request::Pipeline(statements, parsed) => {
                 statements.iter().try_for_each(|statement| self.extended(statement))?;
                 if let Some(id) = *parsed {
-                    self.parse(id, Parse { is_blocked: id == 1, fails: false })?;
+                    self.parse(id, Kind::Select, Parse { is_blocked: id == 1, fails: false })?;
                     self.reply(Reply::Parsed);
                 }
             }
@@ -455,9 +497,12 @@ impl Server {
         self.execution = Some(self.executions.len());
         self.executions.push((id, false, 0));
         (self.whose, self.top) = ((id, None, phase), id);
+        if id != SAVEPOINT {
+            self.before_idle = id;
+        }
     }
 
-    fn parse(&mut self, id: u64, parse: Parse) -> Outcome {
+    fn parse(&mut self, id: u64, kind: Kind, parse: Parse) -> Outcome {
         (self.variables.has_message, self.variables.advertised) = (true, 0);
         self.begin_execution(if parse.fails { 0 } else { id }, Phase::Plan);
         self.work(13);
@@ -469,6 +514,12 @@ impl Server {
         }
         self.send(Event::Analysed {
             step: Step { id, text: MESSAGE, query: Token::NONE },
+            kind: match kind {
+                Kind::Savepoint => Utility::Savepoint,
+                Kind::Declare { .. } => Utility::Declare,
+                Kind::Fetch { .. } => Utility::Fetch,
+                _ => Utility::Ordinary,
+            },
             location: 0,
             length: 0,
         });
@@ -477,7 +528,11 @@ impl Server {
     }
 
     fn simple(&mut self, statement: &Statement) -> Outcome {
-        self.parse(statement.id, statement.parse.unwrap_or(Parse { is_blocked: false, fails: false }))?;
+        self.parse(
+            statement.id,
+            statement.kind,
+            statement.parse.unwrap_or(Parse { is_blocked: false, fails: false }),
+        )?;
         let step = Step { text: MESSAGE, ..self.step(statement.id) };
         if matches!(statement.kind, Kind::Select | Kind::Modify(_)) {
             self.plan(step)?;
@@ -495,7 +550,7 @@ impl Server {
     fn extended(&mut self, statement: &Statement) -> Outcome {
         match statement.parse {
             Some(parse) => {
-                self.parse(statement.id, parse)?;
+                self.parse(statement.id, statement.kind, parse)?;
                 self.reply(Reply::Parsed);
             }
             None => self.begin_execution(statement.id, Phase::Plan),
@@ -531,7 +586,7 @@ impl Server {
                 }
                 (self.whose, self.top, self.execution) =
                     ((step.id, None, Phase::Execute), step.id, Some(first + index));
-                self.last = Some((step.id, first + index));
+                (self.last, self.before_idle) = (Some((step.id, first + index)), step.id);
                 self.work(4);
                 self.in_portal(step, (true, true), false, |server| server.run(step, false, body))?;
                 self.reply(if round < rounds || is_closed_early {
@@ -553,7 +608,7 @@ impl Server {
 
     fn execute(&mut self, step: Step, statement: &Statement) -> Outcome {
         self.whose = (step.id, None, Phase::Execute);
-        if statement.kind != Kind::Commit {
+        if !matches!(statement.kind, Kind::Commit | Kind::Savepoint) {
             self.last = self.execution.map(|execution| (step.id, execution));
         }
         self.in_portal(step, (false, true), false, |server| match statement.kind {
@@ -566,6 +621,11 @@ impl Server {
                 server.ops(&[Op::Wait])
             }),
             Kind::Utility => server.utility(step, Utility::Ordinary, &statement.body),
+            Kind::Savepoint => server.utility(step, Utility::Savepoint, &statement.body),
+            Kind::Declare { has_id } => {
+                server.cursor_command(step, Utility::Declare, has_id, &statement.body)
+            }
+            Kind::Fetch { has_id } => server.cursor_command(step, Utility::Fetch, has_id, &statement.body),
             Kind::Begin | Kind::Commit => {
                 server.variables.in_block = statement.kind == Kind::Begin;
                 let kind =
@@ -590,6 +650,9 @@ impl Server {
             let trigger = [Op::Query { id: 30, parse: None, body: transaction.deferred.clone() }];
             self.with(|variables| variables.in_trigger = true, |server| server.ops(&trigger))?;
         }
+        if let Some((cursor, body)) = &transaction.held {
+            self.fill_cursor(*cursor, body)?;
+        }
         self.drop_portals()?;
         self.send(Event::BeforeCommit);
         self.work(17);
@@ -599,6 +662,17 @@ impl Server {
         self.send(Event::AfterTransaction { is_abort: false });
         self.last = None;
         Ok(())
+    }
+
+    /// If it fails, the abort is charged as the rest of the commit is.
+    fn fill_cursor(&mut self, id: u64, body: &[Op]) -> Outcome {
+        let (step, committed) = (self.step(0), std::mem::replace(&mut self.whose.0, id));
+        let outcome = self.with(
+            |variables| variables.held = Some((step.query, id)),
+            |server| server.in_portal(step, (true, false), false, |server| server.run(step, false, body)),
+        );
+        self.whose.0 = committed;
+        outcome.and_then(|()| self.end(step))
     }
 
     /// The client's `ROLLBACK` of a block that has failed is left out.
@@ -623,7 +697,7 @@ impl Server {
 
     fn await_message(&mut self, phase: Phase) {
         self.variables.has_message = false;
-        self.whose = (if phase == Phase::Idle { 0 } else { self.top }, None, phase);
+        self.whose = (if phase == Phase::Idle { 0 } else { self.before_idle }, None, phase);
         self.wait(Wait::ClientRead);
     }
 }

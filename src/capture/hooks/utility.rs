@@ -1,0 +1,192 @@
+//! The hook for utility commands, and their part in the hook after analysis.
+
+use std::cell::Cell;
+use std::ffi::c_char;
+
+use pgrx::pg_sys::{
+    self, DestReceiver, Node, NodeTag, ParamListInfo, PlannedStmt, ProcessUtilityContext, Query,
+    QueryCompletion, QueryEnvironment, TransactionStmtKind,
+};
+use waitaccum_attribution::{Event, Return, Step, Token, Utility};
+
+use super::chain::{Next, around, chain};
+use super::{late_hook, named_commands};
+use crate::capture::machine::send;
+use crate::capture::server::token;
+use crate::capture::texts::{self, Source, command_ids};
+use crate::pg::compat::query_id;
+use crate::pg::local::Local;
+use crate::pg::sys;
+
+#[unsafe(link_section = ".data.hot")]
+static NEXT_UTILITY: Next<sys::Utility> = Local(Cell::new(sys::standard_ProcessUtility));
+
+pub fn install() {
+    // SAFETY: hooks are set during start-up, on the only thread.
+    unsafe { chain(&raw mut pg_sys::ProcessUtility_hook, utility, &NEXT_UTILITY) };
+}
+
+/// Our id for a command that has just been analysed. `None` if the machine has been told of it already.
+///
+/// # Safety
+///
+/// `query` must be a valid utility statement, and `text` its text.
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+pub unsafe fn after_analysis(query: *mut Query, text: *const c_char, servers_id: u64) -> Option<u64> {
+    late_hook::overtake_once(utility, overtaking_utility);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let command = (*query).utilityStmt;
+        if named_commands::is_one(command) && named_commands::after_analysis(query, text, servers_id) {
+            return None;
+        }
+        let id = command_ids::of_command(command, (*query).canSetTag, servers_id, || {
+            Source::of_query(query, text)
+        });
+        Some(prepared(command).map_or(id, |prepared| prepared.id))
+    }
+}
+
+macro_rules! define_utility {
+    ($(#[$attribute:meta])* fn $name:ident($statement:ident, $text:ident, $call:ident) $body:block) => {
+        #[allow(clippy::too_many_arguments, reason = "the hook's signature")]
+        $(#[$attribute])*
+        unsafe extern "C-unwind" fn $name(
+            $statement: *mut PlannedStmt, $text: *const c_char, read_only: bool, context: ProcessUtilityContext::Type,
+            parameters: ParamListInfo, environment: *mut QueryEnvironment, destination: *mut DestReceiver,
+            completion: *mut QueryCompletion,
+        ) {
+            // SAFETY: the server passes valid arguments, which go on unchanged.
+            unsafe {
+                let $call = |next: sys::Utility| {
+                    next($statement, $text, read_only, context, parameters, environment, destination, completion)
+                };
+                $body
+            }
+        }
+    };
+}
+
+define_utility! {
+    #[unsafe(link_section = ".text.hot")]
+    fn utility(statement, text, call) {
+        if late_hook::was_observed(text) {
+            call(NEXT_UTILITY.get())
+        } else if named_commands::is_one((*statement).utilityStmt) {
+            call(named_utility)
+        } else {
+            around(before_utility(statement, text), || call(NEXT_UTILITY.get()))
+        }
+    }
+}
+
+define_utility! {
+    #[inline(never)]
+    fn named_utility(statement, text, call) {
+        observe(statement, text, &|| call(NEXT_UTILITY.get()))
+    }
+}
+
+define_utility! {
+    fn overtaking_utility(statement, text, call) {
+        match late_hook::fall_back(utility, overtaking_utility) {
+            (next, true) => observe(statement, text, &|| late_hook::as_observed(text, || call(next))),
+            (next, false) => call(next),
+        }
+    }
+}
+
+/// Tells the machine of any command, which `call` runs.
+///
+/// # Safety
+///
+/// `statement` must be a valid utility statement, and `text` its text.
+unsafe fn observe(statement: *mut PlannedStmt, text: *const c_char, call: &dyn Fn()) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !named_commands::run(statement, text, call) {
+            around(before_utility(statement, text), call);
+        }
+    }
+}
+
+/// # Safety
+///
+/// `statement` must be a valid utility statement.
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Option<Return> {
+    use TransactionStmtKind::*;
+    // SAFETY: the caller's promise. The cast follows the tag.
+    let (id, kind, is_main) = unsafe {
+        let node = (*statement).utilityStmt;
+        let id =
+            command_ids::of_command(node, (*statement).canSetTag, query_id((*statement).queryId), || {
+                Source::of_plan(statement, text)
+            });
+        let transaction = ((*node).type_ == NodeTag::T_TransactionStmt)
+            .then(|| (*node.cast::<pg_sys::TransactionStmt>()).kind);
+        let (id, kind) = match (prepared(node), transaction) {
+            (Some(prepared), _) => (prepared.id, Utility::Execute(token(prepared.text))),
+            (_, Some(TRANS_STMT_COMMIT | TRANS_STMT_ROLLBACK | TRANS_STMT_PREPARE)) => {
+                (id, Utility::EndsTransaction)
+            }
+            (_, Some(TRANS_STMT_COMMIT_PREPARED | TRANS_STMT_ROLLBACK_PREPARED)) => {
+                (id, Utility::EndsPrepared)
+            }
+            _ => (id, Utility::Ordinary),
+        };
+        (id, kind, (*statement).canSetTag)
+    };
+    let to =
+        send(|| Event::Utility { step: Step { id, text: token(text), query: Token::NONE }, kind, is_main });
+    // SAFETY: the caller's promise.
+    unsafe {
+        texts::offer(move || {
+            prepared((*statement).utilityStmt).unwrap_or(Source { id, ..Source::of_plan(statement, text) })
+        });
+    }
+    to
+}
+
+/// The statement that `node` runs, if it is an EXECUTE of one that exists.
+///
+/// # Safety
+///
+/// `node` must be null or valid.
+#[inline(always)]
+pub unsafe fn prepared(node: *mut Node) -> Option<Source> {
+    // SAFETY: the caller's promise. The cast follows the tag.
+    unsafe {
+        node.as_ref().filter(|node| node.type_ == NodeTag::T_ExecuteStmt)?;
+        prepared_by_name((*node.cast::<pg_sys::ExecuteStmt>()).name)
+    }
+}
+
+/// # Safety
+///
+/// `name` must be a C string.
+#[inline(never)]
+unsafe fn prepared_by_name(name: *const c_char) -> Option<Source> {
+    // SAFETY: the caller's promise. A plan source lists `Query` nodes.
+    unsafe {
+        let prepared = sys::FetchPreparedStatement(name, false).as_ref()?;
+        let (queries, text) =
+            ((*prepared.plansource).query_list.as_ref(), (*prepared.plansource).query_string);
+        let empty = Source { id: 0, text, location: -1, length: 0, is_utility: false };
+        let Some(query) = queries.map(|queries| (*queries.elements).ptr_value.cast::<Query>()) else {
+            return Some(empty);
+        };
+        let mut source = Source::of_query(query, text);
+        // The protocol can prepare a command too. One with a made-up name gets its id when it reaches the hook itself.
+        if source.is_utility && named_commands::is_one((*query).utilityStmt) {
+            return Some(empty);
+        } else if source.is_utility {
+            source.id = command_ids::of_command((*query).utilityStmt, (*query).canSetTag, source.id, || {
+                Source::of_query(query, text)
+            });
+        }
+        Some(source)
+    }
+}
