@@ -37,6 +37,9 @@ pub struct LockWaitRecord {
     pub threshold: u64,
     pub queryid: u64,
     pub text: u64,
+    /// Of its own statement, and of the root's last.
+    pub variant: u32,
+    pub root_variant: u32,
     pub application: ApplicationName,
     pub pid: u32,
     pub userid: u32,
@@ -111,6 +114,8 @@ impl LockWaitRecord {
                 xact_start: (root.xact_start != 0).then_some(root.xact_start),
                 statements: root.statements.into_iter().filter(|&id| id != 0).collect(),
             }),
+            variant: self.variant,
+            root_variant: self.root_variant,
         }
     }
 }

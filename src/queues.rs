@@ -32,7 +32,8 @@ pub enum SentName {
         dbid: u32,
         sent: SentOrigin,
     },
-    Cause(Cause, NamedCause),
+    /// With the variant of the root's statement.
+    Cause(Cause, NamedCause, u32),
 }
 
 /// What an origin stands for.

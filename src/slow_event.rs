@@ -40,5 +40,6 @@ pub fn slow_event(sent: SlowStatement, origin: Option<&SentOrigin>, names: &Name
         not_waiting_micros: execution.not_waiting_micros,
         waits,
         worker_waits,
+        variant: sent.variant,
     }
 }

@@ -46,6 +46,7 @@ fn read(ledger: Ledger, pid: u32, died_at: TimestampTz) -> Option<DeadProcess> {
     // The server's own id for a utility command can be a hash of its literals.
     let in_slot = LastStatement {
         queryid: if phase.is_active() { statement.top_queryid } else { 0 },
+        variant: if phase.is_active() { slot.session.top_variant(&statement) } else { 0 },
         is_ending_transaction: phase == Phase::Commit,
         ..LastStatement::default()
     };

@@ -1,6 +1,6 @@
 //! All that differs between PostgreSQL's major versions.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_int, c_void};
 
 use pgrx::pg_sys;
 
@@ -111,12 +111,22 @@ pub fn start_of_node(instrument: &NodeInstrumentation) -> i64 {
     return instrument.starttime.ticks;
 }
 
+pub type NodeWalker = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> bool;
 pub type Walker = unsafe extern "C-unwind" fn(*mut pg_sys::PlanState, *mut c_void) -> bool;
 
 unsafe extern "C-unwind" {
     /// Unguarded, so that errors arrive unchanged.
     #[cfg_attr(not(any(feature = "pg14", feature = "pg15")), link_name = "planstate_tree_walker_impl")]
     pub fn planstate_tree_walker(node: *mut pg_sys::PlanState, walker: Walker, context: *mut c_void) -> bool;
+    #[cfg_attr(not(any(feature = "pg14", feature = "pg15")), link_name = "expression_tree_walker_impl")]
+    pub fn expression_tree_walker(node: *mut pg_sys::Node, walker: NodeWalker, context: *mut c_void) -> bool;
+    #[cfg_attr(not(any(feature = "pg14", feature = "pg15")), link_name = "query_tree_walker_impl")]
+    pub fn query_tree_walker(
+        query: *mut pg_sys::Query,
+        walker: NodeWalker,
+        context: *mut c_void,
+        flags: c_int,
+    ) -> bool;
 }
 
 /// Query ids are signed from 18 on.
@@ -198,6 +208,16 @@ mod since_19 {
 mod before_18 {
     use super::*;
 
+    pub const HAS_VARIANTS: bool = false;
+
+    pub fn tables_of_query(_: &pg_sys::Query) -> impl Iterator<Item = pg_sys::Oid> {
+        std::iter::empty()
+    }
+
+    pub fn tables_of_plan(_: &pg_sys::PlannedStmt) -> impl Iterator<Item = pg_sys::Oid> {
+        std::iter::empty()
+    }
+
     /// The query of a `DECLARE` never gets an id.
     pub unsafe fn id_of_cursors_query(_: *const pg_sys::Query) -> Option<u64> {
         None
@@ -207,6 +227,24 @@ mod before_18 {
 #[cfg(any(feature = "pg18", feature = "pg19"))]
 mod since_18 {
     use super::*;
+    use crate::pg::lists;
+
+    /// A query id hashes a table's alias or bare name, and no longer its OID. So statements on different tables can share one.
+    pub const HAS_VARIANTS: bool = true;
+
+    /// The tables and views that it names, without those of the queries inside it.
+    #[inline(always)]
+    pub fn tables_of_query(query: &pg_sys::Query) -> impl Iterator<Item = pg_sys::Oid> {
+        // SAFETY: that is what the server lists there.
+        unsafe { lists::items::<pg_sys::RTEPermissionInfo>(query.rteperminfos) }.map(|table| table.relid)
+    }
+
+    /// Those that its statement names at any level, or reads through a view. A partition is not among them unless it is named.
+    #[inline(always)]
+    pub fn tables_of_plan(plan: &pg_sys::PlannedStmt) -> impl Iterator<Item = pg_sys::Oid> {
+        // SAFETY: that is what the server lists there.
+        unsafe { lists::items::<pg_sys::RTEPermissionInfo>(plan.permInfos) }.map(|table| table.relid)
+    }
 
     /// The id that the query of a `DECLARE` gets once that runs. It allocates in the current memory context.
     ///

@@ -62,7 +62,7 @@ impl Dictionary {
     pub fn add(&mut self, sent: SentName) -> bool {
         match sent {
             SentName::Origin { origin, dbid, sent } => self.origins.add((origin, dbid), sent),
-            SentName::Cause(cause, names) => self.causes.add(cause, names),
+            SentName::Cause(cause, names, _) => self.causes.add(cause, names),
         }
     }
 

@@ -46,4 +46,5 @@ mod tenants;
 mod texts;
 mod times;
 mod trace;
+mod variants;
 mod wire;

@@ -1,6 +1,6 @@
 //! What the machine decides.
 
-use waitaccum_ledger::{Account, Handle, Statement, Switch};
+use waitaccum_ledger::{Account, Handle, Identity, Listed, Statement, Switch};
 
 use crate::event::Token;
 
@@ -21,7 +21,7 @@ pub enum Watch {
 pub struct Execution {
     /// Tells open executions apart, and is below [`RECORDS`].
     pub record: u8,
-    pub id: u64,
+    pub id: Identity,
     pub user: u32,
     pub sqlstate: Option<[u8; 5]>,
 }
@@ -59,8 +59,10 @@ pub trait Actions {
     /// Tells parallel workers which statement they work for. With `None`, it is the statement of the open account.
     fn set_parallel_statement(&mut self, handle: Option<Handle>);
     fn watch(&mut self, watch: Watch);
-    /// Adds to the transaction's statements. One that `may_be_listed` is there if the latest is the same, or has no id.
-    fn list(&mut self, id: u64, may_be_listed: bool);
+    /// Makes a variant from the text of the present message, whose statement has that id. 0 if it needs none.
+    fn variant_by_text(&mut self, queryid: u64) -> u32;
+    /// Adds to the transaction's statements.
+    fn list(&mut self, id: Identity, listed: Listed);
     fn end_transaction(&mut self);
 
     /// Begins an execution. Active time counts towards it from now on.

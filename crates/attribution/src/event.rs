@@ -1,6 +1,6 @@
 //! What the machine is told, and what it may ask.
 
-use waitaccum_ledger::Origin;
+use waitaccum_ledger::{Identity, Origin};
 
 /// The address of one of the server's structures. The machine only compares it, and never follows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +15,8 @@ impl Token {
 /// What a hook is called for.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
-    /// The query id, or 0.
-    pub id: u64,
+    /// Its query id is 0 if it has none. The hooks of one statement need not agree on the variant.
+    pub id: Identity,
     pub text: Token,
     /// The executor's state, for its hooks.
     pub query: Token,
@@ -133,6 +133,9 @@ pub struct Portal {
 
 /// What the server's own variables say. They are asked only where the events leave a doubt.
 pub trait Facts {
+    /// Whether the server gives one query id to statements on different tables. If not, every variant is 0.
+    const HAS_VARIANTS: bool;
+
     /// The text of the client's present message. Describe, Close, Sync and a function call have none.
     fn message(&self) -> Token;
     /// The portal that is at work.
@@ -145,7 +148,7 @@ pub trait Facts {
     /// Whether that is the id of `SAVEPOINT`, `RELEASE` or `ROLLBACK TO`.
     fn is_savepoint(&self, id: u64) -> bool;
     /// The id of a cursor's query, if the portal at work is a `WITH HOLD` cursor and `query` is its executor.
-    fn held_cursor(&self, query: Token) -> Option<u64>;
+    fn held_cursor(&self, query: Token) -> Option<Identity>;
     /// The role whose rights are in force.
     fn user(&self) -> u32;
     /// The role that the process logged in as, or 0.

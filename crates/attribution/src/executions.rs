@@ -5,6 +5,7 @@
 //! one until its portal goes on or goes, and a complete one while a Sync could still commit it.
 
 use arrayvec::ArrayVec;
+use waitaccum_ledger::Identity;
 
 use crate::actions::{Actions, Execution, Keep, RECORDS};
 use crate::event::{Facts, Token};
@@ -57,7 +58,7 @@ pub struct Executions {
 
 impl Executions {
     pub const fn new() -> Self {
-        let execution = Execution { record: 0, id: 0, user: 0, sqlstate: None };
+        let execution = Execution { record: 0, id: Identity::NONE, user: 0, sqlstate: None };
         Self {
             current: Open { status: Status::Ended, execution, query: Token::NONE },
             is_located: false,
@@ -97,30 +98,45 @@ impl Executions {
     }
 
     /// The id that the last message advertised, if that was a Bind.
-    pub fn bound_id(&self) -> u64 {
-        if self.current.status == Status::Bound { self.current.execution.id } else { 0 }
+    pub fn bound_id(&self) -> Identity {
+        if self.current.status == Status::Bound { self.current.execution.id } else { Identity::NONE }
+    }
+
+    /// The statement of the open executions that have this query id. It has no variant unless they agree on one.
+    pub fn identify(&self, queryid: u64) -> Identity {
+        let open = self
+            .aside
+            .iter()
+            .chain([&self.current])
+            .filter(|open| matches!(open.status, Status::Running | Status::Bound | Status::Suspended));
+        let mut ids = open.map(|open| open.execution.id).filter(|id| id.queryid == queryid);
+        ids.next().filter(|&first| ids.all(|id| id == first)).unwrap_or(Identity::plain(queryid))
     }
 
     /// The client's message does `work` for the statement `id`, which is 0 while that is not known.
     #[inline(always)]
-    pub fn reach(&mut self, work: Work, id: u64, facts: &impl Facts, actions: &mut impl Actions) {
-        let Open { status, execution, .. } = self.current;
+    pub fn reach<F: Facts>(&mut self, work: Work, identity: Identity, facts: &F, actions: &mut impl Actions) {
+        let (Open { status, execution, .. }, id) = (self.current, identity.queryid);
         match status {
             _ if !self.aside.is_empty() => self.reach_among_others(work, id, facts, actions),
             Status::Ended => self.begin(0, id, facts, actions),
-            Status::Parsed if work != Work::Call && execution.id == id => {}
+            Status::Parsed if work != Work::Call && execution.id.queryid == id => {}
             Status::Bound
-                if work == Work::Start && execution.id == id && self.current.query == Token::NONE => {}
+                if work == Work::Start && execution.id.queryid == id && self.current.query == Token::NONE => {
+            }
             _ => self.reach_among_others(work, id, facts, actions),
         }
         self.current.status = Status::Running;
+        if F::HAS_VARIANTS && id != 0 {
+            self.current.execution.id.variant = identity.variant;
+        }
     }
 
     #[inline(never)]
     #[unsafe(link_section = ".text.warm")]
     fn reach_among_others(&mut self, work: Work, id: u64, facts: &impl Facts, actions: &mut impl Actions) {
         let Open { status, execution, query } = self.current;
-        let is_same = execution.id == id || execution.id == 0 || work == Work::Bind && id == 0;
+        let is_same = [id, 0].contains(&execution.id.queryid) || work == Work::Bind && id == 0;
         let goes_on = match (status, work) {
             (Status::Running, _) => true,
             (_, Work::Call) => false,
@@ -133,7 +149,7 @@ impl Executions {
         if !goes_on {
             self.make_way(work, id, facts, actions);
         } else if id != 0 {
-            self.current.execution.id = id;
+            self.current.execution.id.queryid = id;
         }
         if work != Work::Parse && !self.aside.is_empty() {
             self.end_aside(actions, |open| open.status == Status::Complete);
@@ -184,7 +200,7 @@ impl Executions {
         let Open { status, execution, .. } = self.current;
         if status == Status::Complete
             && facts.message() != Token::NONE
-            && facts.advertised_id() == execution.id
+            && facts.advertised_id() == execution.id.queryid
         {
             actions.keep(execution.record, Keep::Message);
         }
@@ -278,7 +294,8 @@ impl Executions {
 
     #[inline(always)]
     fn begin(&mut self, record: u8, id: u64, facts: &impl Facts, actions: &mut impl Actions) {
-        self.current.execution = Execution { record, id, user: facts.user(), sqlstate: None };
+        self.current.execution =
+            Execution { record, id: Identity::plain(id), user: facts.user(), sqlstate: None };
         actions.begin(record);
     }
 
@@ -306,7 +323,9 @@ impl Executions {
             self.end(actions);
         }
         let is_fetched = |open: &Open| {
-            work == Work::Fetch(open.query) && open.status == Status::Suspended && open.execution.id == id
+            work == Work::Fetch(open.query)
+                && open.status == Status::Suspended
+                && open.execution.id.queryid == id
         };
         if !self.take_up(actions, is_fetched) {
             self.set_aside(actions);

@@ -1,6 +1,6 @@
 //! All that the machine remembers.
 
-use waitaccum_ledger::{Account, Handle};
+use waitaccum_ledger::{Account, Handle, Identity};
 
 use crate::event::Token;
 use crate::executions::Executions;
@@ -57,7 +57,7 @@ pub struct State {
     /// For the time between statements: a user, and the handle that has that user and no query id.
     pub(crate) no_statement: Option<(u32, Handle)>,
     /// The id of `statement`, or else of the outermost frame.
-    pub(crate) top_id: u64,
+    pub(crate) top_id: Identity,
     /// The client's executor, from its start to its end.
     pub(crate) query: Token,
     /// The portal of the present message.
@@ -65,7 +65,7 @@ pub struct State {
     /// The text of the statement that the present message runs by `EXECUTE`.
     pub(crate) prepared_text: Token,
     /// The id of a statement whose portal is being dropped between messages.
-    pub(crate) closing: Option<u64>,
+    pub(crate) closing: Option<Identity>,
     pub(crate) frames: Frames,
     /// `last`, for a commit inside a frame or in the background.
     pub(crate) last_nested: Option<Handle>,
@@ -93,7 +93,7 @@ impl State {
             before_idle: Handle::NONE,
             last: None,
             no_statement: None,
-            top_id: 0,
+            top_id: Identity::NONE,
             query: Token::NONE,
             portal: Token::NONE,
             prepared_text: Token::NONE,

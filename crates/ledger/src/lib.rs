@@ -35,12 +35,12 @@ mod sync;
 
 pub use ledger::{Capacity, Ledger};
 pub use model::{
-    Account, Amount, Cause, EventAmounts, EventKey, EventName, Handle, Histogram, HistoryKey, Label,
-    NOT_WAITING, NamedKey, ON_CORE, ON_RUN_QUEUE, Origin, Phase, Profile, Statement, StatementRow, Switch,
-    Ticks, bucket_bounds,
+    Account, Amount, Cause, EventAmounts, EventKey, EventName, Handle, Histogram, HistoryKey, Identity,
+    Label, NOT_WAITING, NamedKey, ON_CORE, ON_RUN_QUEUE, Origin, Phase, Profile, Statement, StatementRow,
+    Switch, Ticks, bucket_bounds,
 };
 pub use os::{CpuTimes, clock, cores, in_helper_process};
 pub use read::{Collector, DeadSlot, Delta, Interrupted, NotTraced, ProcessWaits, TraceRow};
-pub use recorder::{Mode, Recorder, SlowPathReason, WholeProfile};
+pub use recorder::{Listed, Mode, Recorder, SlowPathReason, WholeProfile};
 pub use shared::{QUERY_BYTES, Queue, SentSet, SlowStatement};
 pub use slot::{LISTED, LOCK_WAIT_WORDS, Owner, SessionInfo};

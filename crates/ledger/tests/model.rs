@@ -48,7 +48,10 @@ enum Action {
 
 fn actions(statements: u64, has_resets: bool) -> impl Strategy<Value = Vec<(usize, Action)>> {
     let phase = proptest::sample::select(&Phase::ALL[1..]);
-    let id = || (1..=statements, 2..5_u64).prop_map(|(id, origin)| origin << 32 | id);
+    let id = || {
+        (1..=statements, 2..5_u64, 0..3_u64)
+            .prop_map(|(id, origin, variant)| variant << 56 | origin << 32 | id)
+    };
     let action = prop_oneof![
         5 => (1..4_u64).prop_map(Action::Caused),
         20 => (0..=IDLE_EVENT).prop_map(Action::Store),
@@ -377,7 +380,7 @@ proptest! {
     }
 
     #[test]
-    fn history_tells_origins_and_causes_apart_and_learns_ids_that_come_later(actions in actions(40, true), stride in 1..20_usize) {
+    fn history_tells_variants_origins_and_causes_apart_and_learns_ids_that_come_later(actions in actions(40, true), stride in 1..20_usize) {
         let mut world = World::new(16);
         let (mut collector, mut collected, mut ids) = (Collector::start(world.ledger), Vec::new(), BTreeMap::new());
         let ending: Vec<_> = (0..PROCESSES).map(|index| (index, Action::Reconnect)).collect();
@@ -393,12 +396,13 @@ proptest! {
         }
         let collected = collected.into_iter().map(|(HistoryKey { key, statement, cause, pending }, amount)| {
             let id = ids.get(&pending).copied().unwrap_or(statement.queryid);
-            ((id, statement.origin, cause.0, key.phase, key.event), amount)
+            ((id, statement.variant, statement.origin, cause.0, key.phase, key.event), amount)
         });
         let expected = world.expected_in_history(|span| {
             let statement = statement(span.id.unwrap());
-            let id = if matches!(span.phase, Phase::Idle | Phase::Background) { 0 } else { statement.queryid };
-            (id, statement.origin, span.cause, span.phase, span.event)
+            let has_id = !matches!(span.phase, Phase::Idle | Phase::Background);
+            let (id, variant) = if has_id { (statement.queryid, statement.variant) } else { (0, 0) };
+            (id, variant, statement.origin, span.cause, span.phase, span.event)
         });
         assert_eq!(sum(collected), expected);
     }

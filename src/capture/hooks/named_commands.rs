@@ -5,6 +5,7 @@ use std::ffi::c_char;
 
 use pgrx::pg_sys::{self, Node, NodeTag, PlannedStmt, Query};
 use waitaccum_attribution::{Event, Step, Token, Utility};
+use waitaccum_ledger::Identity;
 
 use super::chain::around;
 use crate::capture::machine::send;
@@ -39,7 +40,7 @@ pub unsafe fn is_one(command: *mut Node) -> bool {
 #[inline(never)]
 pub unsafe fn after_analysis(query: *mut Query, text: *const c_char, servers_id: u64) -> bool {
     // SAFETY: the caller's promise.
-    let (command, source) = unsafe { ((*query).utilityStmt, Source::of_query(query, text)) };
+    let (command, source) = unsafe { ((*query).utilityStmt, Source::of_query(Identity::NONE, query, text)) };
     // SAFETY: the same.
     let savepoints_id =
         unsafe { Savepoint::of(command) }.map(|savepoint| savepoint.note_analysed(servers_id));
@@ -62,7 +63,9 @@ pub unsafe fn run(statement: *mut PlannedStmt, text: *const c_char, call: &dyn F
     // SAFETY: the caller's promise.
     let (command, is_main) = unsafe { ((*statement).utilityStmt, (*statement).canSetTag) };
     // SAFETY: the same.
-    let Some(recorded) = (unsafe { Recorded::new(command, Source::of_plan(statement, text)) }) else {
+    let Some(recorded) =
+        (unsafe { Recorded::new(command, Source::of_plan(Identity::NONE, statement, text)) })
+    else {
         return false;
     };
     let to = send(|| Event::Utility { step: recorded.step(), kind: recorded.kind, is_main });
@@ -81,11 +84,14 @@ pub unsafe fn run(statement: *mut PlannedStmt, text: *const c_char, call: &dyn F
 impl Recorded {
     /// # Safety
     ///
-    /// `command` must be valid, and `source` its text.
+    /// `command` must be valid, and `source` its text. The id that `source` has is not used.
     unsafe fn new(command: *mut Node, source: Source) -> Option<Self> {
         // SAFETY: the caller's promise.
         if let Some(savepoint) = unsafe { Savepoint::of(command) } {
-            return Some(Self { kind: Utility::Savepoint, source: Source { id: savepoint.id(), ..source } });
+            return Some(Self {
+                kind: Utility::Savepoint,
+                source: Source { id: Identity::plain(savepoint.id()), ..source },
+            });
         }
         (RECORDER.mode().statements && computes_query_ids()).then_some(())?;
         // SAFETY: the caller's promise. The casts follow the tag.

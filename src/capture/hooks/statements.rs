@@ -9,6 +9,7 @@ use pgrx::pg_sys::{
     SubXactEvent, XactEvent,
 };
 use waitaccum_attribution::{Event, Step, Token, Utility};
+use waitaccum_ledger::Identity;
 
 use super::chain::{Next, around, chain};
 use super::utility;
@@ -17,7 +18,7 @@ use crate::capture::locks;
 use crate::capture::machine::{ignores, send};
 use crate::capture::process::{follow_login, has_logged_in};
 use crate::capture::server::token;
-use crate::capture::texts::{self, Source};
+use crate::capture::texts::{self, Source, variants};
 use crate::pg::compat::{self, query_id};
 use crate::pg::local::Local;
 
@@ -52,12 +53,13 @@ unsafe extern "C-unwind" fn after_analysis(
         if let Some(next) = NEXT_ANALYSIS.get() {
             next(state, query, jumble);
         }
-        let mut id = Some(query_id((*query).queryId)).filter(|&id| id != 0).unwrap_or(from_core);
-        let command = (*query).utilityStmt;
-        if !command.is_null() {
-            let Some(commands) = utility::after_analysis(query, (*state).p_sourcetext, id) else { return };
-            id = commands;
-        }
+        let servers_id = Some(query_id((*query).queryId)).filter(|&id| id != 0).unwrap_or(from_core);
+        let id = if (*query).utilityStmt.is_null() {
+            variants::of_query(servers_id, query)
+        } else {
+            let Some(id) = utility::after_analysis(query, (*state).p_sourcetext, servers_id) else { return };
+            id
+        };
         send(|| Event::Analysed {
             step: Step { id, text: token((*state).p_sourcetext), query: Token::NONE },
             kind: Utility::Ordinary,
@@ -66,18 +68,14 @@ unsafe extern "C-unwind" fn after_analysis(
         });
         texts::offer(move || match utility::prepared((*query).utilityStmt) {
             Some(prepared) => prepared,
-            None => Source { id, ..Source::of_query(query, (*state).p_sourcetext) },
+            None => Source::of_query(id, query, (*state).p_sourcetext),
         });
     }
 }
 
-/// # Safety
-///
-/// `query` must be valid.
 #[inline(always)]
-unsafe fn planning(query: *mut Query, text: *const c_char) -> Event {
-    // SAFETY: the caller's promise.
-    Event::Plan(Step { id: query_id(unsafe { (*query).queryId }), text: token(text), query: Token::NONE })
+fn planning(id: Identity, text: *const c_char) -> Event {
+    Event::Plan(Step { id, text: token(text), query: Token::NONE })
 }
 
 macro_rules! define_plan {
@@ -99,14 +97,15 @@ macro_rules! define_plan {
             ) -> *mut PlannedStmt {
                 // SAFETY: as below.
                 unsafe {
-                    let to = send(|| planning(query, text));
-                    texts::offer(move || Source::of_query(query, text));
+                    let id = variants::of_query(query_id((*query).queryId), query);
+                    let to = send(|| planning(id, text));
+                    texts::offer(move || Source::of_query(id, query, text));
                     around(to, || NEXT_PLANNER.get()(query, text, options, parameters $(, $last)?))
                 }
             }
             // SAFETY: the server passes valid arguments, which go on unchanged.
             unsafe {
-                match ignores(|| planning(query, text)) {
+                match ignores(|| planning(Identity::plain(query_id((*query).queryId)), text)) {
                     true => NEXT_PLANNER.get()(query, text, options, parameters $(, $last)?),
                     false => observe(query, text, options, parameters $(, $last)?),
                 }
@@ -124,7 +123,7 @@ unsafe fn execution(query: *mut QueryDesc) -> Step {
     // SAFETY: the caller's promise.
     unsafe {
         Step {
-            id: query_id((*(*query).plannedstmt).queryId),
+            id: variants::of_plan((*query).plannedstmt),
             text: token((*query).sourceText),
             query: token(query),
         }
@@ -140,7 +139,7 @@ unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
             is_main: (*(*query).plannedstmt).canSetTag,
             is_dry_run: flags as u32 & pg_sys::EXEC_FLAG_EXPLAIN_ONLY != 0,
         });
-        texts::offer(move || Source::of_plan((*query).plannedstmt, (*query).sourceText));
+        texts::offer(move || Source::of_plan(execution(query).id, (*query).plannedstmt, (*query).sourceText));
         around(to, || NEXT_START.get()(query, flags));
     }
 }

@@ -8,12 +8,13 @@ use pgrx::pg_sys::{
     QueryCompletion, QueryEnvironment, TransactionStmtKind,
 };
 use waitaccum_attribution::{Event, Return, Step, Token, Utility};
+use waitaccum_ledger::Identity;
 
 use super::chain::{Next, around, chain};
 use super::{late_hook, named_commands};
 use crate::capture::machine::send;
 use crate::capture::server::token;
-use crate::capture::texts::{self, Source, command_ids};
+use crate::capture::texts::{self, Source, command_ids, variants};
 use crate::pg::compat::query_id;
 use crate::pg::local::Local;
 use crate::pg::sys;
@@ -33,7 +34,7 @@ pub fn install() {
 /// `query` must be a valid utility statement, and `text` its text.
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
-pub unsafe fn after_analysis(query: *mut Query, text: *const c_char, servers_id: u64) -> Option<u64> {
+pub unsafe fn after_analysis(query: *mut Query, text: *const c_char, servers_id: u64) -> Option<Identity> {
     late_hook::overtake_once(utility, overtaking_utility);
     // SAFETY: the caller's promise.
     unsafe {
@@ -41,10 +42,23 @@ pub unsafe fn after_analysis(query: *mut Query, text: *const c_char, servers_id:
         if named_commands::is_one(command) && named_commands::after_analysis(query, text, servers_id) {
             return None;
         }
-        let id = command_ids::of_command(command, (*query).canSetTag, servers_id, || {
-            Source::of_query(query, text)
-        });
+        let id = identify_command(query, text, servers_id);
         Some(prepared(command).map_or(id, |prepared| prepared.id))
+    }
+}
+
+/// # Safety
+///
+/// `query` must be a valid utility statement, and `text` its text.
+#[inline(always)]
+unsafe fn identify_command(query: *mut Query, text: *const c_char, servers_id: u64) -> Identity {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (command, source) = ((*query).utilityStmt, || Source::of_query(Identity::NONE, query, text));
+        variants::of_command(
+            command_ids::of_command(command, (*query).canSetTag, servers_id, source),
+            command,
+        )
     }
 }
 
@@ -123,8 +137,9 @@ unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Op
         let node = (*statement).utilityStmt;
         let id =
             command_ids::of_command(node, (*statement).canSetTag, query_id((*statement).queryId), || {
-                Source::of_plan(statement, text)
+                Source::of_plan(Identity::NONE, statement, text)
             });
+        let id = variants::of_command(id, node);
         let transaction = ((*node).type_ == NodeTag::T_TransactionStmt)
             .then(|| (*node.cast::<pg_sys::TransactionStmt>()).kind);
         let (id, kind) = match (prepared(node), transaction) {
@@ -144,7 +159,7 @@ unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Op
     // SAFETY: the caller's promise.
     unsafe {
         texts::offer(move || {
-            prepared((*statement).utilityStmt).unwrap_or(Source { id, ..Source::of_plan(statement, text) })
+            prepared((*statement).utilityStmt).unwrap_or(Source::of_plan(id, statement, text))
         });
     }
     to
@@ -174,19 +189,17 @@ unsafe fn prepared_by_name(name: *const c_char) -> Option<Source> {
         let prepared = sys::FetchPreparedStatement(name, false).as_ref()?;
         let (queries, text) =
             ((*prepared.plansource).query_list.as_ref(), (*prepared.plansource).query_string);
-        let empty = Source { id: 0, text, location: -1, length: 0, is_utility: false };
+        let empty = Source { id: Identity::NONE, text, location: -1, length: 0, is_utility: false };
         let Some(query) = queries.map(|queries| (*queries.elements).ptr_value.cast::<Query>()) else {
             return Some(empty);
         };
-        let mut source = Source::of_query(query, text);
+        let (command, servers_id) = ((*query).utilityStmt, query_id((*query).queryId));
         // The protocol can prepare a command too. One with a made-up name gets its id when it reaches the hook itself.
-        if source.is_utility && named_commands::is_one((*query).utilityStmt) {
-            return Some(empty);
-        } else if source.is_utility {
-            source.id = command_ids::of_command((*query).utilityStmt, (*query).canSetTag, source.id, || {
-                Source::of_query(query, text)
-            });
-        }
-        Some(source)
+        let id = match command.is_null() {
+            true => variants::of_query(servers_id, query),
+            false if named_commands::is_one(command) => return Some(empty),
+            false => identify_command(query, text, servers_id),
+        };
+        Some(Source::of_query(id, query, text))
     }
 }

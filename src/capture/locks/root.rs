@@ -11,6 +11,7 @@ use waitaccum_ledger::{Ledger, SessionInfo};
 
 use crate::capture::texts;
 use crate::lock_wait::{ApplicationName, RootRecord, UNKNOWN};
+use crate::pg::compat::HAS_VARIANTS;
 use crate::pg::lock_manager::{Obstacle, Proc};
 
 const LONGEST_CHAIN: usize = 64;
@@ -49,19 +50,18 @@ fn transaction_start(ledger: &Ledger, proc: Proc) -> Option<TimestampTz> {
     with_status(ledger.session(proc.leader().index())?.1, proc.leader(), read).filter(|&start| start != 0)
 }
 
-/// Fills in a record that is all zeros, and gives the statement that stands for the root.
+/// Fills in a record that is all zeros, and gives the statement that stands for the root, and its variant.
 #[inline(always)]
-pub fn describe(ledger: &Ledger, root: Proc, record: &mut RootRecord) -> StatementId {
+pub fn describe(ledger: &Ledger, root: Proc, record: &mut RootRecord) -> (StatementId, u32) {
     (record.pid, record.userid, record.state) = (root.pid(), root.login(), UNKNOWN);
     let Some((owner, session)) = ledger.session(root.index()).filter(|(owner, _)| owner.pid == record.pid)
     else {
-        return StatementId::new(
-            0,
-            if record.pid == 0 { texts::send_label(b"(prepared transaction)") } else { 0 },
-        );
+        let label = if record.pid == 0 { texts::send_label(b"(prepared transaction)") } else { 0 };
+        return (StatementId::new(0, label), 0);
     };
     session.copy_statements(&mut record.statements);
     let (id, text) = session.statement();
+    let latest = (StatementId::new(id.queryid, text), if HAS_VARIANTS { id.variant } else { 0 });
     record.process_type = owner.process_type.0;
     // SAFETY: see `with_status`. The name has room for that many bytes.
     let status = with_status(
@@ -75,19 +75,19 @@ pub fn describe(ledger: &Ledger, root: Proc, record: &mut RootRecord) -> Stateme
     );
     let Some((state, xact_start, kind)) = status else {
         record.application = [0; _];
-        return StatementId::new(id, text);
+        return latest;
     };
     (record.state, record.xact_start) = (state, xact_start);
     if kind == BackendType::B_STARTUP {
-        StatementId::new(0, texts::send_label(b"(replay)"))
+        (StatementId::new(0, texts::send_label(b"(replay)")), 0)
     } else if kind == BackendType::B_AUTOVAC_WORKER
         && let Some(activity) = activity(session, root)
     {
         let statement = StatementId::new(0, texts::send_label(&activity));
         record.statements[0] = statement.number();
-        statement
+        (statement, 0)
     } else {
-        StatementId::new(id, text)
+        latest
     }
 }
 

@@ -16,6 +16,7 @@ use super::root;
 use crate::capture::recorder::RECORDER;
 use crate::capture::server;
 use crate::lock_wait::{ApplicationName, LockWaitRecord, UNKNOWN, application};
+use crate::pg::compat::HAS_VARIANTS;
 use crate::pg::events::APPLY_TRANSACTION;
 use crate::pg::local::Local;
 use crate::pg::lock_manager::{Proc, bits};
@@ -122,7 +123,7 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
             // SAFETY: it reads the clock.
             _ => unsafe { sys::GetCurrentTimestamp() },
         };
-        publish(ledger.clock, me, event, record);
+        publish(&ledger, me, event, record);
     }
     let cause = cause_of(record, statement);
     if !RECORDER.knows_cause(event, cause) {
@@ -214,18 +215,24 @@ fn describe_blockers(ledger: &Ledger, me: Proc, record: &mut LockWaitRecord) -> 
     let (blocker, root) = root::find(ledger, me);
     record.blocker_pid = blocker.map_or(UNKNOWN, Proc::pid);
     record.root = bytemuck::zeroed();
-    record.root.pid = UNKNOWN;
-    Some(root::describe(ledger, root?, &mut record.root))
+    (record.root.pid, record.root_variant) = (UNKNOWN, 0);
+    let (statement, variant) = root::describe(ledger, root?, &mut record.root);
+    record.root_variant = variant;
+    Some(statement)
 }
 
 /// Completes the record, and shows it in the slot, where the history worker finds it if the wait lasts.
 #[inline(always)]
-fn publish(clock: Clock, me: Proc, event: u32, record: &mut LockWaitRecord) {
+fn publish(ledger: &Ledger, me: Proc, event: u32, record: &mut LockWaitRecord) {
     let own = RECORDER.statement();
     (record.queryid, record.userid, record.dbid) = (own.top_queryid, own.userid, server::database());
     (record.pid, record.login_userid) = (me.pid(), me.login());
     (record.locktype, record.mode) = (event as u16, me.wanted_mode());
-    record.start_ticks = clock.now();
+    if HAS_VARIANTS {
+        record.variant =
+            ledger.session(me.leader().index()).map_or(0, |(_, session)| session.top_variant(&own));
+    }
+    record.start_ticks = ledger.clock.now();
     if let Some(session) = RECORDER.session() {
         session.set_lock_wait(bytemuck::cast_slice(std::slice::from_ref(record)));
     }
@@ -241,7 +248,7 @@ fn cause_of(record: &LockWaitRecord, statement: Option<StatementId>) -> Cause {
     let [database, relation] = record.relation.map(u64::from);
     let words = [
         statement.map_or(u64::MAX, StatementId::number),
-        record.root.userid.into(),
+        u64::from(record.root_variant) << 32 | u64::from(record.root.userid),
         database << 32 | relation,
     ];
     let mut hash = words.into_iter().fold(1, mix);
@@ -265,6 +272,7 @@ fn send_names(cause: Cause, record: &LockWaitRecord, statement: Option<Statement
         let application = application(&record.root.application);
         let blocker =
             statement.map(|statement| Blocker { statement, userid: record.root.userid, application });
-        queues.names.push(&SentName::Cause(cause, NamedCause { blocker, relation: record.relation() }))
+        let names = NamedCause { blocker, relation: record.relation() };
+        queues.names.push(&SentName::Cause(cause, names, record.root_variant))
     });
 }

@@ -4,11 +4,12 @@ use std::cell::Cell;
 
 use pgrx::pg_sys::{self, WaitEventClient};
 use waitaccum_attribution::{Actions, Execution, Keep, Watch};
-use waitaccum_ledger::{Account, Handle, Statement, Switch};
+use waitaccum_ledger::{Account, Handle, Identity, Listed, Statement, Switch};
 
 use crate::capture::recorder::RECORDER;
 use crate::capture::slow::SLOW;
 use crate::capture::texts::{self, LOCATION, origin};
+use crate::pg::compat::HAS_VARIANTS;
 use crate::pg::events::CLASS_SIZE;
 use crate::pg::local::Local;
 
@@ -117,9 +118,13 @@ impl Actions for Recording {
         });
     }
 
+    fn variant_by_text(&mut self, queryid: u64) -> u32 {
+        texts::send_bound(queryid).unwrap_or(0)
+    }
+
     #[inline(always)]
-    fn list(&mut self, id: u64, may_be_listed: bool) {
-        RECORDER.list(id, may_be_listed);
+    fn list(&mut self, id: Identity, listed: Listed) {
+        RECORDER.list::<HAS_VARIANTS>(id, listed);
     }
 
     #[inline(always)]

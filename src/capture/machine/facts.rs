@@ -5,14 +5,14 @@ use std::ptr;
 
 use pgrx::pg_sys::{self, BackendState, PortalStatus};
 use waitaccum_attribution::{Facts, Portal, Token};
-use waitaccum_ledger::Origin;
+use waitaccum_ledger::{Identity, Origin};
 use waitaccum_text::is_replication_command;
 
 use crate::capture::server::{
     self, active_portal, database, is_text_reported, message, my_proc, token, user,
 };
 use crate::capture::texts::{command_ids, cursors, origin, prepared_ids, savepoints, text_from};
-use crate::pg::sys;
+use crate::pg::{compat, sys};
 
 /// Texts whose first bytes agree for this length are taken to be the same.
 const COMPARED_BYTES: usize = 256;
@@ -20,6 +20,8 @@ const COMPARED_BYTES: usize = 256;
 pub struct Server;
 
 impl Facts for Server {
+    const HAS_VARIANTS: bool = compat::HAS_VARIANTS;
+
     #[inline(always)]
     fn message(&self) -> Token {
         token(message())
@@ -67,7 +69,7 @@ impl Facts for Server {
         savepoints::has_id(id)
     }
 
-    fn held_cursor(&self, query: Token) -> Option<u64> {
+    fn held_cursor(&self, query: Token) -> Option<Identity> {
         let is_held =
             |portal: &&pg_sys::PortalData| portal.cursorOptions as u32 & pg_sys::CURSOR_OPT_HOLD != 0;
         cursors::of_portal(active_portal().filter(is_held).filter(|portal| token(portal.queryDesc) == query)?)

@@ -9,8 +9,9 @@ pub mod prepared_ids;
 pub mod savepoints;
 mod send;
 mod source;
+pub mod variants;
 
 pub use location::{Bounds, LOCATION, text_from};
 pub use normalised::{Syntax, install, normalise_into};
-pub use send::{note_new_handle, offer, send_blocked, send_label};
+pub use send::{note_new_handle, offer, send_blocked, send_bound, send_label};
 pub use source::Source;

@@ -5,11 +5,13 @@ use std::cell::Cell;
 
 use pgrx::pg_sys::{self, Oid};
 use waitaccum_history::{Author, SentText};
-use waitaccum_text::{NORMALISED_BYTES, is_utility_command};
+use waitaccum_ledger::Identity;
+use waitaccum_text::{NORMALISED_BYTES, is_one_statement, is_prepare, is_utility_command, without_wrapper};
 
-use super::location::LOCATION;
+use super::location::{LOCATION, text_from};
 use super::normalised::with_normalised;
 use super::source::Source;
+use crate::capture::server::message;
 use crate::pg::local::Local;
 use crate::pg::{settings, sys};
 use crate::queues::Queues;
@@ -44,8 +46,21 @@ pub unsafe fn offer(source: impl FnOnce() -> Source) {
 pub fn send_blocked() -> Option<u64> {
     with_normalised(LOCATION.statement()?, |text| {
         let id = sys::hash(text, 0).max(1);
-        send_once(id, false, |send| send(text));
+        send_once(Identity::plain(id), false, |send| send(text));
         id
+    })
+}
+
+/// Sends the text of the query that the present message binds, under a variant that is a hash of that text. Returns the variant.
+pub fn send_bound(queryid: u64) -> Option<u32> {
+    // SAFETY: the message is null or a C string.
+    let text = unsafe { text_from(message(), 0, usize::MAX) }.filter(|text| is_one_statement(text))?;
+    // EXPLAIN has an id of its own, but PREPARE has left its query.
+    let text = if is_prepare(text) { without_wrapper(text) } else { text };
+    with_normalised(text, |text| {
+        let variant = (sys::hash(text, 0) as u32).max(1);
+        send_once(Identity { queryid, variant }, false, |send| send(text));
+        variant
     })
 }
 
@@ -63,10 +78,15 @@ pub fn send_label(bytes: &[u8]) -> u64 {
     id
 }
 
+/// Sends the text even if no handle has just been made.
+///
+/// # Safety
+///
+/// The text must be null or a C string.
 #[cold]
 #[inline(never)]
-unsafe fn send(source: Source) {
-    HAS_NEW_HANDLE.set(source.id == 0);
+pub unsafe fn send(source: Source) {
+    HAS_NEW_HANDLE.set(source.id.queryid == 0);
     send_once(source.id, false, |send| {
         // SAFETY: the promise of `offer`'s caller.
         let Some(text) = (unsafe { source.own_text() }) else { return false };
@@ -79,9 +99,10 @@ unsafe fn send(source: Source) {
     });
 }
 
-/// `make` is given the function that sends a text.
-fn send_once(id: u64, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[u8]) -> bool) -> bool) {
-    let Some(queues) = Queues::get().filter(|_| id != 0 && settings::has_history() && settings::saves_text())
+/// `make` is given the function that sends a text. The text of a variant also goes under the plain query id.
+fn send_once(identity: Identity, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[u8]) -> bool) -> bool) {
+    let Some(queues) =
+        Queues::get().filter(|_| identity.queryid != 0 && settings::has_history() && settings::saves_text())
     else {
         return;
     };
@@ -92,9 +113,14 @@ fn send_once(id: u64, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[u8]) -> boo
         (Author { dbid, userid, login_userid }, sys::GetDatabaseEncoding() as u8)
     };
     let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-    let key = [id, pair(author.userid, author.login_userid), pair(author.dbid, is_borrowed.into())];
-    queues.sent_texts.send_once(key, || match queues.texts.room() {
-        ..NORMALISED_BYTES => queues.texts.drop_one(),
-        _ => make(&|bytes| queues.texts.push(&SentText { id, author, is_borrowed, encoding, bytes })),
+    let key =
+        [identity.text_id(), pair(author.userid, author.login_userid), pair(author.dbid, is_borrowed.into())];
+    let ids = &[identity.text_id(), identity.queryid][..if identity.variant == 0 { 1 } else { 2 }];
+    let push = |bytes: &[u8]| {
+        ids.iter().all(|&id| queues.texts.push(&SentText { id, author, is_borrowed, encoding, bytes }))
+    };
+    queues.sent_texts.send_once(key, || match queues.texts.room() < ids.len() * NORMALISED_BYTES {
+        true => queues.texts.drop_one(),
+        false => make(&push),
     });
 }

@@ -3,16 +3,16 @@
 use std::ffi::c_char;
 
 use pgrx::pg_sys::{PlannedStmt, Query};
+use waitaccum_ledger::Identity;
 use waitaccum_text::{is_one_statement, without_wrapper};
 
 use super::location::{LOCATION, text_from};
 use crate::capture::server::message;
-use crate::pg::compat::query_id;
 
 /// A statement as a hook is given it.
 #[derive(Clone, Copy)]
 pub struct Source {
-    pub id: u64,
+    pub id: Identity,
     pub text: *const c_char,
     /// -1 if it is not known, and a length of 0 means the rest.
     pub location: i32,
@@ -25,21 +25,20 @@ impl Source {
     ///
     /// `query` must be valid.
     #[inline(always)]
-    pub unsafe fn of_query(query: *mut Query, text: *const c_char) -> Self {
+    pub unsafe fn of_query(id: Identity, query: *mut Query, text: *const c_char) -> Self {
         // SAFETY: the caller's promise.
-        let Query { queryId, stmt_location: location, stmt_len: length, utilityStmt, .. } = unsafe { *query };
-        Self { id: query_id(queryId), text, location, length, is_utility: !utilityStmt.is_null() }
+        let Query { stmt_location: location, stmt_len: length, utilityStmt, .. } = unsafe { *query };
+        Self { id, text, location, length, is_utility: !utilityStmt.is_null() }
     }
 
     /// # Safety
     ///
     /// `plan` must be valid.
     #[inline(always)]
-    pub unsafe fn of_plan(plan: *mut PlannedStmt, text: *const c_char) -> Self {
+    pub unsafe fn of_plan(id: Identity, plan: *mut PlannedStmt, text: *const c_char) -> Self {
         // SAFETY: the caller's promise.
-        let PlannedStmt { queryId, stmt_location: location, stmt_len: length, utilityStmt, .. } =
-            unsafe { *plan };
-        Self { id: query_id(queryId), text, location, length, is_utility: !utilityStmt.is_null() }
+        let PlannedStmt { stmt_location: location, stmt_len: length, utilityStmt, .. } = unsafe { *plan };
+        Self { id, text, location, length, is_utility: !utilityStmt.is_null() }
     }
 
     /// The statement, or without bounds all of the text that it is in.

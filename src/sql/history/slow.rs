@@ -23,7 +23,7 @@ fn pg_waitaccum_slow(call: FunctionCallInfo) {
             if viewer.sees(slow.userid) { try_push(&mut all, slow) } else { Ok(()) }
         }));
         all.sort_unstable_by_key(|slow| slow.ended_at);
-        let labels = Labels::new(all.iter().map(|slow| slow.statement.number()));
+        let labels = Labels::new(all.iter().map(|slow| slow.text_key().id));
         for slow in all {
             let query = if viewer.sees(slow.login_userid) {
                 labels.text_or_withheld(slow.text_key())

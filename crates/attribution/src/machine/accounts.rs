@@ -1,6 +1,6 @@
 //! The machine, and how it changes the recorder's account.
 
-use waitaccum_ledger::{Account, Handle, Phase, Statement, Switch};
+use waitaccum_ledger::{Account, Handle, Identity, Phase, Statement, Switch};
 
 use crate::actions::{Actions, Watch};
 use crate::event::Facts;
@@ -112,7 +112,9 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     }
 
     #[inline(always)]
-    pub(super) fn top_level(&self, id: u64) -> Statement {
-        Statement::top_level(id, self.facts.user(), self.facts.database(), self.facts.origin())
+    pub(super) fn top_level(&self, id: Identity) -> Statement {
+        let (user, database, origin) = (self.facts.user(), self.facts.database(), self.facts.origin());
+        let variant = if F::HAS_VARIANTS { id.variant } else { 0 };
+        Statement { variant, ..Statement::top_level(id.queryid, user, database, origin) }
     }
 }

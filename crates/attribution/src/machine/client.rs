@@ -1,6 +1,6 @@
 //! The client's statement.
 
-use waitaccum_ledger::{Account, Handle, Phase};
+use waitaccum_ledger::{Account, Handle, Identity, Listed, Phase};
 
 use super::accounts::Machine;
 use crate::actions::{Actions, Watch};
@@ -11,12 +11,13 @@ use crate::state::{Stage, Unnamed};
 impl<F: Facts, A: Actions> Machine<F, A> {
     /// The client's statement `id` has reached a hook that does `work` in `phase`.
     #[inline(always)]
-    pub(super) fn advance(&mut self, work: Work, id: u64, phase: Phase, counts: bool) {
+    pub(super) fn advance(&mut self, work: Work, id: Identity, phase: Phase, counts: bool) {
         let state = &self.state;
         // The step before this one has done the rest.
         let is_taken_up = !matches!(work, Work::Parse | Work::Fetch(_))
             && state.stage == Stage::Running
-            && state.top_id == id
+            && state.top_id.queryid == id.queryid
+            && (!F::HAS_VARIANTS || state.top_id.variant == id.variant)
             && state.is_listed_early
             && state.unnamed == Unnamed::None
             && state.executions.is_only_one_running();
@@ -29,7 +30,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     /// Finds the execution that the step belongs to, and the statement's handle, and adds it to its transaction's statements.
     #[inline(never)]
     #[unsafe(link_section = ".text.hot")]
-    fn take_up(&mut self, work: Work, id: u64) {
+    fn take_up(&mut self, work: Work, id: Identity) {
         self.state.executions.reach(work, id, &self.facts, &mut self.actions);
         self.adopt(id);
         if !self.state.has_counted {
@@ -58,7 +59,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     #[cold]
     #[inline(never)]
-    pub(super) fn advance_rarely(&mut self, work: Work, id: u64, phase: Phase, counts: bool) {
+    pub(super) fn advance_rarely(&mut self, work: Work, id: Identity, phase: Phase, counts: bool) {
         self.take_up(work, id);
         self.enter(work, phase, counts);
     }
@@ -66,7 +67,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     /// A savepoint command gets only its own time. For commits, idle time and lock waits, the statement before it
     /// remains the transaction's last.
     #[inline(never)]
-    pub(super) fn advance_savepoint(&mut self, work: Work, id: u64, phase: Phase) {
+    pub(super) fn advance_savepoint(&mut self, work: Work, id: Identity, phase: Phase) {
         let before = (self.state.last, self.state.is_listed_early);
         self.state.executions.reach(work, id, &self.facts, &mut self.actions);
         self.set_statement(id);
@@ -76,7 +77,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     /// A `FETCH` or `MOVE` goes on with the cursor's query `id`, which has been counted already.
     #[inline(never)]
-    pub(super) fn advance_fetch(&mut self, work: Work, id: u64, phase: Phase) {
+    pub(super) fn advance_fetch(&mut self, work: Work, id: Identity, phase: Phase) {
         self.state.executions.reach(work, id, &self.facts, &mut self.actions);
         self.adopt(id);
         self.list(id, true);
@@ -95,26 +96,34 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     /// A statement is listed once, from its first step on.
     #[inline(always)]
-    fn list(&mut self, id: u64, goes_on: bool) {
-        self.actions.list(id, goes_on || self.state.is_listed_early);
+    fn list(&mut self, id: Identity, goes_on: bool) {
+        let listed = match (self.state.is_listed_early, goes_on) {
+            (false, false) => Listed::No,
+            (true, _) if F::HAS_VARIANTS => Listed::IfSameQueryId,
+            _ => Listed::IfSame,
+        };
+        self.actions.list(id, listed);
         self.state.is_listed_early = !goes_on;
     }
 
     #[inline(always)]
-    pub(super) fn adopt(&mut self, id: u64) {
+    pub(super) fn adopt(&mut self, id: Identity) {
         self.set_statement(id);
         self.state.before_idle = self.state.statement;
     }
 
     /// For an id that no hook has told, and so may be a savepoint command's.
-    pub(super) fn adopt_advertised(&mut self, id: u64) {
-        if self.facts.is_savepoint(id) { self.set_statement(id) } else { self.adopt(id) }
+    pub(super) fn adopt_advertised(&mut self, id: Identity) {
+        if self.facts.is_savepoint(id.queryid) { self.set_statement(id) } else { self.adopt(id) }
     }
 
     #[inline(always)]
-    fn set_statement(&mut self, id: u64) {
+    fn set_statement(&mut self, id: Identity) {
         self.state.statement = self.intern(&self.top_level(id));
-        self.state.top_id = id;
+        self.state.top_id.queryid = id.queryid;
+        if F::HAS_VARIANTS {
+            self.state.top_id.variant = id.variant;
+        }
     }
 
     /// The message is being prepared, and has reached no hook of its own. An id that
@@ -122,24 +131,39 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     #[cold]
     #[inline(never)]
     pub(super) fn prepare(&mut self, nested: u64) {
-        if self.state.open.is_in(Phase::Plan) {
-            return;
+        if !self.state.open.is_in(Phase::Plan) {
+            let advertised = (self.facts.message() != Token::NONE).then(|| self.facts.advertised_id());
+            self.prepare_as(Identity::plain(advertised.filter(|&id| id != nested).unwrap_or(0)));
         }
-        let advertised = (self.facts.message() != Token::NONE).then(|| self.facts.advertised_id());
-        let id = advertised.filter(|&id| id != nested).unwrap_or(0);
-        let work = if id == 0 { Work::Parse } else { Work::Bind };
+    }
+
+    /// A Bind takes its locks before any hook shows its tables, and may never get them. So its text must give the variant.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn prepare_blocked(&mut self) {
+        let queryid = match (self.state.open.is_in(Phase::Plan), self.state.top_id) {
+            (false, _) => self.facts.advertised_id(),
+            (true, Identity { queryid: queryid @ 1.., variant: 0 }) => queryid,
+            (true, _) => return,
+        };
+        let variant = if queryid == 0 { 0 } else { self.actions.variant_by_text(queryid) };
+        self.prepare_as(Identity { queryid, variant });
+    }
+
+    fn prepare_as(&mut self, id: Identity) {
+        let work = if id.queryid == 0 { Work::Parse } else { Work::Bind };
         self.state.executions.reach(work, id, &self.facts, &mut self.actions);
         self.adopt_advertised(id);
-        if id == 0 {
+        if id.queryid == 0 {
             self.state.is_listed_early = false;
         }
-        if !self.facts.is_savepoint(id) {
+        if !self.facts.is_savepoint(id.queryid) {
             self.list(id, false);
         }
         let mut handle = self.state.statement;
-        if id == 0 {
+        if id.queryid == 0 {
             self.give_up_on_id();
-            self.actions.begin_unnamed(&self.top_level(0));
+            self.actions.begin_unnamed(&self.top_level(Identity::NONE));
             (self.state.unnamed, handle) = (Unnamed::Clients, Handle::UNNAMED);
         }
         self.state.base = Account::new(handle, Phase::Plan);
@@ -151,15 +175,18 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     #[inline(never)]
     pub(super) fn begin_function_call(&mut self) {
         self.state.query = Token::NONE;
-        self.advance_rarely(Work::Call, 0, Phase::Execute, true);
+        self.advance_rarely(Work::Call, Identity::NONE, Phase::Execute, true);
     }
 
     /// A portal that has stored its rows hands them out without any hook.
     #[cold]
     #[inline(never)]
     pub(super) fn fetch_stored_rows(&mut self) {
-        let ids = [self.facts.advertised_id(), self.state.executions.bound_id()];
-        let id = ids.into_iter().find(|&id| id != 0).unwrap_or(self.state.top_id);
+        let ids = [self.facts.advertised_id(), self.state.executions.bound_id().queryid];
+        let id = ids
+            .into_iter()
+            .find(|&id| id != 0)
+            .map_or(self.state.top_id, |id| self.state.executions.identify(id));
         self.state.query = Token::NONE;
         self.advance_rarely(Work::Fetch(Token::NONE), id, Phase::Execute, false);
     }
@@ -210,7 +237,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     fn bound_without_start(&mut self) {
         self.state.query = Token::NONE;
         if self.state.stage == Stage::Between {
-            let id = self.facts.advertised_id();
+            let id = Identity::plain(self.facts.advertised_id());
             self.state.executions.reach(Work::Bind, id, &self.facts, &mut self.actions);
         }
         if self.state.open.is_in(Phase::Plan) && self.state.unnamed == Unnamed::None {

@@ -1,6 +1,6 @@
 //! What each hook means: a step of the client's statement, or of one inside it.
 
-use waitaccum_ledger::{Account, Phase};
+use waitaccum_ledger::{Account, Identity, Phase};
 
 use super::accounts::Machine;
 use super::nested::Nested;
@@ -28,7 +28,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     #[cold]
     #[inline(never)]
-    fn analysed_another(&mut self, id: u64) {
+    fn analysed_another(&mut self, id: Identity) {
         let is_outside = self.state.stage == Stage::Between && self.state.frames.is_empty();
         if self.state.unnamed == Unnamed::Nested {
             let handle = self.intern_nested(id);
@@ -61,10 +61,11 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         let state = &self.state;
         state.stage == Stage::Running
             && state.open.is_in(Phase::Plan)
-            && (step.id == state.top_id || step.id == 0)
+            && [state.top_id.queryid, 0].contains(&step.id.queryid)
     }
 
     /// True only if [`Self::step`] would do nothing. It is much cheaper, so a hook that mostly changes nothing asks this first.
+    /// The step need not have its variant.
     #[inline(always)]
     pub fn ignores(&self, event: Event) -> bool {
         let state = &self.state;
@@ -182,7 +183,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     pub(super) fn utility(&mut self, step: Step, kind: Utility, is_main: bool) -> Option<Return> {
         let Some(portal) = self.clients_portal_for(step.text) else {
             // EXECUTE is no statement of its own: the hooks that follow see the prepared one.
-            let id = if matches!(kind, Utility::Execute(_)) { 0 } else { step.id };
+            let id = if matches!(kind, Utility::Execute(_)) { Identity::NONE } else { step.id };
             let counts = is_main && kind != Utility::Fetch;
             return self.nest(Nested { counts, query: frame_of(kind), ..Nested::new(id, Phase::Execute) });
         };
@@ -193,10 +194,10 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             return None;
         }
         // pg_stat_statements erases the id from a cached plan.
-        let id = match step.id {
+        let id = match step.id.queryid {
             0 if self.state.stage == Stage::Running => self.state.top_id,
             0 => self.state.executions.bound_id(),
-            id => id,
+            _ => step.id,
         };
         let last = self.state.last;
         match kind {

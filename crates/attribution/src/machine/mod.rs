@@ -16,6 +16,7 @@
 //! | Between | a wait or a statement in a function call | execute, in hindsight | Running |
 //! | Between | rows from a portal that has no executor | execute, in hindsight | Running |
 //! | Between | any other wait or statement in a message, or a lock | plan, in hindsight, perhaps unnamed | |
+//! | Between | a lock in a Bind, where statements have variants | plan, of the variant that the message's text gives | |
 //! | Between, Failed | `ClientRead` | idle, or idle in transaction | Between |
 //! | Between | `ClientWrite`, or a wait in a portal's `End` | execute, for waits only | |
 //! | Between | a wait while a portal is described | plan, for waits only | |
@@ -79,6 +80,6 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     /// The id of the client's statement, while one is running.
     pub fn running_id(&self) -> Option<u64> {
-        self.state.executions.is_running().then_some(self.state.top_id)
+        self.state.executions.is_running().then_some(self.state.top_id.queryid)
     }
 }

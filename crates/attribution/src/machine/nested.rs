@@ -1,6 +1,6 @@
 //! Statements that are not the client's.
 
-use waitaccum_ledger::{Account, Handle, Phase, Statement};
+use waitaccum_ledger::{Account, Handle, Identity, Listed, Phase, Statement};
 
 use super::accounts::Machine;
 use crate::actions::{Actions, Watch};
@@ -11,7 +11,7 @@ use crate::state::{Stage, Unnamed};
 /// A step of a statement that is not the client's.
 #[derive(Clone, Copy)]
 pub(super) struct Nested {
-    pub id: u64,
+    pub id: Identity,
     pub phase: Phase,
     pub counts: bool,
     /// As in [`Frame`].
@@ -20,7 +20,7 @@ pub(super) struct Nested {
 
 impl Nested {
     #[inline(always)]
-    pub fn new(id: u64, phase: Phase) -> Self {
+    pub fn new(id: Identity, phase: Phase) -> Self {
         Self { id, phase, counts: false, query: Token::NONE }
     }
 }
@@ -34,13 +34,13 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     /// `in_phase` is the frame's account, but for its handle.
     #[inline(never)]
     #[unsafe(link_section = ".text.warm")]
-    fn open_frame(&mut self, id: u64, in_phase: Account, counts: bool, query: Token) -> Option<Return> {
+    fn open_frame(&mut self, id: Identity, in_phase: Account, counts: bool, query: Token) -> Option<Return> {
         let depth = self.state.frames.depth();
         if depth == 0 && self.state.stage != Stage::Running && !self.may_nest(id) {
             return None;
         }
         let is_top = depth == 0 && self.state.stage == Stage::Background;
-        let account = match id {
+        let account = match id.queryid {
             _ if is_top => in_phase.with_handle(self.intern_top_level(id)),
             _ if self.state.frames.is_in_cursor_command() => {
                 in_phase.with_handle(self.state.innermost().handle())
@@ -51,9 +51,9 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         };
         self.lead_if_parallel();
         self.push(account, query).then_some(())?;
-        let counts = counts && (id != 0 || is_top);
+        let counts = counts && (id.queryid != 0 || is_top);
         if counts && is_top {
-            self.actions.list(id, false);
+            self.actions.list(id, Listed::No);
         }
         if counts || account != self.state.open {
             self.switch(None, account, counts);
@@ -68,14 +68,14 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     /// All that a commit runs is charged to the commit.
     #[cold]
     #[inline(never)]
-    fn may_nest(&mut self, id: u64) -> bool {
+    fn may_nest(&mut self, id: Identity) -> bool {
         match self.state.stage {
             Stage::Background => {
                 (self.state.top_id, self.state.handler_depth) = (id, self.facts.handler_depth());
             }
             Stage::Between if self.in_function_call() => self.begin_function_call(),
             Stage::Between if self.facts.in_trigger() => self.begin_commit(),
-            Stage::Between => self.prepare(id),
+            Stage::Between => self.prepare(id.queryid),
             Stage::Executed if self.facts.in_trigger() || self.facts.portal().is_none() => {
                 self.begin_commit()
             }
@@ -130,17 +130,17 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     #[cold]
     #[inline(never)]
-    pub(super) fn intern_top_level(&mut self, id: u64) -> Handle {
+    pub(super) fn intern_top_level(&mut self, id: Identity) -> Handle {
         self.intern(&self.top_level(id))
     }
 
     #[inline(always)]
-    pub(super) fn intern_nested(&mut self, id: u64) -> Handle {
+    pub(super) fn intern_nested(&mut self, id: Identity) -> Handle {
         self.intern(&self.nested(id))
     }
 
     #[inline(always)]
-    pub(super) fn nested(&self, id: u64) -> Statement {
-        Statement { top_queryid: self.state.top_id, nested: true, ..self.top_level(id) }
+    pub(super) fn nested(&self, id: Identity) -> Statement {
+        Statement { top_queryid: self.state.top_id.queryid, nested: true, ..self.top_level(id) }
     }
 }

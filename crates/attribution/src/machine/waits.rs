@@ -1,6 +1,6 @@
 //! Waits that no hook has announced, and processes with no client's message at hand.
 
-use waitaccum_ledger::{Account, Handle, Phase, Statement};
+use waitaccum_ledger::{Account, Handle, Identity, Phase, Statement};
 
 use super::accounts::Machine;
 use crate::actions::{Actions, Watch};
@@ -66,6 +66,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
                 return self.actions.watch(Watch::All);
             }
             // Describe checks a cached plan without saying so.
+            None if F::HAS_VARIANTS && has_message && is_lock => return self.prepare_blocked(),
             None if has_message || is_lock => return self.prepare(0),
             None => Account::new(self.no_statement(), Phase::Background),
         };
@@ -76,7 +77,8 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     /// A Bind that has passed no hook gets its time now, since no Execute follows at once.
     fn read_between(&mut self) {
-        if let (id @ 1.., false) = (self.state.executions.bound_id(), self.state.open.has_running_time()) {
+        let id = self.state.executions.bound_id();
+        if id.queryid != 0 && !self.state.open.has_running_time() {
             self.adopt_advertised(id);
             self.open_base(Phase::Plan, Some(Phase::Plan), false);
         }
@@ -103,7 +105,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     #[inline(never)]
     fn begin_unnamed_nested(&mut self) {
         self.lead_if_parallel();
-        self.actions.begin_unnamed(&self.nested(0));
+        self.actions.begin_unnamed(&self.nested(Identity::NONE));
         self.state.unnamed = Unnamed::Nested;
         self.open(Account::new(Handle::UNNAMED, Phase::Plan));
     }
@@ -124,7 +126,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     #[cold]
     #[inline(never)]
     pub(super) fn leave_background(&mut self) {
-        self.adopt(0);
+        self.adopt(Identity::NONE);
         (self.state.query, self.state.last) = (Token::NONE, None);
     }
 

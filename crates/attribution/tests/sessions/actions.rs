@@ -5,7 +5,8 @@ use std::cell::Cell;
 use waitaccum_attribution::{Actions, Execution, Keep, RECORDS, Watch};
 use waitaccum_ledger::clock::{Clock, Ticker};
 use waitaccum_ledger::{
-    Account, Capacity, Handle, Label, Ledger, Mode, Owner, Profile, Recorder, Statement, Switch,
+    Account, Capacity, Handle, Identity, Label, Ledger, Listed, Mode, Owner, Profile, Recorder, Statement,
+    Switch,
 };
 
 thread_local! {
@@ -30,6 +31,8 @@ pub struct Kept {
     pub recorder: Box<Recorder<'static>>,
     pub watch: Watch,
     pub ended: Vec<Ended>,
+    /// What the text of the present message gives.
+    pub texts_variant: u32,
     earlier: [u64; RECORDS],
 }
 
@@ -40,7 +43,14 @@ impl Kept {
         assert!(ledger.try_reset(0));
         recorder.set_mode(Mode { waits: true, statements: true, timed: true });
         recorder.attach(ledger, 0, Owner { pid: 1, started: 0, process_type: Label::NONE }, |_, _| false);
-        Self { ledger, recorder, watch: Watch::Nothing, ended: Vec::new(), earlier: [0; RECORDS] }
+        Self {
+            ledger,
+            recorder,
+            watch: Watch::Nothing,
+            ended: Vec::new(),
+            texts_variant: 0,
+            earlier: [0; RECORDS],
+        }
     }
 
     fn elapsed(&self) -> u64 {
@@ -87,8 +97,12 @@ impl Actions for Kept {
         self.watch = watch;
     }
 
-    fn list(&mut self, id: u64, may_be_listed: bool) {
-        self.recorder.list(id, may_be_listed);
+    fn variant_by_text(&mut self, _: u64) -> u32 {
+        self.texts_variant
+    }
+
+    fn list(&mut self, id: Identity, listed: Listed) {
+        self.recorder.list::<true>(id, listed);
     }
 
     fn end_transaction(&mut self) {
@@ -117,6 +131,6 @@ impl Actions for Kept {
     fn end(&mut self, execution: &Execution, is_current: bool) {
         let elapsed =
             self.earlier[usize::from(execution.record)] + if is_current { self.elapsed() } else { 0 };
-        self.ended.push((execution.id, execution.sqlstate.is_some(), elapsed));
+        self.ended.push((execution.id.queryid, execution.sqlstate.is_some(), elapsed));
     }
 }

@@ -60,9 +60,13 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub struct Statement {
     pub id: u64,
+    /// Statements with one id can be on different tables. 0 stands for none.
+    pub table: u32,
     pub kind: Kind,
     /// `None` for one that is prepared already. The simple protocol always parses.
     pub parse: Option<Parse>,
+    /// Whether its Bind waits for a table's lock.
+    pub is_bind_blocked: bool,
     /// What checking its parameters does.
     pub check: Vec<Op>,
     pub body: Vec<Op>,
@@ -139,9 +143,17 @@ fn statement() -> impl Strategy<Value = Statement> {
         }),
     ];
     let check = prop_oneof![3 => Just(Vec::new()), 1 => ops()];
-    (1..5_u64, kind, option::of(parse()), check, ops(), any::<bool>()).prop_map(
-        |(id, kind, parse, check, body, is_late)| Statement { id, kind, parse, check, body, is_late },
-    )
+    (1..5_u64, 1..3_u32, kind, option::of(parse()), prop::bool::weighted(0.1), check, ops(), any::<bool>())
+        .prop_map(|(id, table, kind, parse, is_bind_blocked, check, body, is_late)| Statement {
+            id,
+            table,
+            kind,
+            parse,
+            is_bind_blocked,
+            check,
+            body,
+            is_late,
+        })
 }
 
 fn savepoint() -> impl Strategy<Value = Request> {
@@ -149,8 +161,16 @@ fn savepoint() -> impl Strategy<Value = Request> {
         |(is_simple, is_parsed, is_late, fails)| {
             let parse = is_parsed.then_some(Parse { is_blocked: false, fails: false });
             let body = if fails { vec![Op::Fail] } else { vec![Op::Work(6)] };
-            let one =
-                vec![Statement { id: SAVEPOINT, kind: Kind::Savepoint, parse, check: vec![], body, is_late }];
+            let one = vec![Statement {
+                id: SAVEPOINT,
+                table: 0,
+                kind: Kind::Savepoint,
+                parse,
+                is_bind_blocked: false,
+                check: vec![],
+                body,
+                is_late,
+            }];
             if is_simple { Request::Simple(one) } else { Request::Pipeline(one, None) }
         },
     )
@@ -159,8 +179,10 @@ fn savepoint() -> impl Strategy<Value = Request> {
 /// Mostly prepared reads.
 fn plain_read() -> impl Strategy<Value = Statement> {
     let body = prop_oneof![4 => Just(vec![Op::Work(5)]), 1 => ops()];
-    (1..3_u64, body, prop::bool::weighted(0.1)).prop_map(|(id, body, is_late)| Statement {
+    (1..3_u64, 1..3_u32, body, prop::bool::weighted(0.1)).prop_map(|(id, table, body, is_late)| Statement {
         id,
+        table,
+        is_bind_blocked: false,
         kind: Kind::Select,
         parse: None,
         check: vec![],

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use waitaccum_attribution::{
     Event, Facts, Machine, Portal, Reply, Return, Step, Token, Utility, Wait, Watch,
 };
-use waitaccum_ledger::{LISTED, NOT_WAITING, Origin, Phase};
+use waitaccum_ledger::{Collector, Delta, Identity, LISTED, NOT_WAITING, Origin, Phase};
 
 use crate::actions::{Ended, Kept, MICROS, Manual};
 use crate::script::{Job, Kind, Op, Parse, Request, SAVEPOINT, Statement, Transaction};
@@ -14,6 +14,23 @@ use crate::script::{Job, Kind, Op, Parse, Request, SAVEPOINT, Statement, Transac
 const MESSAGE: Token = Token(1);
 const BEGIN: u64 = 10;
 const COMMIT: u64 = 11;
+
+/// Where a variant comes from. Each gives another for the same table.
+#[derive(Clone, Copy)]
+enum By {
+    Analysis,
+    Planner,
+    Executor,
+    Text,
+}
+
+fn identity(queryid: u64, table: u32, by: By) -> Identity {
+    Identity { queryid, variant: if queryid == 0 || table == 0 { 0 } else { 4 * table + by as u32 } }
+}
+
+fn table_of(variant: u32) -> u32 {
+    variant / 4
+}
 
 struct Failure;
 type Outcome = Result<(), Failure>;
@@ -39,6 +56,8 @@ struct Variables {
 }
 
 impl Facts for Variables {
+    const HAS_VARIANTS: bool = true;
+
     fn message(&self) -> Token {
         if self.has_message { MESSAGE } else { Token::NONE }
     }
@@ -57,8 +76,8 @@ impl Facts for Variables {
     fn is_savepoint(&self, id: u64) -> bool {
         id == SAVEPOINT
     }
-    fn held_cursor(&self, query: Token) -> Option<u64> {
-        self.held.filter(|&(held, _)| held == query).map(|(_, id)| id)
+    fn held_cursor(&self, query: Token) -> Option<Identity> {
+        self.held.filter(|&(held, _)| held == query).map(|(_, id)| Identity::plain(id))
     }
     fn user(&self) -> u32 {
         0
@@ -125,6 +144,11 @@ pub struct Server {
     last: Option<(u64, usize)>,
     /// Calls and microseconds, by event too.
     expected: BTreeMap<(Whose, u32), (u64, u64)>,
+    /// That of the client's statement.
+    table: u32,
+    /// The microseconds of the client's own statements by id, table and phase: as they were, and as history has got them.
+    by_table: [BTreeMap<(u64, u32, Phase), u64>; 2],
+    collector: Collector<'static>,
     executions: Vec<Ended>,
     execution: Option<usize>,
 }
@@ -132,8 +156,12 @@ pub struct Server {
 /// The primitives.
 impl Server {
     pub fn new(asks_first: bool) -> Self {
+        let kept = Kept::new();
         let mut server = Self {
-            machine: Machine::new(Variables::default(), Kept::new()),
+            table: 0,
+            by_table: Default::default(),
+            collector: Collector::start(kept.ledger),
+            machine: Machine::new(Variables::default(), kept),
             asks_first,
             variables: Variables { handlers: 1, ..Variables::default() },
             addresses: 1,
@@ -166,6 +194,28 @@ impl Server {
             missing.remove(position.unwrap_or_else(|| panic!("{ended:?} is not among {missing:?}")));
         }
         assert_eq!(missing, []);
+        self.check_tables();
+    }
+
+    /// No time goes to a statement on another table. Only some of the planning may be of a table that is not known.
+    #[track_caller]
+    fn check_tables(&mut self) {
+        let ([expected, collected], clock) = (&mut self.by_table, self.machine.actions.ledger.clock);
+        self.collector.collect(|Delta { key, amount, .. }| {
+            let (statement, phase) = (key.statement, key.key.phase);
+            if !statement.nested && statement.variant != 0 && matches!(phase, Phase::Plan | Phase::Execute) {
+                *collected.entry((statement.queryid, table_of(statement.variant), phase)).or_default() +=
+                    clock.in_micros(amount).time;
+            }
+        });
+        for key in expected.keys().chain(collected.keys()) {
+            let [expected, collected] =
+                [&*expected, collected].map(|sums| sums.get(key).copied().unwrap_or(0));
+            assert!(
+                collected == expected || key.2 == Phase::Plan && collected < expected,
+                "{key:?}: {collected} of {expected}"
+            );
+        }
     }
 
     fn send(&mut self, event: Event) -> Option<Return> {
@@ -190,6 +240,11 @@ impl Server {
         if event != NOT_WAITING || self.whose.2.is_active() {
             let sum = self.expected.entry((self.whose, event)).or_default();
             *sum = (sum.0 + calls, sum.1 + micros);
+        }
+        if let (id @ 1.., None, phase @ (Phase::Plan | Phase::Execute)) = self.whose
+            && self.table != 0
+        {
+            *self.by_table[0].entry((id, self.table, phase)).or_default() += micros;
         }
         if let Some(execution) = self.execution.filter(|_| self.whose.2.is_active()) {
             self.executions[execution].2 += micros;
@@ -226,7 +281,7 @@ impl Server {
     }
 
     fn step(&mut self, id: u64) -> Step {
-        Step { id, text: self.address(), query: self.address() }
+        Step { id: identity(id, self.table, By::Executor), text: self.address(), query: self.address() }
     }
 
     /// Variables are restored on the way out, also by an error.
@@ -260,7 +315,7 @@ impl Server {
 
     fn start(&mut self, step: Step, is_main: bool) -> Outcome {
         if self.variables.advertised == 0 {
-            self.variables.advertised = step.id;
+            self.variables.advertised = step.id.queryid;
         }
         self.hook(Event::Start { step, is_main, is_dry_run: false }, |server| {
             server.charge(NOT_WAITING, (is_main && server.whose.2 == Phase::Execute).into(), 3);
@@ -353,7 +408,7 @@ impl Server {
 
     fn parse_nested(&mut self, step: Step, parse: Parse) -> Outcome {
         if parse.is_blocked {
-            self.nested(if parse.fails { 0 } else { step.id }, Phase::Plan, |server| {
+            self.nested(if parse.fails { 0 } else { step.id.queryid }, Phase::Plan, |server| {
                 server.wait(Wait::TableLock);
                 server.work(7);
                 Ok(())
@@ -363,10 +418,11 @@ impl Server {
             return Err(Failure);
         }
         self.send(Event::Analysed { step, kind: Utility::Ordinary, location: 0, length: 0 });
-        self.nested(step.id, Phase::Plan, |server| server.plan(step))
+        self.nested(step.id.queryid, Phase::Plan, |server| server.plan(step))
     }
 
     fn plan(&mut self, step: Step) -> Outcome {
+        let step = Step { id: identity(step.id.queryid, self.table, By::Planner), ..step };
         self.hook(Event::Plan(step), |server| server.ops(&[Op::Work(11), Op::Wait]))
     }
 
@@ -379,7 +435,7 @@ impl Server {
 
     /// The command has the id of its cursor's query. The hooks that see that query itself may be given none.
     fn cursor_command(&mut self, step: Step, kind: Utility, has_id: bool, body: &[Op]) -> Outcome {
-        let query = self.step(if has_id { step.id } else { 0 });
+        let query = self.step(if has_id { step.id.queryid } else { 0 });
         self.hook(Event::Utility { step, kind, is_main: true }, |server| {
             server.charge(NOT_WAITING, (kind == Utility::Declare).into(), 2);
             if kind == Utility::Fetch {
@@ -425,6 +481,8 @@ impl Server {
         let control = |id, kind| {
             Request::Simple(vec![Statement {
                 id,
+                table: 0,
+                is_bind_blocked: false,
                 kind,
                 parse: None,
                 check: vec![],
@@ -513,7 +571,7 @@ impl Server {
             return Err(Failure);
         }
         self.send(Event::Analysed {
-            step: Step { id, text: MESSAGE, query: Token::NONE },
+            step: Step { id: identity(id, self.table, By::Analysis), text: MESSAGE, query: Token::NONE },
             kind: match kind {
                 Kind::Savepoint => Utility::Savepoint,
                 Kind::Declare { .. } => Utility::Declare,
@@ -528,6 +586,7 @@ impl Server {
     }
 
     fn simple(&mut self, statement: &Statement) -> Outcome {
+        self.table = statement.table;
         self.parse(
             statement.id,
             statement.kind,
@@ -548,6 +607,7 @@ impl Server {
     }
 
     fn extended(&mut self, statement: &Statement) -> Outcome {
+        self.table = statement.table;
         match statement.parse {
             Some(parse) => {
                 self.parse(statement.id, statement.kind, parse)?;
@@ -559,6 +619,10 @@ impl Server {
         (self.variables.has_message, self.variables.advertised) = (true, statement.id);
         self.work(5);
         self.drop_portals()?;
+        if statement.is_bind_blocked {
+            self.machine.actions.texts_variant = identity(statement.id, self.table, By::Text).variant;
+            self.wait(Wait::TableLock);
+        }
         self.ops(&statement.check)?;
         if statement.kind == Kind::Select {
             self.bind_select(step, false)?;
@@ -575,18 +639,21 @@ impl Server {
     }
 
     fn batches(&mut self, ids: [u64; 2], rounds: u8, body: &[Op], is_closed_early: bool) -> Outcome {
-        let (steps, first) = (ids.map(|id| self.step(id)), self.executions.len());
+        let first = self.executions.len();
+        let steps = [0, 1]
+            .map(|index| Step { id: identity(ids[index], index as u32 + 1, By::Executor), ..self.step(0) });
         for round in 0..=rounds {
             for (index, step) in steps.into_iter().enumerate() {
-                (self.variables.has_message, self.variables.advertised) = (true, step.id);
+                (self.variables.has_message, self.variables.advertised) = (true, step.id.queryid);
+                self.table = table_of(step.id.variant);
                 if round == 0 {
-                    self.begin_execution(step.id, Phase::Plan);
+                    self.begin_execution(step.id.queryid, Phase::Plan);
                     self.bind_select(step, true)?;
                     self.reply(Reply::Bound);
                 }
                 (self.whose, self.top, self.execution) =
-                    ((step.id, None, Phase::Execute), step.id, Some(first + index));
-                (self.last, self.before_idle) = (Some((step.id, first + index)), step.id);
+                    ((step.id.queryid, None, Phase::Execute), step.id.queryid, Some(first + index));
+                (self.last, self.before_idle) = (Some((step.id.queryid, first + index)), step.id.queryid);
                 self.work(4);
                 self.in_portal(step, (true, true), false, |server| server.run(step, false, body))?;
                 self.reply(if round < rounds || is_closed_early {
@@ -602,14 +669,14 @@ impl Server {
 
     fn bind_select(&mut self, step: Step, is_named: bool) -> Outcome {
         self.whose.2 = Phase::Execute;
-        self.last = self.execution.map(|execution| (step.id, execution));
+        self.last = self.execution.map(|execution| (step.id.queryid, execution));
         self.in_portal(step, (is_named, true), true, |server| server.start(step, true))
     }
 
     fn execute(&mut self, step: Step, statement: &Statement) -> Outcome {
-        self.whose = (step.id, None, Phase::Execute);
+        self.whose = (step.id.queryid, None, Phase::Execute);
         if !matches!(statement.kind, Kind::Commit | Kind::Savepoint) {
-            self.last = self.execution.map(|execution| (step.id, execution));
+            self.last = self.execution.map(|execution| (step.id.queryid, execution));
         }
         self.in_portal(step, (false, true), false, |server| match statement.kind {
             Kind::Select => server.run(step, false, &statement.body),

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use waitaccum_ledger::Identity;
 
 use crate::format::encoding::encoded;
 use crate::format::envelope::{self, Format, Unusable};
@@ -51,6 +52,8 @@ pub enum LastActivity {
 pub struct LastStatement {
     /// The query id of the top-level statement, or 0.
     pub queryid: u64,
+    /// Chooses among the texts of that id.
+    pub variant: u32,
     pub is_ending_transaction: bool,
     /// The time since the client's query string started.
     pub micros: Option<u64>,
@@ -58,6 +61,12 @@ pub struct LastStatement {
     pub is_alone: bool,
     /// The server's number for the encoding, and the normalised start of the query string.
     pub text: Option<(u8, Vec<u8>)>,
+}
+
+impl LastStatement {
+    pub fn text_id(&self) -> u64 {
+        Identity { queryid: self.queryid, variant: self.variant }.text_id()
+    }
 }
 
 /// A postmaster that exits after the crash leaves this in a separate file, for the next postmaster.

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use waitaccum_ledger::Identity;
 
 use super::death::Death;
 use super::reader::{self, Kind};
@@ -33,6 +34,15 @@ pub trait Event: Kind + Serialize + DeserializeOwned {
     fn decode(_version: u32, bytes: &[u8]) -> Option<Self> {
         postcard::from_bytes(bytes).ok()
     }
+}
+
+/// Decodes a record of an earlier version, which lacks the last `N` fields. Those must be integers, and become 0.
+pub(super) fn with_zeros<const N: usize, E: DeserializeOwned>(bytes: &[u8]) -> Option<E> {
+    postcard::from_bytes(&[bytes, &[0; N]].concat()).ok()
+}
+
+pub(super) fn text_id(statement: StatementId, variant: u32) -> u64 {
+    Identity { queryid: statement.number(), variant }.text_id()
 }
 
 /// Visits the events that overlap `window` in the order of writing, and returns the files that could not be read. The
@@ -75,11 +85,13 @@ pub struct Slow {
     pub not_waiting_micros: u64,
     pub waits: Vec<Wait>,
     pub worker_waits: Vec<Wait>,
+    /// Chooses among the texts of its query id. Version 1 does not have it.
+    pub variant: u32,
 }
 
 impl Format for Slow {
     const KIND: &[u8; 8] = b"WAITSLOW";
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
 }
 
 impl Kind for Slow {
@@ -101,12 +113,16 @@ impl Event for Slow {
     fn text_keys(&self) -> impl Iterator<Item = TextKey> {
         [self.text_key()].into_iter()
     }
+
+    fn decode(version: u32, bytes: &[u8]) -> Option<Self> {
+        if version > 1 { postcard::from_bytes(bytes).ok() } else { with_zeros::<1, _>(bytes) }
+    }
 }
 
 impl Slow {
     pub fn text_key(&self) -> TextKey {
         let Self { dbid, userid, login_userid, .. } = *self;
-        TextKey::of_session(self.statement.number(), Author { dbid, userid, login_userid })
+        TextKey::of_session(text_id(self.statement, self.variant), Author { dbid, userid, login_userid })
     }
 }
 

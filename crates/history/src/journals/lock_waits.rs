@@ -1,4 +1,5 @@
-//! The records of lock waits, in version 1. Once that is released, no type here may change.
+//! The records of lock waits, in version 2. Once that is released, no type here may change. Version 1 lacks
+//! the last two fields of a wait.
 //!
 //! Finished waits are in a journal. Waits in progress are in the file `waiting`, which is replaced as a whole. After a
 //! crash, the next writer finds there the waits that never finished.
@@ -8,7 +9,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::events::Event;
+use super::events::{Event, text_id, with_zeros};
 use super::reader::{Kind, entries};
 use crate::format::envelope::Format;
 use crate::format::v2::{Name, Relation, StatementId};
@@ -45,7 +46,7 @@ pub struct Root {
     pub application: Option<Name>,
     pub state: Option<String>,
     pub xact_start: Option<i64>,
-    /// The ids of its statements' texts.
+    /// The ids of its statements' texts. From PostgreSQL 18 on, those are not the query ids.
     pub statements: Vec<u64>,
 }
 
@@ -67,11 +68,15 @@ pub struct LockWait {
     pub row: Option<(u32, u16)>,
     pub blocker_pid: Option<u32>,
     pub root: Option<Root>,
+    /// Chooses among the texts of the waiter's query id.
+    pub variant: u32,
+    /// The same for the root's last statement. See [`Self::roots_statement`].
+    pub root_variant: u32,
 }
 
 impl Format for LockWait {
     const KIND: &[u8; 8] = b"WAITLOCK";
-    const VERSION: u32 = 1;
+    const VERSION: u32 = 2;
 }
 
 impl Kind for LockWait {
@@ -93,12 +98,22 @@ impl Event for LockWait {
     fn text_keys(&self) -> impl Iterator<Item = TextKey> {
         [self.text_key()].into_iter().chain(self.roots_text_keys())
     }
+
+    fn decode(version: u32, bytes: &[u8]) -> Option<Self> {
+        if version > 1 { postcard::from_bytes(bytes).ok() } else { with_zeros::<2, _>(bytes) }
+    }
 }
 
 impl LockWait {
     pub fn text_key(&self) -> TextKey {
         let Self { dbid, userid, login_userid, .. } = *self;
-        TextKey::of_session(self.statement.number(), Author { dbid, userid, login_userid })
+        TextKey::of_session(text_id(self.statement, self.variant), Author { dbid, userid, login_userid })
+    }
+
+    /// The query id of the root's last statement, as totals by blocker have it.
+    pub fn roots_statement(&self) -> Option<u64> {
+        // Applying a variant a second time undoes it.
+        Some(text_id(StatementId::Query(*self.root.as_ref()?.statements.last()?), self.root_variant))
     }
 
     pub fn roots_text_keys(&self) -> impl Iterator<Item = TextKey> {
@@ -126,6 +141,6 @@ pub fn last_waiting(folder: &Path) -> io::Result<Vec<LockWait>> {
     let bytes = std::fs::read(folder.join(WAITING))
         .or_else(|error| if is_shortage(&error) { Err(error) } else { Ok(Vec::new()) })?;
     try_collect(
-        entries::<LockWait>(&bytes).flatten().filter_map(|entry| postcard::from_bytes(entry.body).ok()),
+        entries::<LockWait>(&bytes).flatten().filter_map(|entry| LockWait::decode(entry.version, entry.body)),
     )
 }

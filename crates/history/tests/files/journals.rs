@@ -27,6 +27,7 @@ fn slow(ended_at: i64, elapsed_micros: u64) -> Slow {
         not_waiting_micros: 0,
         waits: Vec::new(),
         worker_waits: Vec::new(),
+        variant: 0,
     }
 }
 

@@ -24,4 +24,4 @@ pub(crate) use label::LABEL_INDEX_BITS;
 pub use label::Label;
 pub(crate) use profile::PROFILE_EVENTS;
 pub use profile::{EventAmounts, Profile};
-pub use statement::{Cause, Origin, Statement, StatementRow};
+pub use statement::{Cause, Identity, Origin, Statement, StatementRow};

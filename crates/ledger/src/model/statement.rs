@@ -44,6 +44,29 @@ impl Cause {
     }
 }
 
+/// Which statement it is, whoever runs it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub queryid: u64,
+    /// As in [`Statement`]. It is 0 if the statement names no table, or if its tables are not known.
+    pub variant: u32,
+}
+
+impl Identity {
+    pub const NONE: Self = Self::plain(0);
+
+    #[inline(always)]
+    pub const fn plain(queryid: u64) -> Self {
+        Self { queryid, variant: 0 }
+    }
+
+    /// The number under which its text is sent to history. That is the query id, unless there is a variant.
+    #[inline(always)]
+    pub fn text_id(self) -> u64 {
+        self.queryid ^ mix(self.variant.into())
+    }
+}
+
 /// Whom a wait is charged to. Absent ids are 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Statement {
@@ -59,16 +82,16 @@ pub struct Statement {
 }
 
 impl Statement {
-    pub const NONE: Self = Self::from_words([0; 4], false);
+    pub const NONE: Self = Self::from_words([0; 5]);
 
     #[inline(always)]
     pub fn top_level(queryid: u64, userid: u32, dbid: u32, origin: Origin) -> Self {
         Self { queryid, top_queryid: queryid, userid, dbid, nested: false, variant: 0, origin }
     }
 
-    /// The number under which its text is sent to history. That is the query id, unless there is a variant.
+    /// See [`Identity::text_id`].
     pub fn text_id(&self) -> u64 {
-        self.queryid ^ mix(self.variant.into())
+        Identity { queryid: self.queryid, variant: self.variant }.text_id()
     }
 
     /// The statement as the key of a row has it: without an origin or a variant, and in the idle and background phases without ids.
@@ -80,15 +103,17 @@ impl Statement {
         }
     }
 
-    /// All but `nested`.
     #[inline(always)]
-    pub(crate) fn words(&self) -> [u64; 4] {
-        [self.queryid, self.top_queryid, u64::from(self.dbid) << 32 | u64::from(self.userid), self.origin.0]
+    pub(crate) fn words(&self) -> [u64; 5] {
+        let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
+        let (owner, kind) = (pair(self.dbid, self.userid), pair(self.variant, self.nested.into()));
+        [self.queryid, self.top_queryid, owner, self.origin.0, kind]
     }
 
-    pub(crate) const fn from_words([queryid, top_queryid, owner, origin]: [u64; 4], nested: bool) -> Self {
+    pub(crate) const fn from_words([queryid, top_queryid, owner, origin, kind]: [u64; 5]) -> Self {
         let (userid, dbid) = (owner as u32, (owner >> 32) as u32);
-        Self { queryid, top_queryid, userid, dbid, nested, variant: 0, origin: Origin(origin) }
+        let (nested, variant) = (kind & 1 != 0, (kind >> 32) as u32);
+        Self { queryid, top_queryid, userid, dbid, nested, variant, origin: Origin(origin) }
     }
 }
 

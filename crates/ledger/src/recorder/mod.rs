@@ -32,4 +32,5 @@ mod update;
 mod waits;
 
 pub use profile::WholeProfile;
+pub use session_info::Listed;
 pub use state::{Mode, Recorder, SlowPathReason};

@@ -1,26 +1,46 @@
 //! Keeps the list of the transaction's statements in the slot, for the sessions that this one blocks.
 
 use super::state::{COUNT, Recorder};
-use crate::model::Statement;
+use crate::model::{Identity, Statement};
 use crate::slot::SessionInfo;
 
+/// Whether a statement may be the latest in the list already. If so, it also takes the place of one that has no id yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listed {
+    No,
+    /// It has been prepared, and may have had another variant then.
+    IfSameQueryId,
+    /// It has run, and goes on.
+    IfSame,
+}
+
 impl<'memory> Recorder<'memory> {
-    /// Adds a client's statement to those of its transaction. One that `may_be_listed` is taken to be there already
-    /// if the latest is the same or has no id yet.
+    /// Adds a client's statement to those of its transaction. Without `HAS_VARIANTS`, no statement may ever have one.
     #[inline(always)]
-    pub fn list(&self, id: u64, may_be_listed: bool) {
+    pub fn list<const HAS_VARIANTS: bool>(&self, id: Identity, listed: Listed) {
         let Some(session) = self.attachment_for::<COUNT>().map(|attachment| &attachment.slot.session) else {
             return;
         };
+        let is_latest = || {
+            let latest = session.latest();
+            let has_other_tables =
+                HAS_VARIANTS && listed == Listed::IfSame && ![0, latest.variant].contains(&id.variant);
+            latest.queryid == 0 || latest.queryid == id.queryid && !has_other_tables
+        };
         match self.listed.get() {
             0 => {
-                session.add(id, 0);
+                session.add::<HAS_VARIANTS>(id, 0);
                 self.listed.set(1);
             }
-            _ if may_be_listed && id == 0 => {}
-            _ if may_be_listed && [0, id].contains(&session.statement().0) => session.rename(id),
+            _ if listed != Listed::No && id.queryid == 0 => {}
+            _ if listed != Listed::No && is_latest() => {
+                // A step that does not know the variant leaves it as it is.
+                if !HAS_VARIANTS || id.variant != 0 || session.latest().queryid == 0 {
+                    session.rename::<HAS_VARIANTS>(id);
+                }
+            }
             before => {
-                session.add(id, before);
+                session.add::<HAS_VARIANTS>(id, before);
                 self.listed.set(before.wrapping_add(1));
             }
         }

@@ -16,7 +16,7 @@ const BUCKETS: usize = sized(8192, 1);
 const WAYS: usize = sized(8, 4);
 const TRIED_BUCKETS: usize = sized(6, 1);
 const SAMPLED_BUCKETS: usize = sized(256, 1);
-const KEY_WORDS: usize = 6;
+const KEY_WORDS: usize = 7;
 
 /// Kept apart from its entries, so that emptying a table that has few reads few pages.
 #[derive(Default)]
@@ -28,7 +28,6 @@ struct Bucket {
 }
 
 #[derive(Default)]
-#[repr(C, align(64))]
 struct Entry {
     key: Array<AtomicU64, KEY_WORDS>,
     calls: AtomicU64,
@@ -136,14 +135,10 @@ impl DeltaTable {
 
 /// Only the collector makes keys that are `pending`, so those are never in the table.
 fn pack(HistoryKey { key, statement, cause, .. }: HistoryKey) -> [u64; KEY_WORDS] {
-    let [id, top, owner, origin] = statement.words();
-    [id, top, owner, origin, u64::from(statement.nested) << 63 | key.pack(), cause.0]
+    let [id, top, owner, origin, kind] = statement.words();
+    [id, top, owner, origin, kind, key.pack(), cause.0]
 }
 
-fn unpack([id, top, owner, origin, key, cause]: [u64; KEY_WORDS]) -> HistoryKey {
-    HistoryKey::new(
-        EventKey::unpack(key),
-        Statement::from_words([id, top, owner, origin], key >> 63 != 0),
-        Cause(cause),
-    )
+fn unpack([statement @ .., key, cause]: [u64; KEY_WORDS]) -> HistoryKey {
+    HistoryKey::new(EventKey::unpack(key), Statement::from_words(statement), Cause(cause))
 }

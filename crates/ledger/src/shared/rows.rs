@@ -31,12 +31,12 @@ impl RowKey {
     }
 
     fn words(&self) -> [u64; 5] {
-        let [id, top, owner, _] = self.statement.words();
+        let [id, top, owner, ..] = self.statement.words();
         [self.epoch.0, u64::from(self.statement.nested) << 63 | self.key.pack(), id, top, owner]
     }
 
     fn from_words([epoch, key, id, top, owner]: [u64; 5]) -> Self {
-        let statement = Statement::from_words([id, top, owner, 0], key >> 63 != 0);
+        let statement = Statement::from_words([id, top, owner, 0, key >> 63]);
         Self { statement, key: EventKey::unpack(key), epoch: Epoch(epoch) }
     }
 }

@@ -25,6 +25,7 @@ pub struct SlowStatement {
     pub login_userid: u32,
     pub dbid: u32,
     pub queryid: u64,
+    pub variant: u32,
     pub origin: Origin,
     /// Of `query` and `application_name`.
     pub encoding: i32,
@@ -103,6 +104,7 @@ mod tests {
             login_userid: u32::MAX,
             dbid: u32::MAX,
             queryid: u64::MAX,
+            variant: u32::MAX,
             origin: Origin(u64::MAX),
             encoding: i32::MIN,
             query: Some([255; 1024].into()),

@@ -5,7 +5,7 @@
 
 use super::hash_index::HashIndex;
 use crate::model::{HANDLES, Handle, Origin, Statement};
-use crate::sync::{Array, AtomicU8, AtomicU32, AtomicU64, Own, Relaxed};
+use crate::sync::{Array, AtomicU32, AtomicU64, Own, Relaxed};
 
 /// The handles below this index are [`Handle::NONE`] and [`Handle::UNNAMED`].
 const FIRST_ORDINARY: usize = 2;
@@ -14,20 +14,17 @@ const MOST_ORIGINS: usize = 2;
 
 #[derive(Default)]
 struct StoredStatement {
-    words: Array<AtomicU64, 4>,
-    nested: AtomicU8,
+    words: Array<AtomicU64, 5>,
 }
 
 impl StoredStatement {
     #[inline]
     fn get(&self) -> Statement {
-        let words = self.words.each_ref().map(|word| word.load(Relaxed));
-        Statement::from_words(words, self.nested.load(Relaxed) != 0)
+        Statement::from_words(self.words.each_ref().map(|word| word.load(Relaxed)))
     }
 
     fn set(&self, statement: &Statement) {
         self.words.iter().zip(statement.words()).for_each(|(stored, word)| stored.store(word, Relaxed));
-        self.nested.store(statement.nested.into(), Relaxed);
     }
 }
 
@@ -47,7 +44,7 @@ pub(crate) struct Handles {
 impl Handles {
     #[inline(always)]
     pub fn find(&self, statement: &Statement) -> Option<Handle> {
-        let [id, top, owner, origin] = statement.words();
+        let [id, top, owner, origin, kind] = statement.words();
         let index = self.index.find(
             hash(statement),
             #[inline(always)]
@@ -57,7 +54,7 @@ impl Handles {
                     && stored.words[1].own() == top
                     && stored.words[2].own() == owner
                     && stored.words[3].own() == origin
-                    && stored.nested.own() == u8::from(statement.nested)
+                    && stored.words[4].own() == kind
             },
         );
         index.map(|index| Handle::nth(index as u32))
@@ -129,10 +126,11 @@ impl Handles {
     }
 }
 
-/// Query ids are hashes already, so their low bits will do.
+/// Query ids and variants are hashes already, so their low bits will do.
 #[inline(always)]
 fn hash(statement: &Statement) -> u8 {
     (statement.queryid as u8)
         .wrapping_add((statement.top_queryid as u8) << 1)
         .wrapping_add(statement.userid as u8)
+        .wrapping_add(statement.variant as u8)
 }

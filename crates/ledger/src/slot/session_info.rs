@@ -4,6 +4,7 @@
 //! Only the owner writes. The statements are single words, and a reader checks their count before and after.
 //! The lock wait is under a sequence lock of its own.
 
+use crate::model::{Identity, Statement};
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Own, Relaxed, Release, fence, sized};
 
 /// This many of a transaction's first statements are kept, and this many of its last.
@@ -19,7 +20,11 @@ pub struct SessionInfo {
     count: AtomicU32,
     /// One more than the encoding's number, or 0.
     text_encoding: AtomicU32,
+    /// The text ids of the statements before the latest.
     earlier: Array<AtomicU64, LISTED>,
+    /// The latest statement's variant in the high half. The low half repeats that of its id, so that a reader
+    /// never pairs the variant with another id.
+    variant: AtomicU64,
     text: AtomicU64,
     status: AtomicU64,
     /// Odd while `lock_wait` describes a wait.
@@ -30,22 +35,26 @@ pub struct SessionInfo {
 impl SessionInfo {
     /// Adds the client's next statement. Its transaction has had `before` others.
     #[inline(always)]
-    pub(crate) fn add(&self, id: u64, before: u32) {
+    pub(crate) fn add<const HAS_VARIANTS: bool>(&self, id: Identity, before: u32) {
         if before != 0 {
-            self.earlier[position_of(before - 1)].store(self.latest.own(), Release);
+            let latest = if HAS_VARIANTS { self.latest().text_id() } else { self.latest.own() };
+            self.earlier[position_of(before - 1)].store(latest, Release);
         }
-        self.rename(id);
+        self.rename::<HAS_VARIANTS>(id);
         self.count.store(before.wrapping_add(1), Release);
     }
 
     #[inline(always)]
-    pub(crate) fn rename(&self, id: u64) {
-        self.latest.store(id, Release);
+    pub(crate) fn rename<const HAS_VARIANTS: bool>(&self, id: Identity) {
+        if HAS_VARIANTS {
+            self.variant.store(u64::from(id.variant) << 32 | u64::from(id.queryid as u32), Relaxed);
+        }
+        self.latest.store(id.queryid, Release);
     }
 
     pub(crate) fn clear(&self) {
         self.count.store(0, Relaxed);
-        self.rename(0);
+        self.rename::<true>(Identity::NONE);
         self.set_text(0);
         self.set_status(0);
         self.set_text_encoding(None);
@@ -57,13 +66,29 @@ impl SessionInfo {
         self.text.store(text, Relaxed);
     }
 
-    /// The id of the client's present or last statement, and if that is 0 perhaps the hash of its text.
+    /// The client's present or last statement, and if that has no id perhaps the hash of its text.
     #[inline(always)]
-    pub fn statement(&self) -> (u64, u64) {
-        (self.latest.load(Acquire), self.text.load(Relaxed))
+    pub fn statement(&self) -> (Identity, u64) {
+        (self.latest(), self.text.load(Relaxed))
     }
 
-    /// Copies the ids of the present or last transaction, in order, to the start of a list of zeros. If they
+    #[inline(always)]
+    pub(crate) fn latest(&self) -> Identity {
+        let (queryid, word) = (self.latest.load(Acquire), self.variant.load(Relaxed));
+        Identity { queryid, variant: if word as u32 == queryid as u32 { (word >> 32) as u32 } else { 0 } }
+    }
+
+    /// The variant of the top-level statement of `running`, which this session or one of its parallel workers runs.
+    #[inline(always)]
+    pub fn top_variant(&self, running: &Statement) -> u32 {
+        match self.latest() {
+            _ if !running.nested => running.variant,
+            Identity { queryid, variant } if queryid == running.top_queryid => variant,
+            _ => 0,
+        }
+    }
+
+    /// Copies the text ids of the present or last transaction, in order, to the start of a list of zeros. If they
     /// keep changing, the list stays all zeros.
     #[inline(always)]
     pub fn copy_statements(&self, ids: &mut [u64; LISTED]) {
@@ -76,8 +101,8 @@ impl SessionInfo {
                     .load(Acquire);
             }
             ids[last] = match self.statement() {
-                (0, text) => text,
-                (id, _) => id,
+                (Identity { queryid: 0, .. }, text) => text,
+                (id, _) => id.text_id(),
             };
             if self.count.load(Acquire) == count {
                 return;
@@ -142,7 +167,7 @@ mod tests {
         for length in [40, 0, 1, 8, 9, 16, 17, 3] {
             let all: Vec<u64> = (100..100 + length).collect();
             info.clear();
-            (0..).zip(&all).for_each(|(before, &id)| info.add(id, before));
+            (0..).zip(&all).for_each(|(before, &id)| info.add::<false>(Identity::plain(id), before));
             let is_kept = |&id: &u64| id < 108 || id + 8 >= 100 + length;
             let mut ids = [0; LISTED];
             info.copy_statements(&mut ids);
@@ -151,5 +176,14 @@ mod tests {
                 "{length}"
             );
         }
+    }
+
+    #[test]
+    fn the_list_has_text_ids_and_the_latest_statement_keeps_its_query_id() {
+        let (info, all) = (SessionInfo::default(), [7, 0, 8].map(|variant| Identity { queryid: 5, variant }));
+        (0..).zip(all).for_each(|(before, id)| info.add::<true>(id, before));
+        let mut ids = [0; LISTED];
+        info.copy_statements(&mut ids);
+        assert_eq!((&ids[..3], info.statement().0), (&all.map(Identity::text_id)[..], all[2]));
     }
 }

@@ -14,10 +14,11 @@ pub fn store<T: Ticker>(recorder: &Recorder, value: u32) -> bool {
     is_fast
 }
 
-/// The high half of `id` is its origin.
+/// The highest byte of `id` is its variant, and the rest of the high half is its origin.
 pub fn statement(id: u64) -> Statement {
     let queryid = u64::from(id as u32);
-    Statement { queryid, top_queryid: queryid, origin: Origin(id >> 32), ..Statement::NONE }
+    let (variant, origin) = ((id >> 56) as u32, Origin(id << 8 >> 40));
+    Statement { queryid, top_queryid: queryid, variant, origin, ..Statement::NONE }
 }
 
 pub fn handle(recorder: &Recorder, id: u64) -> Handle {

@@ -39,6 +39,8 @@ pub fn pile_up() -> Night {
         row: None,
         blocker_pid: Some(if pid == 1 { 4711 } else { 1 }),
         root: Some(root.clone()),
+        variant: 0,
+        root_variant: 0,
     };
     night.request.lock_waits = (1..=31).map(wait).collect();
     night.texts = vec![
