@@ -4,7 +4,8 @@
 use crate::model::mix;
 use crate::sync::{Array, AtomicU64, Relaxed, sized};
 
-const SETS: usize = sized(4096, 1);
+/// Of four entries each. A real application has tens of thousands of texts and origins.
+const SETS: usize = sized(16_384, 1);
 
 #[derive(Default)]
 pub struct SentSet {
