@@ -1,6 +1,6 @@
 //! What the machine is told, and what it may ask.
 
-use waitaccum_ledger::Origin;
+use waitaccum_ledger::{Identity, Origin};
 
 /// The address of one of the server's structures. The machine only compares it, and never follows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -8,13 +8,15 @@ pub struct Token(pub usize);
 
 impl Token {
     pub const NONE: Self = Self(0);
+    /// Marks the frame of a `DECLARE`, `FETCH` or `MOVE`. No structure has this address.
+    pub(crate) const CURSOR: Self = Self(usize::MAX);
 }
 
 /// What a hook is called for.
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
-    /// The query id, or 0.
-    pub id: u64,
+    /// Its query id is 0 if it has none. The hooks of one statement need not agree on the variant.
+    pub id: Identity,
     pub text: Token,
     /// The executor's state, for its hooks.
     pub query: Token,
@@ -25,6 +27,8 @@ pub enum Event {
     /// Analysis has ended. The statement lies at `location` in its text, and a `length` of 0 means the rest.
     Analysed {
         step: Step,
+        /// Only [`Utility::Savepoint`] and [`Utility::Fetch`] make a difference this early.
+        kind: Utility,
         location: i32,
         length: i32,
     },
@@ -78,6 +82,12 @@ pub enum Utility {
     EndsTransaction,
     /// `COMMIT PREPARED` or `ROLLBACK PREPARED`.
     EndsPrepared,
+    /// `SAVEPOINT`, `RELEASE` or `ROLLBACK TO`.
+    Savepoint,
+    /// `DECLARE`. The step's id is that of the cursor's query.
+    Declare,
+    /// `FETCH` or `MOVE`. The step's id is that of the cursor's query.
+    Fetch,
 }
 
 /// What a hook hands back in [`Event::Returned`].
@@ -88,6 +98,8 @@ pub enum Return {
     Executed,
     TransactionEnds,
     Closed,
+    /// A commit has stored the rows of a `WITH HOLD` cursor.
+    CursorFilled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +133,9 @@ pub struct Portal {
 
 /// What the server's own variables say. They are asked only where the events leave a doubt.
 pub trait Facts {
+    /// Whether the server gives one query id to statements on different tables. If not, every variant is 0.
+    const HAS_VARIANTS: bool;
+
     /// The text of the client's present message. Describe, Close, Sync and a function call have none.
     fn message(&self) -> Token;
     /// The portal that is at work.
@@ -130,6 +145,10 @@ pub trait Facts {
     fn portal_has_messages_text(&self) -> bool;
     /// The id that Bind and Execute announce, or else the first that the message has come across.
     fn advertised_id(&self) -> u64;
+    /// Whether that is the id of `SAVEPOINT`, `RELEASE` or `ROLLBACK TO`.
+    fn is_savepoint(&self, id: u64) -> bool;
+    /// The id of a cursor's query, if the portal at work is a `WITH HOLD` cursor and `query` is its executor.
+    fn held_cursor(&self, query: Token) -> Option<Identity>;
     /// The role whose rights are in force.
     fn user(&self) -> u32;
     /// The role that the process logged in as, or 0.

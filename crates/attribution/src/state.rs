@@ -1,6 +1,6 @@
 //! All that the machine remembers.
 
-use waitaccum_ledger::{Account, Handle};
+use waitaccum_ledger::{Account, Handle, Identity};
 
 use crate::event::Token;
 use crate::executions::Executions;
@@ -50,12 +50,14 @@ pub struct State {
     pub(crate) base: Account,
     /// The client's present or last statement.
     pub(crate) statement: Handle,
-    /// Whom a commit is charged to: the transaction's last statement, unless that only ends it.
+    /// Whom time idle in a transaction is charged to: `statement`, or the last one that was not a savepoint command.
+    pub(crate) before_idle: Handle,
+    /// Whom a commit is charged to: the transaction's last statement, unless that only ends it or is a savepoint command.
     pub(crate) last: Option<Handle>,
     /// For the time between statements: a user, and the handle that has that user and no query id.
     pub(crate) no_statement: Option<(u32, Handle)>,
     /// The id of `statement`, or else of the outermost frame.
-    pub(crate) top_id: u64,
+    pub(crate) top_id: Identity,
     /// The client's executor, from its start to its end.
     pub(crate) query: Token,
     /// The portal of the present message.
@@ -63,7 +65,7 @@ pub struct State {
     /// The text of the statement that the present message runs by `EXECUTE`.
     pub(crate) prepared_text: Token,
     /// The id of a statement whose portal is being dropped between messages.
-    pub(crate) closing: Option<u64>,
+    pub(crate) closing: Option<Identity>,
     pub(crate) frames: Frames,
     /// `last`, for a commit inside a frame or in the background.
     pub(crate) last_nested: Option<Handle>,
@@ -88,9 +90,10 @@ impl State {
             open: Account::BACKGROUND,
             base: Account::BACKGROUND,
             statement: Handle::NONE,
+            before_idle: Handle::NONE,
             last: None,
             no_statement: None,
-            top_id: 0,
+            top_id: Identity::NONE,
             query: Token::NONE,
             portal: Token::NONE,
             prepared_text: Token::NONE,
@@ -118,8 +121,10 @@ impl State {
 
     pub(crate) fn handles(&self) -> impl Iterator<Item = Handle> {
         let accounts = self.frames.iter().map(|frame| frame.account).chain([self.open, self.base]);
-        let others =
-            [Some(self.statement), self.last, self.last_nested, self.no_statement.map(|(_, handle)| handle)];
-        accounts.map(Account::handle).chain(others.into_iter().flatten())
+        let others = [self.last, self.last_nested, self.no_statement.map(|(_, handle)| handle)];
+        accounts
+            .map(Account::handle)
+            .chain([self.statement, self.before_idle])
+            .chain(others.into_iter().flatten())
     }
 }

@@ -2,14 +2,15 @@
 //! no process has sent it before. Nothing here takes a lock, allocates or raises an error.
 
 use std::cell::Cell;
-use std::ffi::c_char;
 
 use pgrx::pg_sys::{self, Oid};
 use waitaccum_history::{Author, SentText};
-use waitaccum_text::{NORMALISED_BYTES, is_one_statement, is_utility_command, without_wrapper};
+use waitaccum_ledger::Identity;
+use waitaccum_text::{NORMALISED_BYTES, is_one_statement, is_prepare, is_utility_command, without_wrapper};
 
 use super::location::{LOCATION, text_from};
 use super::normalised::with_normalised;
+use super::source::Source;
 use crate::capture::server::message;
 use crate::pg::local::Local;
 use crate::pg::{settings, sys};
@@ -17,35 +18,6 @@ use crate::queues::Queues;
 
 #[unsafe(link_section = ".data.hot")]
 static HAS_NEW_HANDLE: Local<Cell<bool>> = Local(Cell::new(false));
-
-/// A statement as a hook is given it.
-pub struct Source {
-    pub id: u64,
-    pub text: *const c_char,
-    /// -1 if it is not known, and a length of 0 means the rest.
-    pub location: i32,
-    pub length: i32,
-    pub is_utility: bool,
-}
-
-impl Source {
-    /// The statement, or without bounds all of the text that it is in.
-    ///
-    /// # Safety
-    ///
-    /// The text must be null or a C string.
-    pub unsafe fn bytes(&self) -> Option<&'static [u8]> {
-        let start = usize::try_from(self.location).unwrap_or(0);
-        let length = usize::try_from(self.length).ok().filter(|&length| length > 0 && self.location >= 0);
-        // SAFETY: the caller's promise. Bounds within the client's own message are the parser's.
-        unsafe {
-            match self.text == message() && !self.text.is_null() {
-                true => text_from(self.text.add(start), 0, length.unwrap_or(usize::MAX)),
-                false => text_from(self.text, start, length.unwrap_or(usize::MAX)),
-            }
-        }
-    }
-}
 
 pub fn note_new_handle() {
     HAS_NEW_HANDLE.set(true);
@@ -74,8 +46,21 @@ pub unsafe fn offer(source: impl FnOnce() -> Source) {
 pub fn send_blocked() -> Option<u64> {
     with_normalised(LOCATION.statement()?, |text| {
         let id = sys::hash(text, 0).max(1);
-        send_once(id, false, |send| send(text));
+        send_once(Identity::plain(id), false, |send| send(text));
         id
+    })
+}
+
+/// Sends the text of the query that the present message binds, under a variant that is a hash of that text. Returns the variant.
+pub fn send_bound(queryid: u64) -> Option<u32> {
+    // SAFETY: the message is null or a C string.
+    let text = unsafe { text_from(message(), 0, usize::MAX) }.filter(|text| is_one_statement(text))?;
+    // EXPLAIN has an id of its own, but PREPARE has left its query.
+    let text = if is_prepare(text) { without_wrapper(text) } else { text };
+    with_normalised(text, |text| {
+        let variant = (sys::hash(text, 0) as u32).max(1);
+        send_once(Identity { queryid, variant }, false, |send| send(text));
+        variant
     })
 }
 
@@ -93,13 +78,18 @@ pub fn send_label(bytes: &[u8]) -> u64 {
     id
 }
 
+/// Sends the text even if no handle has just been made.
+///
+/// # Safety
+///
+/// The text must be null or a C string.
 #[cold]
 #[inline(never)]
-unsafe fn send(source: Source) {
-    HAS_NEW_HANDLE.set(source.id == 0);
+pub unsafe fn send(source: Source) {
+    HAS_NEW_HANDLE.set(source.id.queryid == 0);
     send_once(source.id, false, |send| {
         // SAFETY: the promise of `offer`'s caller.
-        let Some(text) = (unsafe { own_text(&source) }) else { return false };
+        let Some(text) = (unsafe { source.own_text() }) else { return false };
         if source.is_utility || !is_utility_command(text) {
             return with_normalised(text, send) == Some(true);
         }
@@ -109,19 +99,10 @@ unsafe fn send(source: Source) {
     });
 }
 
-unsafe fn own_text(source: &Source) -> Option<&'static [u8]> {
-    // SAFETY: the promise of `offer`'s caller.
-    let mut text = unsafe { source.bytes() }?;
-    // The query inside EXPLAIN has no bounds of its own, and a text may have several statements.
-    if source.location <= 0 && source.length <= 0 && !is_one_statement(text) {
-        text = LOCATION.statement().filter(|_| source.text == message())?;
-    }
-    Some(if source.is_utility { text } else { without_wrapper(text) })
-}
-
-/// `make` is given the function that sends a text.
-fn send_once(id: u64, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[u8]) -> bool) -> bool) {
-    let Some(queues) = Queues::get().filter(|_| id != 0 && settings::has_history() && settings::saves_text())
+/// `make` is given the function that sends a text. The text of a variant also goes under the plain query id.
+fn send_once(identity: Identity, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[u8]) -> bool) -> bool) {
+    let Some(queues) =
+        Queues::get().filter(|_| identity.queryid != 0 && settings::has_history() && settings::saves_text())
     else {
         return;
     };
@@ -132,9 +113,14 @@ fn send_once(id: u64, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[u8]) -> boo
         (Author { dbid, userid, login_userid }, sys::GetDatabaseEncoding() as u8)
     };
     let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-    let key = [id, pair(author.userid, author.login_userid), pair(author.dbid, is_borrowed.into())];
-    queues.sent_texts.send_once(key, || match queues.texts.room() {
-        ..NORMALISED_BYTES => queues.texts.drop_one(),
-        _ => make(&|bytes| queues.texts.push(&SentText { id, author, is_borrowed, encoding, bytes })),
+    let key =
+        [identity.text_id(), pair(author.userid, author.login_userid), pair(author.dbid, is_borrowed.into())];
+    let ids = &[identity.text_id(), identity.queryid][..if identity.variant == 0 { 1 } else { 2 }];
+    let push = |bytes: &[u8]| {
+        ids.iter().all(|&id| queues.texts.push(&SentText { id, author, is_borrowed, encoding, bytes }))
+    };
+    queues.sent_texts.send_once(key, || match queues.texts.room() < ids.len() * NORMALISED_BYTES {
+        true => queues.texts.drop_one(),
+        false => make(&push),
     });
 }

@@ -1,6 +1,6 @@
 //! What each hook means: a step of the client's statement, or of one inside it.
 
-use waitaccum_ledger::{Account, Phase};
+use waitaccum_ledger::{Account, Identity, Phase};
 
 use super::accounts::Machine;
 use super::nested::Nested;
@@ -11,9 +11,13 @@ use crate::state::{Stage, Unnamed};
 
 impl<F: Facts, A: Actions> Machine<F, A> {
     #[inline(always)]
-    pub(super) fn analysed(&mut self, step: Step, location: i32, length: i32) {
+    pub(super) fn analysed(&mut self, step: Step, kind: Utility, location: i32, length: i32) {
         if self.is_clients_text(step.text) {
-            self.advance(Work::Parse, step.id, Phase::Plan, false);
+            match kind {
+                Utility::Savepoint => self.advance_savepoint(Work::Parse, step.id, Phase::Plan),
+                Utility::Fetch => self.advance_fetch(Work::Parse, step.id, Phase::Plan),
+                _ => self.advance(Work::Parse, step.id, Phase::Plan, false),
+            }
             if step.text == self.facts.message() {
                 self.state.executions.locate(location, length, &mut self.actions);
             }
@@ -24,7 +28,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
 
     #[cold]
     #[inline(never)]
-    fn analysed_another(&mut self, id: u64) {
+    fn analysed_another(&mut self, id: Identity) {
         let is_outside = self.state.stage == Stage::Between && self.state.frames.is_empty();
         if self.state.unnamed == Unnamed::Nested {
             let handle = self.intern_nested(id);
@@ -57,10 +61,11 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         let state = &self.state;
         state.stage == Stage::Running
             && state.open.is_in(Phase::Plan)
-            && (step.id == state.top_id || step.id == 0)
+            && [state.top_id.queryid, 0].contains(&step.id.queryid)
     }
 
     /// True only if [`Self::step`] would do nothing. It is much cheaper, so a hook that mostly changes nothing asks this first.
+    /// The step need not have its variant.
     #[inline(always)]
     pub fn ignores(&self, event: Event) -> bool {
         let state = &self.state;
@@ -91,7 +96,8 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         // A cursor's owner goes on with other work. Any other statement runs straight to its end.
         let is_cursor = portal.is_some_and(|portal| portal.is_starting);
         let query = if is_cursor { Token::NONE } else { step.query };
-        let counts = is_main && !is_dry_run;
+        // DECLARE has counted the cursor that it starts.
+        let counts = is_main && !is_dry_run && !(is_cursor && self.state.frames.is_in_cursor_command());
         self.nest(Nested { counts, query, ..Nested::new(step.id, Phase::Execute) }).filter(|_| is_cursor)
     }
 
@@ -139,6 +145,9 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             self.begin_commit();
         }
         let Some(portal) = self.clients_portal_for(step.text) else {
+            if self.state.stage == Stage::Committing {
+                return self.fill_cursor(step.query);
+            }
             return self.nest(Nested::new(step.id, Phase::Execute));
         };
         self.advance(Work::Fetch(step.query), step.id, Phase::Execute, false);
@@ -174,8 +183,9 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     pub(super) fn utility(&mut self, step: Step, kind: Utility, is_main: bool) -> Option<Return> {
         let Some(portal) = self.clients_portal_for(step.text) else {
             // EXECUTE is no statement of its own: the hooks that follow see the prepared one.
-            let id = if matches!(kind, Utility::Execute(_)) { 0 } else { step.id };
-            return self.nest(Nested { counts: is_main, ..Nested::new(id, Phase::Execute) });
+            let id = if matches!(kind, Utility::Execute(_)) { Identity::NONE } else { step.id };
+            let counts = is_main && kind != Utility::Fetch;
+            return self.nest(Nested { counts, query: frame_of(kind), ..Nested::new(id, Phase::Execute) });
         };
         (self.state.query, self.state.portal) = (Token::NONE, portal);
         if let Utility::Execute(text) = kind {
@@ -184,13 +194,17 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             return None;
         }
         // pg_stat_statements erases the id from a cached plan.
-        let id = match step.id {
+        let id = match step.id.queryid {
             0 if self.state.stage == Stage::Running => self.state.top_id,
             0 => self.state.executions.bound_id(),
-            id => id,
+            _ => step.id,
         };
         let last = self.state.last;
-        self.advance(Work::Start, id, Phase::Execute, true);
+        match kind {
+            Utility::Savepoint => self.advance_savepoint(Work::Start, id, Phase::Execute),
+            Utility::Fetch => self.advance_fetch(Work::Start, id, Phase::Execute),
+            _ => self.advance(Work::Start, id, Phase::Execute, true),
+        }
         self.state.last_nested = None;
         match kind {
             Utility::EndsPrepared => {
@@ -203,7 +217,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
             }
             // What it plans and runs has its text, but is nested in it.
             _ => {
-                self.push(self.state.base, Token::NONE);
+                self.push(self.state.base, frame_of(kind));
                 Some(Return::Executed)
             }
         }
@@ -214,6 +228,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         match to {
             Return::ToDepth(depth) => self.unwind(depth),
             Return::Closed => self.state.closing = None,
+            Return::CursorFilled => self.resume_commit(),
             _ if self.state.stage != Stage::Running => {}
             Return::TransactionEnds => self.begin_commit(),
             Return::Executed => {
@@ -257,4 +272,10 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         self.state.frames.is_empty()
             && matches!(self.state.stage, Stage::Between | Stage::Running | Stage::Executed)
     }
+}
+
+/// What a command's frame has in place of an executor.
+#[inline(always)]
+fn frame_of(kind: Utility) -> Token {
+    if matches!(kind, Utility::Declare | Utility::Fetch) { Token::CURSOR } else { Token::NONE }
 }

@@ -6,14 +6,31 @@ use std::collections::BTreeMap;
 use waitaccum_attribution::{
     Event, Facts, Machine, Portal, Reply, Return, Step, Token, Utility, Wait, Watch,
 };
-use waitaccum_ledger::{NOT_WAITING, Origin, Phase};
+use waitaccum_ledger::{Collector, Delta, Identity, LISTED, NOT_WAITING, Origin, Phase};
 
 use crate::actions::{Ended, Kept, MICROS, Manual};
-use crate::script::{Job, Kind, Op, Parse, Request, Statement, Transaction};
+use crate::script::{Job, Kind, Op, Parse, Request, SAVEPOINT, Statement, Transaction};
 
 const MESSAGE: Token = Token(1);
 const BEGIN: u64 = 10;
 const COMMIT: u64 = 11;
+
+/// Where a variant comes from. Each gives another for the same table.
+#[derive(Clone, Copy)]
+enum By {
+    Analysis,
+    Planner,
+    Executor,
+    Text,
+}
+
+fn identity(queryid: u64, table: u32, by: By) -> Identity {
+    Identity { queryid, variant: if queryid == 0 || table == 0 { 0 } else { 4 * table + by as u32 } }
+}
+
+fn table_of(variant: u32) -> u32 {
+    variant / 4
+}
 
 struct Failure;
 type Outcome = Result<(), Failure>;
@@ -28,6 +45,8 @@ struct Variables {
     /// With whether it has a name, and the message's text.
     portal: Option<(Portal, bool, bool)>,
     advertised: u64,
+    /// The executor and the id of the cursor that a commit is filling.
+    held: Option<(Token, u64)>,
     in_trigger: bool,
     in_function_call: bool,
     in_block: bool,
@@ -37,6 +56,8 @@ struct Variables {
 }
 
 impl Facts for Variables {
+    const HAS_VARIANTS: bool = true;
+
     fn message(&self) -> Token {
         if self.has_message { MESSAGE } else { Token::NONE }
     }
@@ -51,6 +72,12 @@ impl Facts for Variables {
     }
     fn advertised_id(&self) -> u64 {
         self.advertised
+    }
+    fn is_savepoint(&self, id: u64) -> bool {
+        id == SAVEPOINT
+    }
+    fn held_cursor(&self, query: Token) -> Option<Identity> {
+        self.held.filter(|&(held, _)| held == query).map(|(_, id)| Identity::plain(id))
     }
     fn user(&self) -> u32 {
         0
@@ -111,10 +138,17 @@ pub struct Server {
 
     whose: Whose,
     top: u64,
+    /// The client's last statement that was not a savepoint command.
+    before_idle: u64,
     /// The last statement that was executed in the transaction, and its execution.
     last: Option<(u64, usize)>,
     /// Calls and microseconds, by event too.
     expected: BTreeMap<(Whose, u32), (u64, u64)>,
+    /// That of the client's statement.
+    table: u32,
+    /// The microseconds of the client's own statements by id, table and phase: as they were, and as history has got them.
+    by_table: [BTreeMap<(u64, u32, Phase), u64>; 2],
+    collector: Collector<'static>,
     executions: Vec<Ended>,
     execution: Option<usize>,
 }
@@ -122,8 +156,12 @@ pub struct Server {
 /// The primitives.
 impl Server {
     pub fn new(asks_first: bool) -> Self {
+        let kept = Kept::new();
         let mut server = Self {
-            machine: Machine::new(Variables::default(), Kept::new()),
+            table: 0,
+            by_table: Default::default(),
+            collector: Collector::start(kept.ledger),
+            machine: Machine::new(Variables::default(), kept),
             asks_first,
             variables: Variables { handlers: 1, ..Variables::default() },
             addresses: 1,
@@ -131,6 +169,7 @@ impl Server {
             portals: Vec::new(),
             whose: (0, None, Phase::Background),
             top: 0,
+            before_idle: 0,
             last: None,
             expected: BTreeMap::new(),
             executions: Vec::new(),
@@ -155,6 +194,28 @@ impl Server {
             missing.remove(position.unwrap_or_else(|| panic!("{ended:?} is not among {missing:?}")));
         }
         assert_eq!(missing, []);
+        self.check_tables();
+    }
+
+    /// No time goes to a statement on another table. Only some of the planning may be of a table that is not known.
+    #[track_caller]
+    fn check_tables(&mut self) {
+        let ([expected, collected], clock) = (&mut self.by_table, self.machine.actions.ledger.clock);
+        self.collector.collect(|Delta { key, amount, .. }| {
+            let (statement, phase) = (key.statement, key.key.phase);
+            if !statement.nested && statement.variant != 0 && matches!(phase, Phase::Plan | Phase::Execute) {
+                *collected.entry((statement.queryid, table_of(statement.variant), phase)).or_default() +=
+                    clock.in_micros(amount).time;
+            }
+        });
+        for key in expected.keys().chain(collected.keys()) {
+            let [expected, collected] =
+                [&*expected, collected].map(|sums| sums.get(key).copied().unwrap_or(0));
+            assert!(
+                collected == expected || key.2 == Phase::Plan && collected < expected,
+                "{key:?}: {collected} of {expected}"
+            );
+        }
     }
 
     fn send(&mut self, event: Event) -> Option<Return> {
@@ -179,6 +240,11 @@ impl Server {
         if event != NOT_WAITING || self.whose.2.is_active() {
             let sum = self.expected.entry((self.whose, event)).or_default();
             *sum = (sum.0 + calls, sum.1 + micros);
+        }
+        if let (id @ 1.., None, phase @ (Phase::Plan | Phase::Execute)) = self.whose
+            && self.table != 0
+        {
+            *self.by_table[0].entry((id, self.table, phase)).or_default() += micros;
         }
         if let Some(execution) = self.execution.filter(|_| self.whose.2.is_active()) {
             self.executions[execution].2 += micros;
@@ -215,7 +281,7 @@ impl Server {
     }
 
     fn step(&mut self, id: u64) -> Step {
-        Step { id, text: self.address(), query: self.address() }
+        Step { id: identity(id, self.table, By::Executor), text: self.address(), query: self.address() }
     }
 
     /// Variables are restored on the way out, also by an error.
@@ -249,7 +315,7 @@ impl Server {
 
     fn start(&mut self, step: Step, is_main: bool) -> Outcome {
         if self.variables.advertised == 0 {
-            self.variables.advertised = step.id;
+            self.variables.advertised = step.id.queryid;
         }
         self.hook(Event::Start { step, is_main, is_dry_run: false }, |server| {
             server.charge(NOT_WAITING, (is_main && server.whose.2 == Phase::Execute).into(), 3);
@@ -342,7 +408,7 @@ impl Server {
 
     fn parse_nested(&mut self, step: Step, parse: Parse) -> Outcome {
         if parse.is_blocked {
-            self.nested(if parse.fails { 0 } else { step.id }, Phase::Plan, |server| {
+            self.nested(if parse.fails { 0 } else { step.id.queryid }, Phase::Plan, |server| {
                 server.wait(Wait::TableLock);
                 server.work(7);
                 Ok(())
@@ -351,11 +417,12 @@ impl Server {
         if parse.fails {
             return Err(Failure);
         }
-        self.send(Event::Analysed { step, location: 0, length: 0 });
-        self.nested(step.id, Phase::Plan, |server| server.plan(step))
+        self.send(Event::Analysed { step, kind: Utility::Ordinary, location: 0, length: 0 });
+        self.nested(step.id.queryid, Phase::Plan, |server| server.plan(step))
     }
 
     fn plan(&mut self, step: Step) -> Outcome {
+        let step = Step { id: identity(step.id.queryid, self.table, By::Planner), ..step };
         self.hook(Event::Plan(step), |server| server.ops(&[Op::Work(11), Op::Wait]))
     }
 
@@ -363,6 +430,26 @@ impl Server {
         self.hook(Event::Utility { step, kind, is_main: true }, |server| {
             server.charge(NOT_WAITING, (server.whose.2 == Phase::Execute).into(), 2);
             server.ops(body)
+        })
+    }
+
+    /// The command has the id of its cursor's query. The hooks that see that query itself may be given none.
+    fn cursor_command(&mut self, step: Step, kind: Utility, has_id: bool, body: &[Op]) -> Outcome {
+        let query = self.step(if has_id { step.id.queryid } else { 0 });
+        self.hook(Event::Utility { step, kind, is_main: true }, |server| {
+            server.charge(NOT_WAITING, (kind == Utility::Declare).into(), 2);
+            if kind == Utility::Fetch {
+                return server
+                    .in_portal(query, (true, false), false, |server| server.run(query, false, body));
+            }
+            server.whose.2 = Phase::Plan;
+            server.plan(Step { text: step.text, ..query })?;
+            server.whose.2 = Phase::Execute;
+            server.in_portal(query, (true, false), true, |server| {
+                server.hook(Event::Start { step: query, is_main: true, is_dry_run: false }, |server| {
+                    server.ops(body)
+                })
+            })
         })
     }
 
@@ -394,6 +481,8 @@ impl Server {
         let control = |id, kind| {
             Request::Simple(vec![Statement {
                 id,
+                table: 0,
+                is_bind_blocked: false,
                 kind,
                 parse: None,
                 check: vec![],
@@ -406,12 +495,23 @@ impl Server {
             requests.insert(0, control(BEGIN, Kind::Begin));
             requests.push(control(COMMIT, Kind::Commit));
         }
+        let is_savepoint = |request: &Request| matches!(request, Request::Simple(all) | Request::Pipeline(all, _) if all[0].kind == Kind::Savepoint);
+        requests.retain(|request| transaction.is_block || !is_savepoint(request));
         for request in &requests {
+            let listed = self.listed();
             if self.request(request, transaction).is_err() {
                 return self.abort();
             }
             self.ready();
+            assert!(!is_savepoint(request) || self.listed() == listed);
         }
+    }
+
+    /// What a session that this one blocks is told of its transaction.
+    fn listed(&self) -> [u64; LISTED] {
+        let mut ids = [0; LISTED];
+        self.machine.actions.recorder.session().unwrap().copy_statements(&mut ids);
+        ids
     }
 
     fn request(&mut self, request: &Request, transaction: &Transaction) -> Outcome {
@@ -430,7 +530,7 @@ impl Server {
             Request::Pipeline(statements, parsed) => {
                 statements.iter().try_for_each(|statement| self.extended(statement))?;
                 if let Some(id) = *parsed {
-                    self.parse(id, Parse { is_blocked: id == 1, fails: false })?;
+                    self.parse(id, Kind::Select, Parse { is_blocked: id == 1, fails: false })?;
                     self.reply(Reply::Parsed);
                 }
             }
@@ -455,9 +555,12 @@ impl Server {
         self.execution = Some(self.executions.len());
         self.executions.push((id, false, 0));
         (self.whose, self.top) = ((id, None, phase), id);
+        if id != SAVEPOINT {
+            self.before_idle = id;
+        }
     }
 
-    fn parse(&mut self, id: u64, parse: Parse) -> Outcome {
+    fn parse(&mut self, id: u64, kind: Kind, parse: Parse) -> Outcome {
         (self.variables.has_message, self.variables.advertised) = (true, 0);
         self.begin_execution(if parse.fails { 0 } else { id }, Phase::Plan);
         self.work(13);
@@ -468,7 +571,13 @@ impl Server {
             return Err(Failure);
         }
         self.send(Event::Analysed {
-            step: Step { id, text: MESSAGE, query: Token::NONE },
+            step: Step { id: identity(id, self.table, By::Analysis), text: MESSAGE, query: Token::NONE },
+            kind: match kind {
+                Kind::Savepoint => Utility::Savepoint,
+                Kind::Declare { .. } => Utility::Declare,
+                Kind::Fetch { .. } => Utility::Fetch,
+                _ => Utility::Ordinary,
+            },
             location: 0,
             length: 0,
         });
@@ -477,7 +586,12 @@ impl Server {
     }
 
     fn simple(&mut self, statement: &Statement) -> Outcome {
-        self.parse(statement.id, statement.parse.unwrap_or(Parse { is_blocked: false, fails: false }))?;
+        self.table = statement.table;
+        self.parse(
+            statement.id,
+            statement.kind,
+            statement.parse.unwrap_or(Parse { is_blocked: false, fails: false }),
+        )?;
         let step = Step { text: MESSAGE, ..self.step(statement.id) };
         if matches!(statement.kind, Kind::Select | Kind::Modify(_)) {
             self.plan(step)?;
@@ -493,9 +607,10 @@ impl Server {
     }
 
     fn extended(&mut self, statement: &Statement) -> Outcome {
+        self.table = statement.table;
         match statement.parse {
             Some(parse) => {
-                self.parse(statement.id, parse)?;
+                self.parse(statement.id, statement.kind, parse)?;
                 self.reply(Reply::Parsed);
             }
             None => self.begin_execution(statement.id, Phase::Plan),
@@ -504,6 +619,10 @@ impl Server {
         (self.variables.has_message, self.variables.advertised) = (true, statement.id);
         self.work(5);
         self.drop_portals()?;
+        if statement.is_bind_blocked {
+            self.machine.actions.texts_variant = identity(statement.id, self.table, By::Text).variant;
+            self.wait(Wait::TableLock);
+        }
         self.ops(&statement.check)?;
         if statement.kind == Kind::Select {
             self.bind_select(step, false)?;
@@ -520,18 +639,21 @@ impl Server {
     }
 
     fn batches(&mut self, ids: [u64; 2], rounds: u8, body: &[Op], is_closed_early: bool) -> Outcome {
-        let (steps, first) = (ids.map(|id| self.step(id)), self.executions.len());
+        let first = self.executions.len();
+        let steps = [0, 1]
+            .map(|index| Step { id: identity(ids[index], index as u32 + 1, By::Executor), ..self.step(0) });
         for round in 0..=rounds {
             for (index, step) in steps.into_iter().enumerate() {
-                (self.variables.has_message, self.variables.advertised) = (true, step.id);
+                (self.variables.has_message, self.variables.advertised) = (true, step.id.queryid);
+                self.table = table_of(step.id.variant);
                 if round == 0 {
-                    self.begin_execution(step.id, Phase::Plan);
+                    self.begin_execution(step.id.queryid, Phase::Plan);
                     self.bind_select(step, true)?;
                     self.reply(Reply::Bound);
                 }
                 (self.whose, self.top, self.execution) =
-                    ((step.id, None, Phase::Execute), step.id, Some(first + index));
-                self.last = Some((step.id, first + index));
+                    ((step.id.queryid, None, Phase::Execute), step.id.queryid, Some(first + index));
+                (self.last, self.before_idle) = (Some((step.id.queryid, first + index)), step.id.queryid);
                 self.work(4);
                 self.in_portal(step, (true, true), false, |server| server.run(step, false, body))?;
                 self.reply(if round < rounds || is_closed_early {
@@ -547,14 +669,14 @@ impl Server {
 
     fn bind_select(&mut self, step: Step, is_named: bool) -> Outcome {
         self.whose.2 = Phase::Execute;
-        self.last = self.execution.map(|execution| (step.id, execution));
+        self.last = self.execution.map(|execution| (step.id.queryid, execution));
         self.in_portal(step, (is_named, true), true, |server| server.start(step, true))
     }
 
     fn execute(&mut self, step: Step, statement: &Statement) -> Outcome {
-        self.whose = (step.id, None, Phase::Execute);
-        if statement.kind != Kind::Commit {
-            self.last = self.execution.map(|execution| (step.id, execution));
+        self.whose = (step.id.queryid, None, Phase::Execute);
+        if !matches!(statement.kind, Kind::Commit | Kind::Savepoint) {
+            self.last = self.execution.map(|execution| (step.id.queryid, execution));
         }
         self.in_portal(step, (false, true), false, |server| match statement.kind {
             Kind::Select => server.run(step, false, &statement.body),
@@ -566,6 +688,11 @@ impl Server {
                 server.ops(&[Op::Wait])
             }),
             Kind::Utility => server.utility(step, Utility::Ordinary, &statement.body),
+            Kind::Savepoint => server.utility(step, Utility::Savepoint, &statement.body),
+            Kind::Declare { has_id } => {
+                server.cursor_command(step, Utility::Declare, has_id, &statement.body)
+            }
+            Kind::Fetch { has_id } => server.cursor_command(step, Utility::Fetch, has_id, &statement.body),
             Kind::Begin | Kind::Commit => {
                 server.variables.in_block = statement.kind == Kind::Begin;
                 let kind =
@@ -590,6 +717,9 @@ impl Server {
             let trigger = [Op::Query { id: 30, parse: None, body: transaction.deferred.clone() }];
             self.with(|variables| variables.in_trigger = true, |server| server.ops(&trigger))?;
         }
+        if let Some((cursor, body)) = &transaction.held {
+            self.fill_cursor(*cursor, body)?;
+        }
         self.drop_portals()?;
         self.send(Event::BeforeCommit);
         self.work(17);
@@ -599,6 +729,17 @@ impl Server {
         self.send(Event::AfterTransaction { is_abort: false });
         self.last = None;
         Ok(())
+    }
+
+    /// If it fails, the abort is charged as the rest of the commit is.
+    fn fill_cursor(&mut self, id: u64, body: &[Op]) -> Outcome {
+        let (step, committed) = (self.step(0), std::mem::replace(&mut self.whose.0, id));
+        let outcome = self.with(
+            |variables| variables.held = Some((step.query, id)),
+            |server| server.in_portal(step, (true, false), false, |server| server.run(step, false, body)),
+        );
+        self.whose.0 = committed;
+        outcome.and_then(|()| self.end(step))
     }
 
     /// The client's `ROLLBACK` of a block that has failed is left out.
@@ -623,7 +764,7 @@ impl Server {
 
     fn await_message(&mut self, phase: Phase) {
         self.variables.has_message = false;
-        self.whose = (if phase == Phase::Idle { 0 } else { self.top }, None, phase);
+        self.whose = (if phase == Phase::Idle { 0 } else { self.before_idle }, None, phase);
         self.wait(Wait::ClientRead);
     }
 }
