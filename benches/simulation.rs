@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use fastrand::Rng;
-use waitaccum_history::{Archive, Author, Name, NamedOrigin, Row, SentText, Sums, TextKey, query_key};
+use waitaccum_history::{
+    Archive, Author, Name, NamedOrigin, Row, SentText, Standing, Sums, TextKey, query_key,
+};
 use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement};
 
 use crate::application::{Application, TRANSACTIONS_PER_SECOND, is_write, text};
@@ -43,7 +45,7 @@ impl<'a> Simulation<'a> {
             assert!(archive.offer_text(SentText {
                 id,
                 author: AUTHOR,
-                is_borrowed: false,
+                standing: Standing::Own,
                 encoding: 0,
                 bytes
             }));

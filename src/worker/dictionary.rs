@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 use waitaccum_history::{Archive, NOT_RECORDED, NamedCause, NamedOrigin, Row, Subject};
-use waitaccum_ledger::{Amount, Cause, HistoryKey, NamedKey, Origin, Statement};
+use waitaccum_ledger::{Amount, Cause, HistoryKey, Identity, NamedKey, Origin, Statement};
 
 use crate::queues::{SentName, SentOrigin};
 
@@ -54,7 +54,8 @@ impl<K: Eq + Hash, V> Names<K, V> {
 #[derive(Default)]
 pub struct Dictionary {
     origins: Names<(Origin, u32), SentOrigin>,
-    causes: Names<Cause, NamedCause>,
+    /// Each with the variant of its root's statement.
+    causes: Names<Cause, (NamedCause, u32)>,
 }
 
 impl Dictionary {
@@ -62,7 +63,7 @@ impl Dictionary {
     pub fn add(&mut self, sent: SentName) -> bool {
         match sent {
             SentName::Origin { origin, dbid, sent } => self.origins.add((origin, dbid), sent),
-            SentName::Cause(cause, names, _) => self.causes.add(cause, names),
+            SentName::Cause(cause, names, variant) => self.causes.add(cause, (names, variant)),
         }
     }
 
@@ -94,14 +95,17 @@ impl Dictionary {
         let has_cause = cause.first() != Cause::NONE;
         let cause = has_cause.then(|| self.causes.get(&cause.first())).flatten();
         let query_of = |id, userid| archive.filter(|_| id != 0)?.query_of(id, statement.dbid, userid);
-        let root = cause.and_then(|cause| cause.blocker.as_ref());
+        let root_query = cause.and_then(|&(ref names, variant)| {
+            let root = names.blocker.as_ref()?;
+            query_of(Identity { queryid: root.statement.number(), variant }.text_id(), root.userid)
+        });
         let row = Row {
             subject,
             query: query_of(statement.text_id(), statement.userid),
             key,
             origin: origin.map(|origin| &origin.names),
-            cause,
-            root_query: root.and_then(|root| query_of(root.statement.number(), root.userid)),
+            cause: cause.map(|(names, _)| names),
+            root_query,
             amount,
         };
         (row, (origin.is_some() || statement.origin == Origin::FOLDED) && cause.is_some() == has_cause)

@@ -81,6 +81,26 @@ fn tables_with_one_alias_are_queries_of_their_own() {
 }
 
 #[test]
+fn a_statement_that_is_blocked_while_it_is_parsed_is_not_taken_for_one_on_another_table() {
+    let server = start("");
+    let (mut session, mut holder) = (server.connect(), server.connect());
+    session.run("CREATE TABLE a (); CREATE TABLE b ()");
+    for blocked in ["SELECT count(*) FROM b t", "DO $$ BEGIN EXECUTE 'SELECT count(*) FROM b t'; END $$"] {
+        session.run(&blocked.replace("FROM b", "FROM a"));
+        holder.run("BEGIN; LOCK b");
+        let waiter = server.connect().spawn(blocked);
+        session.wait_until_waiting(waiter.pid, "relation");
+        await_worker(&mut session);
+        holder.run("COMMIT");
+        waiter.succeed();
+    }
+    let waiters: Vec<String> = session.column(
+        r#"SELECT label FROM pg_waitaccum_top(by => 'query', filter => '{"event": "Lock:relation"}') WHERE key !~ '^id:'"#,
+    );
+    assert_eq!(waiters, ["SELECT count(*) FROM b t"]);
+}
+
+#[test]
 fn a_text_that_many_statements_share_is_stored_once() {
     let server = start("pg_waitaccum.history_size = 4MB");
     let mut session = server.connect();

@@ -52,6 +52,6 @@ pub use support::memory::{try_collect, try_push};
 pub use support::time::{Span, Window};
 pub use texts::buffer::SentText;
 pub use texts::reader::{Text, Texts, later_ids};
-pub use texts::records::query_key;
+pub use texts::records::{Standing, query_key};
 pub use texts::writer::Shortfall;
 pub use totals::{SavedTotals, save_totals};

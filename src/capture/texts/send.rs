@@ -4,7 +4,7 @@
 use std::cell::Cell;
 
 use pgrx::pg_sys::{self, Oid};
-use waitaccum_history::{Author, SentText};
+use waitaccum_history::{Author, SentText, Standing};
 use waitaccum_ledger::Identity;
 use waitaccum_text::{NORMALISED_BYTES, is_one_statement, is_prepare, is_utility_command, without_wrapper};
 
@@ -72,7 +72,7 @@ pub fn send_label(bytes: &[u8]) -> u64 {
     if let Some(queues) = Queues::get().filter(|_| settings::saves_text()) {
         // SAFETY: it reads a plain variable.
         let encoding = unsafe { sys::GetDatabaseEncoding() } as u8;
-        let sent = SentText { id, author: Author::default(), is_borrowed: false, encoding, bytes };
+        let sent = SentText { id, author: Author::default(), standing: Standing::Own, encoding, bytes };
         queues.sent_texts.send_once([id, 0], || queues.texts.push(&sent));
     }
     id
@@ -115,9 +115,14 @@ fn send_once(identity: Identity, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[
     let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
     let key =
         [identity.text_id(), pair(author.userid, author.login_userid), pair(author.dbid, is_borrowed.into())];
-    let ids = &[identity.text_id(), identity.queryid][..if identity.variant == 0 { 1 } else { 2 }];
+    let ids = match is_borrowed {
+        true => [(identity.text_id(), Standing::Borrowed), (identity.queryid, Standing::Borrowed)],
+        false => [(identity.text_id(), Standing::Own), (identity.queryid, Standing::Rival)],
+    };
+    let ids = &ids[..if identity.variant == 0 { 1 } else { 2 }];
     let push = |bytes: &[u8]| {
-        ids.iter().all(|&id| queues.texts.push(&SentText { id, author, is_borrowed, encoding, bytes }))
+        ids.iter()
+            .all(|&(id, standing)| queues.texts.push(&SentText { id, author, standing, encoding, bytes }))
     };
     queues.sent_texts.send_once(key, || match queues.texts.room() < ids.len() * NORMALISED_BYTES {
         true => queues.texts.drop_one(),

@@ -35,7 +35,11 @@ impl Values<'_> {
         Some(match dimension {
             Statement | TopStatement => Value::Statement(self.statement(key, dimension == TopStatement)?.0),
             Query => items.get(Column::Query, key).map(Value::Query).or_else(|| {
-                let (id, text) = self.statement(key, false)?;
+                let ((id, mut text), subject) = (self.statement(key, false)?, self.segment.subject(key));
+                // It was blocked while it was parsed. Its own text says more than an id that other tables may share.
+                if !subject.statement.nested && subject.statement.queryid == 0 && subject.text != 0 {
+                    text = subject.text_key(subject.text, false);
+                }
                 Some(self.query_of(id, text))
             })?,
             User => Value::Oid(items.get::<v3::Owner>(Column::Owner, key)?.userid),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::records::{TextRecord, Usage};
+use super::records::{Standing, TextRecord, Usage};
 use crate::model::text_key::Author;
 use crate::support::memory::try_push;
 
@@ -18,8 +18,7 @@ const USAGE_BYTES: usize = 100;
 pub struct SentText<'a> {
     pub id: u64,
     pub author: Author,
-    /// As in [`Usage`].
-    pub is_borrowed: bool,
+    pub standing: Standing,
     pub encoding: u8,
     pub bytes: &'a [u8],
 }
@@ -36,11 +35,7 @@ pub struct Buffer {
 
 impl Buffer {
     /// Returns false if there is no room for it.
-    pub fn add(
-        &mut self,
-        SentText { id, author, is_borrowed, encoding, bytes }: SentText,
-        query: u64,
-    ) -> bool {
+    pub fn add(&mut self, SentText { id, author, standing, encoding, bytes }: SentText, query: u64) -> bool {
         let size = self.bytes.len() + self.usage_count * USAGE_BYTES;
         if !self.texts.contains_key(&query) {
             let has_room = size + bytes.len() <= MOST_BYTES
@@ -52,9 +47,9 @@ impl Buffer {
             self.texts.insert(query, (encoding, self.bytes.len()..self.bytes.len() + bytes.len()));
             self.bytes.extend_from_slice(bytes);
         }
-        let usage = Usage { author, is_borrowed, query };
+        let usage = Usage { author, standing, query };
         [query, id].into_iter().all(|id| {
-            self.query_of(id, author, is_borrowed).is_some() || {
+            self.query_of(id, author, standing).is_some() || {
                 self.usage_count += 1;
                 size <= MOST_BYTES
                     && self.usages.try_reserve(1).is_ok()
@@ -67,8 +62,8 @@ impl Buffer {
         self.usages.get(&id).map_or(&[], Vec::as_slice)
     }
 
-    pub fn query_of(&self, id: u64, author: Author, is_borrowed: bool) -> Option<u64> {
-        let is_same = |usage: &&Usage| (usage.author, usage.is_borrowed) == (author, is_borrowed);
+    pub fn query_of(&self, id: u64, author: Author, standing: Standing) -> Option<u64> {
+        let is_same = |usage: &&Usage| (usage.author, usage.standing) == (author, standing);
         self.usages(id).iter().find(is_same).map(|usage| usage.query)
     }
 

@@ -2,12 +2,13 @@
 
 use foldhash::HashMap;
 
+use super::records::Standing;
 use crate::model::text_key::Author;
 
 const MOST_ENTRIES: usize = 220_000;
 /// In place of a role: the entry for whichever role has none of its own.
 const ANY_ROLE: u32 = 0;
-/// In place of a query: roles have different ones.
+/// In place of a query: the id has several.
 const AMBIGUOUS: u64 = 0;
 
 #[derive(Default)]
@@ -23,17 +24,19 @@ impl Queries {
         &mut self,
         id: u64,
         Author { dbid, userid, .. }: Author,
-        is_borrowed: bool,
+        standing: Standing,
         query: u64,
     ) -> bool {
         let has_room = self.entries.len() < MOST_ENTRIES && self.entries.try_reserve(2).is_ok();
         if !has_room {
             self.entries = HashMap::default();
         }
+        let is_borrowed = standing == Standing::Borrowed;
         let new = (query, is_borrowed);
         for role in [userid, ANY_ROLE] {
             let known = self.entries.entry((id, dbid, role)).or_insert(new);
             match (known.1, is_borrowed) {
+                _ if standing == Standing::Rival => *known = (AMBIGUOUS, false),
                 (true, false) => *known = new,
                 (false, true) => {}
                 _ if role == ANY_ROLE && known.0 != query => known.0 = AMBIGUOUS,

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 
-use super::records::{AnyVersion, TextRecord, TextRecordV1, Usage, query_key};
+use super::records::{AnyVersion, Standing, TextRecord, TextRecordV1, Usage, query_key};
 use crate::format::trouble::Trouble;
 use crate::journals;
 use crate::journals::reader::Heading;
@@ -27,7 +27,7 @@ pub enum Text<'a> {
 #[derive(Clone, Copy)]
 struct Candidate {
     author: Author,
-    is_borrowed: bool,
+    standing: Standing,
     is_visible: bool,
     query: u64,
 }
@@ -93,10 +93,10 @@ impl Texts {
         journals::reader::read::<TextRecord>(folder, |entry| {
             let Heading { at, number: id } = entry.heading;
             match AnyVersion::of(entry) {
-                Some(AnyVersion::Current(TextRecord::Usage(Usage { author, is_borrowed, query })))
+                Some(AnyVersion::Current(TextRecord::Usage(Usage { author, standing, query })))
                     if is_wanted(id) =>
                 {
-                    texts.add(id, Candidate { author, is_borrowed, is_visible: may_see(author), query })?;
+                    texts.add(id, Candidate { author, standing, is_visible: may_see(author), query })?;
                 }
                 Some(AnyVersion::Version1(TextRecordV1::Text { encoding, bytes })) => {
                     let query = query_key(encoding, bytes);
@@ -116,7 +116,7 @@ impl Texts {
                     text.is_withheld |= at == text.written_at && !is_visible;
                     try_push(
                         &mut text.owners,
-                        Candidate { author, is_borrowed: false, is_visible, query: text.query },
+                        Candidate { author, standing: Standing::Own, is_visible, query: text.query },
                     )?;
                 }
                 _ => {}
@@ -135,9 +135,13 @@ impl Texts {
         Some(Text::Shown { encoding, bytes: &self.bytes[range] })
     }
 
-    /// The query key of the text that [`Self::get`] would show.
+    /// The query key of the text that [`Self::get`] would show, unless the id is known to have another too.
     pub fn query_of(&self, key: TextKey) -> Option<u64> {
-        self.choose(key).filter(|chosen| chosen.is_visible).map(|chosen| chosen.query)
+        let chosen = self.choose(key).filter(|chosen| chosen.is_visible)?;
+        let is_rival = |other: &Candidate| {
+            other.standing == Standing::Rival && other.author == chosen.author && other.query != chosen.query
+        };
+        (!self.candidates[&key.id].iter().any(is_rival)).then_some(chosen.query)
     }
 
     /// A role that runs a statement or a cursor that another role prepared sends no text of its own. It then gets the
@@ -146,7 +150,7 @@ impl Texts {
         let candidates = self.candidates.get(&key.id)?;
         let best = |key: TextKey| {
             let ranked = (candidates.iter()).filter_map(|&one| {
-                Some((Reverse((one.is_visible, key.fit(one.author)?, !one.is_borrowed)), one))
+                Some((Reverse((one.is_visible, key.fit(one.author)?, Reverse(one.standing))), one))
             });
             ranked.min_by_key(|&(rank, _)| rank).map(|(_, one)| one)
         };

@@ -34,10 +34,20 @@ pub enum TextRecord<'a> {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Usage {
     pub author: Author,
+    pub standing: Standing,
+    pub query: u64,
+}
+
+/// How well a text stands for an id. One author has at most one text of each standing for an id.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Standing {
+    Own,
+    /// The id is also that of a statement on other tables, and this is that one's text. So the id alone does not tell
+    /// the query. A session sends this whenever it may be so, and the worker compares the texts.
+    Rival,
     /// The text is not the query itself, but the command or the PL/pgSQL expression from which the server made the
     /// query.
-    pub is_borrowed: bool,
-    pub query: u64,
+    Borrowed,
 }
 
 /// Version 1 stores one text for each id, and does not say which of the id's owners ran that text.

@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashSet};
 use super::buffer::{Buffer, SentText};
 use super::queries::Queries;
 use super::reader::later_ids;
-use super::records::{AnyVersion, TextRecord, TextRecordV1, Usage, query_key};
+use super::records::{AnyVersion, Standing, TextRecord, TextRecordV1, Usage, query_key};
 use crate::format::encoding::{encoded, put};
 use crate::format::envelope;
 use crate::journals::reader::{Entry, Heading};
@@ -41,7 +41,7 @@ struct Stored {
     /// The query keys that have their text.
     texts: HashSet<u64>,
     /// The query of an id and author. Only the first is stored, so that varying an alias cannot fill the journal.
-    usages: HashMap<(u64, Author, bool), u64>,
+    usages: HashMap<(u64, Author, Standing), u64>,
     /// The ids that have a text, by database and role.
     roles: HashSet<(u64, (u32, u32))>,
     /// By query key, an id under which version 1 has that text.
@@ -70,8 +70,8 @@ impl Stored {
         *self.sizes.entry(id).or_default() += bytes as u64;
         match record {
             Some(TextRecord::Text { .. }) => _ = self.texts.insert(id),
-            Some(TextRecord::Usage(Usage { author, is_borrowed, query })) => {
-                self.usages.insert((id, author, is_borrowed), query);
+            Some(TextRecord::Usage(Usage { author, standing, query })) => {
+                self.usages.insert((id, author, standing), query);
                 self.roles.insert((id, (author.dbid, author.userid)));
             }
             _ => {}
@@ -86,8 +86,8 @@ impl Stored {
 
     fn has_record(&self, id: u64, record: &TextRecord) -> bool {
         match *record {
-            TextRecord::Usage(Usage { author, is_borrowed, .. }) => {
-                self.usages.contains_key(&(id, author, is_borrowed))
+            TextRecord::Usage(Usage { author, standing, .. }) => {
+                self.usages.contains_key(&(id, author, standing))
             }
             _ => self.texts.contains(&id),
         }
@@ -113,12 +113,24 @@ impl TextWriter {
     }
 
     /// Buffers a text, unless it is known already. Returns false if sessions must send their texts again.
-    pub fn offer(&mut self, sent @ SentText { id, author, is_borrowed, encoding, bytes }: SentText) -> bool {
-        let known = self.stored.usages.get(&(id, author, is_borrowed)).copied();
-        let known = known.or_else(|| self.buffers[0].query_of(id, author, is_borrowed));
-        let query = known.unwrap_or_else(|| query_key(encoding, bytes));
-        self.queries.add(id, author, is_borrowed, query)
-            & (known.is_some() || self.buffers[0].add(sent, query))
+    pub fn offer(&mut self, sent: SentText) -> bool {
+        let SentText { id, author, mut standing, encoding, bytes } = sent;
+        let known = |standing| {
+            let buffered =
+                || self.buffers.iter().rev().find_map(|buffer| buffer.query_of(id, author, standing));
+            self.stored.usages.get(&(id, author, standing)).copied().or_else(buffered)
+        };
+        let query = query_key(encoding, bytes);
+        if standing == Standing::Rival && known(Standing::Own).is_none_or(|own| own == query) {
+            standing = Standing::Own;
+        }
+        let is_stored = self.stored.usages.contains_key(&(id, author, standing));
+        let first = known(standing);
+        // The same text is buffered again, so that it stays for as long as it keeps coming.
+        let is_kept = is_stored
+            || first.is_some_and(|first| first != query)
+            || self.buffers[0].add(SentText { standing, ..sent }, query);
+        self.queries.add(id, author, standing, first.unwrap_or(query)) && is_kept
     }
 
     pub fn query_of(&self, id: u64, dbid: u32, userid: u32) -> Option<u64> {

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use waitaccum_history::{
-    Archive, Author, Event, Mark, MarkKind, Name, Row, SentText, Slow, StatementId, Text, TextKey, Texts,
-    Window, events,
+    Archive, Author, Event, Mark, MarkKind, Name, Row, SentText, Slow, Standing, StatementId, Text, TextKey,
+    Texts, Window, events,
 };
 use waitaccum_ledger::Amount;
 
@@ -61,7 +61,7 @@ fn period(archive: &mut Archive, number: i64, statements: impl Iterator<Item = (
         assert!(archive.offer_text(SentText {
             id,
             author: AUTHOR,
-            is_borrowed: false,
+            standing: Standing::Own,
             encoding: 0,
             bytes: text.as_bytes()
         }));
@@ -129,7 +129,7 @@ fn a_text_that_nothing_refers_to_is_not_written_and_a_second_writer_is_kept_out(
     archive.offer_text(SentText {
         id: statement(1).queryid,
         author: AUTHOR,
-        is_borrowed: false,
+        standing: Standing::Own,
         encoding: 0,
         bytes: b"unused",
     });

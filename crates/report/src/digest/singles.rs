@@ -38,7 +38,7 @@ pub fn admits_lock_wait(filter: &Filter, source: &dyn Source, wait: &LockWait) -
             Application => name(source, &wait.application),
             User => Value::Oid(wait.userid),
             Database => Value::Oid(wait.dbid),
-            Blocker => Value::Statement(StatementId::Query(*wait.root.as_ref()?.statements.last()?)),
+            Blocker => Value::Statement(StatementId::Query(wait.roots_statement()?)),
             BlockerApplication => name(source, wait.root.as_ref()?.application.as_ref()?),
             Relation => Value::Relation(wait.relation?),
             Query => query(source, wait.statement, wait.text_key()),

@@ -55,7 +55,7 @@ fn statement(death: &Death) -> Option<&LastStatement> {
 
 fn text_key(death: &Death) -> Option<TextKey> {
     let &DeadProcess { dbid, userid, login_userid, .. } = death.process.as_ref()?;
-    Some(TextKey::of_session(statement(death)?.queryid, Author { dbid, userid, login_userid }))
+    Some(TextKey::of_session(statement(death)?.text_id(), Author { dbid, userid, login_userid }))
 }
 
 fn crash(words: &Words, mark: &Mark, repeats: u64) -> io::Result<Verdict> {
