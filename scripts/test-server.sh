@@ -29,7 +29,7 @@ shared)
     if [[ $("$PG_CONFIG" --bindir) = /usr/lib/postgresql/* ]]; then
         # Not in the background, since the other tests copy the folders that this installs into.
         need_packages "postgresql-$major-pg-wait-sampling" prometheus prometheus-postgres-exporter curl \
-            pgbouncer python3-django python3-psycopg2 ruby-activerecord ruby-marginalia ruby-pg
+            pgbouncer python3-django python3-psycopg2 ruby-activerecord ruby-pg
         beside "$major: JIT, and Debian's packages" server_tests debian
     else
         say "not run: the tests with JIT and with Debian's packages, which need Debian's server"

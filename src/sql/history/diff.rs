@@ -5,7 +5,7 @@ use pgrx::{IntoDatum, pg_extern};
 use waitaccum_history::{Window, changes};
 
 use super::read::filter::{dimension, filter};
-use super::read::labels::Labels;
+use super::read::labels::{Labels, in_batches};
 use super::read::slicer::Slicer;
 use super::read::window::{flush_history, shifted, time_argument};
 use crate::attach::require_ledger;
@@ -23,16 +23,18 @@ fn pg_waitaccum_diff(call: FunctionCallInfo) {
         let [before, after] = windows.map(|window| slicer.slice(window, by, filter.clone()));
         let changes = or_out_of_memory(changes(&before, &after));
         let text_key = |id| after.texts.get(id).or_else(|| before.texts.get(id));
-        let labels = Labels::for_keys(changes.iter().map(|change| change.key), text_key);
-        for change in changes {
-            rows.push_with(|| {
-                let key = change.key.as_ref().map(ToString::to_string);
-                let label = labels.of(by, change.key, text_key);
-                let words = [key, label].map(|words| words.and_then(|words| text(&words)));
-                (words.into_iter().chain(change.sessions.map(IntoDatum::into_datum)))
-                    .chain(change.counts.map(|count| count.and_then(bigint)))
-                    .chain([change.grew.and_then(|event| text(event))])
-            });
+        for batch in in_batches(&changes) {
+            let labels = Labels::for_keys(batch.iter().map(|change| change.key), text_key);
+            for change in batch {
+                rows.push_with(|| {
+                    let key = change.key.as_ref().map(ToString::to_string);
+                    let label = labels.of(by, change.key, text_key);
+                    let words = [key, label].map(|words| words.and_then(|words| text(&words)));
+                    (words.into_iter().chain(change.sessions.map(IntoDatum::into_datum)))
+                        .chain(change.counts.map(|count| count.and_then(bigint)))
+                        .chain([change.grew.and_then(|event| text(event))])
+                });
+            }
         }
     })
 }

@@ -5,7 +5,7 @@ use pgrx::{IntoDatum, pg_extern};
 use waitaccum_report::waits_as_json;
 
 use super::read::filter::{dimension, filter};
-use super::read::labels::Labels;
+use super::read::labels::{Labels, in_batches};
 use super::read::slicer::Slicer;
 use super::read::window::window_argument;
 use crate::attach::require_ledger;
@@ -21,22 +21,24 @@ fn pg_waitaccum_top(call: FunctionCallInfo) {
         let slice = Slicer::new().slice(window_argument(call, argument(call, 2)), by, filter);
         let ranked = or_out_of_memory(slice.ranked());
         let text_key = |id| slice.texts.get(id);
-        let labels = Labels::for_keys(ranked.iter().map(|&(key, _)| key), text_key);
         let total: u64 = ranked.iter().map(|(_, group)| group.micros).sum();
-        for (key, group) in ranked {
-            rows.push_with(|| {
-                [
-                    key.as_ref().and_then(|key| text(&key.to_string())),
-                    labels.of(by, key, text_key).and_then(|label| text(&label)),
-                    bigint(group.micros),
-                    slice.sessions(group.micros).into_datum(),
-                    (total != 0).then(|| group.micros as f64 / total as f64).into_datum(),
-                    bigint(group.count),
-                    jsonb(&waits_as_json(
-                        group.waits.iter().map(|(event, amount)| (event.to_string(), *amount)),
-                    )),
-                ]
-            });
+        for batch in in_batches(&ranked) {
+            let labels = Labels::for_keys(batch.iter().map(|&(key, _)| key), text_key);
+            for &(key, group) in batch {
+                rows.push_with(|| {
+                    [
+                        key.as_ref().and_then(|key| text(&key.to_string())),
+                        labels.of(by, key, text_key).and_then(|label| text(&label)),
+                        bigint(group.micros),
+                        slice.sessions(group.micros).into_datum(),
+                        (total != 0).then(|| group.micros as f64 / total as f64).into_datum(),
+                        bigint(group.count),
+                        jsonb(&waits_as_json(
+                            group.waits.iter().map(|(event, amount)| (event.to_string(), *amount)),
+                        )),
+                    ]
+                });
+            }
         }
     })
 }

@@ -4,16 +4,12 @@
 
 require 'active_record'
 require 'json'
-require 'marginalia'
 
 TENANTS = 30
 DATABASE = {
   adapter: 'postgresql', host: '127.0.0.1', port: ARGV.fetch(0), database: 'postgres', username: 'postgres',
   application_name: 'shop', prepared_statements: false, advisory_locks: false
 }.freeze
-
-# Stands for the controller that Marginalia names in a comment on each statement.
-Controller = Struct.new(:controller_name, :action_name)
 
 class Order < ActiveRecord::Base
 end
@@ -26,7 +22,6 @@ def in_schema(tenant)
 end
 
 ActiveRecord::Base.establish_connection(DATABASE)
-Marginalia::Railtie.insert_into_active_record
 in_schema(0) { Order.insert_all!([{ code: 'first', day: '2024-01-01' }] * 2) && Order.new && Order.primary_key }
 
 runs = Hash.new(0)
@@ -40,9 +35,7 @@ TENANTS.times do |tenant|
       Order.insert_all!(Array.new(length) { |number| { code: "c#{number}", day: '2024-01-01' } })
       runs['^INSERT .* VALUES .*, \.\.\. RETURNING'] += 1
 
-      Marginalia::Comment.update!(Controller.new('carts', 'index'))
-      Order.where(id: (1..length).to_a, code: 'c1').load
-      Marginalia::Comment.clear!
+      Order.where(id: (1..length).to_a, code: 'c1').annotate('controller:carts,action:index').load
       runs['^SELECT .* IN \(\$\d, \.\.\.\)'] += 1
 
       # This is last, so the transaction's commit is its own.

@@ -90,22 +90,33 @@ impl<'a> Conditions<'a> {
     #[inline]
     pub fn verdict(&mut self, key: Key, kind: Kind, columns: Columns) -> Verdict {
         let is_shown = self.owners[key[Column::Owner] as usize] == Visibility::Shown;
-        let verdict = |column| match key[column] {
+        let mut verdict = Verdict::Yes;
+        for column in Column::OPTIONAL {
+            if columns.has(column) {
+                verdict = verdict.min(match self.verdicts[column as usize][key[column] as usize] {
+                    Some(is_admitted) if is_shown => is_admitted.into(),
+                    _ => self.examine(column, key, kind, is_shown),
+                });
+            }
+        }
+        verdict
+    }
+
+    #[inline(never)]
+    fn examine(&mut self, column: Column, key: Key, kind: Kind, is_shown: bool) -> Verdict {
+        match key[column] as usize {
             _ if !is_shown && matches!(column, Column::Application | Column::Tag) => {
                 self.admits_null(column).into()
             }
             0 if column == Column::Query && key[Column::Statement] != 0 => self.admits_by_text(key).into(),
             0 if !kind.is_pair() && kind.columns().has(column) && self.admits_null(column) => Verdict::Yes,
             0 => Verdict::Maybe,
-            number => match self.verdicts[column as usize][number as usize] {
-                Some(known) => known.into(),
-                None => {
-                    let is_admitted = self.admits(column, key);
-                    (*self.verdicts[column as usize][number as usize].insert(is_admitted)).into()
-                }
-            },
-        };
-        columns.iter().map(verdict).min().unwrap_or(Verdict::Yes)
+            item => {
+                let is_admitted =
+                    self.verdicts[column as usize][item].unwrap_or_else(|| self.admits(column, key));
+                (*self.verdicts[column as usize][item].insert(is_admitted)).into()
+            }
+        }
     }
 
     /// Whether nothing that the filter selects is in the summary's remainder. That is so if the filter names groups of
@@ -159,7 +170,6 @@ impl<'a> Conditions<'a> {
             .filter(move |dimension| dimension.column() == column)
     }
 
-    #[cold]
     fn admits(&self, column: Column, key: Key) -> bool {
         self.dimensions_in(column).all(|one| self.filter.admits(one, || self.values.of(one, key)))
     }

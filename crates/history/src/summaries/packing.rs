@@ -50,25 +50,39 @@ pub fn row_bytes(amount: Amount) -> u64 {
 #[inline]
 pub fn unpack(mut bytes: &[u8], counts: Key) -> impl Iterator<Item = StoredRow> {
     let mut key = Key::default();
-    std::iter::from_fn(move || {
-        let flags = *bytes.split_off_first()?;
-        let mut changed = flags % IS_WHOLE;
-        while changed != 0 {
-            let (column, step) = (changed.trailing_zeros() as usize, take_varint(&mut bytes)? as u32);
-            let number = key.0[column].wrapping_add(step >> 1 ^ (step & 1).wrapping_neg());
-            key.0[column] = Some(number).filter(|&number| number <= counts.0[column])?;
-            changed &= changed - 1;
-        }
-        let activity = take_varint(&mut bytes)? as u32;
-        key[Column::Activity] = (1..=counts[Column::Activity]).contains(&activity).then_some(activity)?;
-        let amount = Amount { calls: take_varint(&mut bytes)?, time: take_varint(&mut bytes)? };
-        Some(StoredRow { key, amount, is_whole: flags & IS_WHOLE != 0 })
-    })
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            let flags = *bytes.split_off_first()?;
+            // The compiler unrolls this, and keeps the key in registers.
+            if flags % IS_WHOLE != 0 {
+                for column in 0..DELTA_CODED {
+                    if flags >> column & 1 != 0 {
+                        let step = take_varint(&mut bytes)? as u32;
+                        let number = key.0[column].wrapping_add(step >> 1 ^ (step & 1).wrapping_neg());
+                        key.0[column] = Some(number).filter(|&number| number <= counts.0[column])?;
+                    }
+                }
+            }
+            let activity = take_varint(&mut bytes)? as u32;
+            key[Column::Activity] = (1..=counts[Column::Activity]).contains(&activity).then_some(activity)?;
+            let amount = Amount { calls: take_varint(&mut bytes)?, time: take_varint(&mut bytes)? };
+            Some(StoredRow { key, amount, is_whole: flags & IS_WHOLE != 0 })
+        },
+    )
 }
 
+/// Reading history spends much of its time here, and nearly all numbers have three bytes at most.
 #[inline(always)]
 fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     let number;
-    (number, *bytes) = postcard::take_from_bytes(bytes).ok()?;
+    (number, *bytes) = match **bytes {
+        [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (u64::from(high) << 7 | u64::from(low & 0x7f), rest),
+        [low, middle, high @ ..0x80, ref rest @ ..] => {
+            (u64::from(high) << 14 | u64::from(middle & 0x7f) << 7 | u64::from(low & 0x7f), rest)
+        }
+        _ => postcard::take_from_bytes(bytes).ok()?,
+    };
     Some(number)
 }

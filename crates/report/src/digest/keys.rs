@@ -73,6 +73,8 @@ impl Breakdown {
 /// The number of a [`Value`] in [`Names`].
 pub type Id = u32;
 pub const REMAINDER: Id = 0;
+/// All values that history has kept, but that are too light for a report to tell apart.
+pub const LIGHT: Id = Id::MAX;
 /// Those of one breakdown's facets.
 pub type Ids = [Id; 3];
 
@@ -113,7 +115,12 @@ impl Names {
     }
 
     pub fn value(&self, id: Id) -> Option<&Value> {
-        id.checked_sub(1).map(|index| &self.values.items[index as usize])
+        self.values.items.get(id.checked_sub(1)? as usize)
+    }
+
+    /// [`LIGHT`] for a value that has no number.
+    pub fn id(&self, value: &Value) -> Id {
+        self.values.find(value).map_or(LIGHT, |index| index + 1)
     }
 
     /// The id of a query's statement, if just one is known.
@@ -141,7 +148,7 @@ impl<T> Default for Numbered<T> {
 }
 
 impl<T: Clone + Eq + Hash> Numbered<T> {
-    pub fn find(&self, item: &T) -> Option<u32> {
+    fn find(&self, item: &T) -> Option<u32> {
         self.numbers.get(item).copied()
     }
 

@@ -1,6 +1,7 @@
 //! Adds up a window: all of it, along its time, and in the stretches that call for an explanation.
 
 pub mod keys;
+mod notable;
 pub mod pile_ups;
 pub mod profile;
 mod read;

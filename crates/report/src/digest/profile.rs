@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use waitaccum_history::try_collect;
 use waitaccum_ledger::{EventName, NamedKey};
 
-use super::keys::{Breakdown, Facet, Id, Key, Names, Tally};
+use super::keys::{Breakdown, Facet, Id, Key, LIGHT, Names, Tally};
 use super::sifting::Sifted;
 use super::timeline::Load;
 
@@ -60,6 +60,11 @@ impl<'a> Part<'a> {
     pub fn id(&self, facet: Facet) -> Id {
         assert_eq!(facet.breakdown(), self.breakdown, "the view is of another facet");
         self.key.ids[facet.position()]
+    }
+
+    /// Its value, if `facet` says anything about it and the value is not among the light ones.
+    pub fn named(&self, facet: Facet) -> Option<Id> {
+        Some(self.id(facet)).filter(|&id| self.has(facet) && id != LIGHT)
     }
 
     pub fn event(&self) -> &'a EventName {
@@ -135,7 +140,7 @@ impl<'a> View<'a> {
     }
 
     pub fn by(self, facet: Facet) -> io::Result<Vec<(Id, Tally)>> {
-        self.of(facet).ranked(|part| part.has(facet).then(|| part.id(facet)))
+        self.of(facet).ranked(|part| part.named(facet))
     }
 
     /// The average number of sessions that `micros` make.

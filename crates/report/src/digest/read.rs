@@ -1,16 +1,17 @@
-//! Reads history twice: the window, and then its incidents with the calm around them.
+//! Reads history twice: first for the window's timeline and its heaviest values, and then for the sums of the window,
+//! of its incidents, and of the calm around them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
-use foldhash::HashSet;
 use waitaccum_history::cpu::Cpu;
-use waitaccum_history::{Columns, Period, Segment, Slow, Window, try_collect};
+use waitaccum_history::{Columns, Period, Segment, Selection, Slow, Window, try_collect};
 use waitaccum_ledger::{CpuTimes, Phase};
 
-use super::keys::{Facet, Id, Names};
+use super::keys::Names;
+use super::notable::Notable;
 use super::pile_ups::{PileUp, pile_ups};
 use super::profile::{Profile, View};
 use super::sifting::Sifter;
@@ -21,9 +22,6 @@ use crate::source::{Request, Source};
 
 const MINUTE: i64 = 60_000_000;
 const MOST_INCIDENTS: usize = 12;
-/// Incidents tell apart only the heaviest values of the whole window: this many queries, and this many of each other facet.
-const NOTABLE_QUERIES: usize = 1000;
-const NOTABLE_OTHERS: usize = 250;
 
 pub struct Digest<'a> {
     pub request: &'a Request,
@@ -81,7 +79,9 @@ impl<'a> Digest<'a> {
             )?,
             slow,
         };
-        source.scan(request.window, &mut |segment| digest.survey(segment, source))?;
+        let mut notable = Notable::default();
+        source.scan(request.window, &mut |segment| digest.survey(segment, source, &mut notable))?;
+        notable.name(&mut digest.names)?;
         digest.stretches = stretches(&digest.timeline.columns);
         let mut heaviest: Vec<_> = digest.stretches.iter().enumerate().collect();
         heaviest.sort_by(|one, other| other.1.lost.total_cmp(&one.1.lost));
@@ -91,8 +91,8 @@ impl<'a> Digest<'a> {
         if let Some(extent) = digest.timeline.extent.clone() {
             let since = extent.start.saturating_sub(15 * MINUTE);
             digest.rest = Some(Incident::new(extent.clone(), None));
-            let (window, notable) = (Window { since, until: extent.end }, digest.notable()?);
-            source.scan(window, &mut |segment| digest.examine(segment, source, &notable))?;
+            source
+                .scan(Window { since, until: extent.end }, &mut |segment| digest.examine(segment, source))?;
         }
         Ok(digest)
     }
@@ -111,15 +111,14 @@ impl<'a> Digest<'a> {
         self.whole.doubtful_micros
     }
 
-    fn survey(&mut self, segment: &Segment, source: &dyn Source) -> io::Result<()> {
-        let mut sifter = Sifter::new(segment, &self.request.filter, source, &mut self.names, None)?;
-        let (covered, load) = length_and_load(segment, &segment.periods);
-        self.whole.add(&sifter.sift(&segment.periods, &mut self.names)?, covered, load)?;
+    fn survey(&mut self, segment: &Segment, source: &dyn Source, notable: &mut Notable) -> io::Result<()> {
+        let mut selection = Selection::new(segment, &self.request.filter, true, source.reader())?;
+        notable.add(&mut selection, &segment.periods)?;
         for period in &segment.periods {
             let (mut by_type, cpu) = (ByType::default(), Cpu::of(segment, period));
-            for (found, amount) in sifter.selection.sums([period], Columns::NONE)? {
+            for (found, amount) in selection.sums([period], Columns::NONE)? {
                 let activity = &segment.activity(found.key).key;
-                if !found.is_remainder && activity.phase.is_active() && sifter.selection.has_time(found.key) {
+                if !found.is_remainder && activity.phase.is_active() && selection.has_time(found.key) {
                     by_type[type_index(&activity.event.kind)] += amount.time;
                 }
             }
@@ -141,22 +140,15 @@ impl<'a> Digest<'a> {
         Ok(())
     }
 
-    /// An incident's culprit has most of the time that was lost, so it is heavy in the whole window too.
-    fn notable(&self) -> io::Result<HashSet<Id>> {
-        let mut notable = HashSet::default();
-        for facet in Facet::ALL {
-            let count = if facet == Facet::Query { NOTABLE_QUERIES } else { NOTABLE_OTHERS };
-            notable.extend(self.whole().by(facet)?.into_iter().take(count).map(|(id, _)| id));
-        }
-        Ok(notable)
-    }
-
-    fn examine(&mut self, segment: &Segment, source: &dyn Source, notable: &HashSet<Id>) -> io::Result<()> {
+    fn examine(&mut self, segment: &Segment, source: &dyn Source) -> io::Result<()> {
         let Some(rest) = &mut self.rest else { return Ok(()) };
         let (stretches, start) = (&self.stretches, rest.time.start);
         // Each profile with the time that it takes periods from, and the stretch that they must be in.
-        let mut profiles =
-            vec![(&mut rest.during, start..i64::MAX, Some(None)), (&mut rest.calm, i64::MIN..start, None)];
+        let mut profiles = vec![
+            (&mut self.whole, start..i64::MAX, None),
+            (&mut rest.during, start..i64::MAX, Some(None)),
+            (&mut rest.calm, i64::MIN..start, None),
+        ];
         for incident in &mut self.incidents {
             let (mut around, within) =
                 (incident.surroundings(), incident.stretch.and_then(|index| stretches[index].within));
@@ -174,7 +166,7 @@ impl<'a> Digest<'a> {
             };
             profiles.iter().rev().fold(0_u64, |bits, profile| bits << 1 | u64::from(takes(profile)))
         }))?;
-        let mut sifter = Sifter::new(segment, &self.request.filter, source, &mut self.names, Some(notable))?;
+        let mut sifter = Sifter::new(segment, &self.request.filter, source, &mut self.names)?;
         let mut periods = segment.periods.as_slice();
         // Periods that go to the same profiles are added up once for all of them.
         for run in takers.chunk_by(|one, next| one == next) {

@@ -2,13 +2,13 @@
 
 use std::io;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use waitaccum_history::{
     Column, Dimension, Filter, Found, Period, Segment, Selection, Value, Values, try_push,
 };
 use waitaccum_ledger::{Amount, Phase};
 
-use super::keys::{Breakdown, Facet, Id, Ids, Key, Names, REMAINDER, Tally};
+use super::keys::{Breakdown, Facet, Ids, Key, LIGHT, Names, REMAINDER, Tally};
 use crate::source::Source;
 
 /// The sums of some periods of one segment.
@@ -22,9 +22,7 @@ pub struct Sifted {
 }
 
 pub struct Sifter<'a> {
-    pub selection: Selection<'a>,
-    /// The only values that are told apart, if there is such a limit.
-    notable: Option<&'a HashSet<Id>>,
+    selection: Selection<'a>,
     /// By the segment's numbers of activities, the report's.
     activities: Vec<u32>,
     /// By breakdown, and by the items that decide them.
@@ -53,14 +51,13 @@ impl<'a> Sifter<'a> {
         filter: &'a Filter,
         source: &'a dyn Source,
         names: &mut Names,
-        notable: Option<&'a HashSet<Id>>,
     ) -> io::Result<Self> {
         let mut activities = vec![0];
         for activity in segment.activities() {
             try_push(&mut activities, names.activities.number(&activity.key)?)?;
         }
         let selection = Selection::new(segment, filter, true, source.reader())?;
-        Ok(Self { selection, notable, activities, ids: HashMap::default() })
+        Ok(Self { selection, activities, ids: HashMap::default() })
     }
 
     pub fn sift(&mut self, periods: &[Period], names: &mut Names) -> io::Result<Sifted> {
@@ -103,23 +100,14 @@ impl<'a> Sifter<'a> {
         let (mut ids, values) = ([REMAINDER; 3], self.selection.values);
         for facet in breakdown.facets() {
             let Some(value) = value_of(values, facet, key) else { continue };
-            ids[facet.position()] = match self.notable {
-                Some(notable) => names
-                    .values
-                    .find(&value)
-                    .map(|index| index + 1)
-                    .filter(|id| notable.contains(id))
-                    .unwrap_or(REMAINDER),
-                None => {
-                    let id = names.values.number(&value)? + 1;
-                    let dimension =
-                        if facet == Facet::Query { Dimension::Statement } else { facet.dimension() };
-                    if let Some(Value::Statement(statement)) = values.of(dimension, key) {
-                        names.add_statement(id, statement)?;
-                    }
-                    id
-                }
-            };
+            let (id, dimension) = (
+                names.id(&value),
+                if facet == Facet::Query { Dimension::Statement } else { facet.dimension() },
+            );
+            if let (Some(Value::Statement(statement)), true) = (values.of(dimension, key), id != LIGHT) {
+                names.add_statement(id, statement)?;
+            }
+            ids[facet.position()] = id;
         }
         self.ids.try_reserve(1)?;
         self.ids.insert(items, ids);

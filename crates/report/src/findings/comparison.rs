@@ -9,7 +9,7 @@ use serde_json::json;
 use waitaccum_history::Value;
 use waitaccum_ledger::{EventName, Phase};
 
-use crate::digest::keys::{Facet, Id, REMAINDER, Tally};
+use crate::digest::keys::{Facet, Id, Tally};
 use crate::digest::profile::{Part, View};
 use crate::output::ascii_json;
 use crate::units::average;
@@ -121,7 +121,7 @@ impl<'a> Comparison<'a> {
     /// The value of `facet` that has most of a pool's growth, if it is a known one.
     pub fn culprit(&self, pool: Pool, facet: Facet) -> io::Result<Option<Leader<Id>>> {
         let leader = self.of(facet).leader(|part| pool.holds(part).then(|| part.id(facet)))?;
-        let is_named = |id| id != REMAINDER && self.words.value(id) != Some(&Value::Name("".into()));
+        let is_named = |id| self.words.value(id).is_some_and(|value| *value != Value::Name("".into()));
         Ok(leader.filter(|leader| leader.share >= 0.5 && is_named(leader.key)))
     }
 

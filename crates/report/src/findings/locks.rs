@@ -6,7 +6,7 @@ use waitaccum_history::{Event, LockWait, Root, TextKey, Value};
 
 use super::comparison::{Comparison, Pool, is_for_commit, mean_wait};
 use super::verdict::Verdict;
-use crate::digest::keys::{Facet, REMAINDER};
+use crate::digest::keys::Facet;
 use crate::digest::pile_ups::PileUp;
 use crate::digest::profile::Part;
 use crate::document::Kind;
@@ -143,7 +143,7 @@ pub fn contention(incident: &Comparison) -> io::Result<Verdict> {
         text += &format!(", mostly in {}", incident.words.excerpt_of(statement.key)?);
     }
     let root = incident.of(Facet::Blocker).leader(|part| {
-        (is_lock(part) && part.id(Facet::Blocker) != REMAINDER)
+        (is_lock(part) && words.value(part.id(Facet::Blocker)).is_some())
             .then(|| (part.id(Facet::BlockerApplication), part.id(Facet::Blocker)))
     })?;
     if let Some(root) = &root {

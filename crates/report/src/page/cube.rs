@@ -9,8 +9,9 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 use serde_json::json;
-use waitaccum_history::Column::{Application, Cause, Query, Tag};
-use waitaccum_history::{Columns, Period, Selection, Window, try_collect, try_push};
+use waitaccum_history::Column::{Activity, Application, Cause, Query, Tag};
+use waitaccum_history::{Columns, Found, Period, Selection, Window, try_collect, try_push};
+use waitaccum_ledger::Amount;
 
 use super::legend::{Combination, FACETS, Indexer, Legend, NO_VALUE};
 use crate::digest::sifting::tally;
@@ -222,20 +223,22 @@ struct Gatherer<'a> {
 impl Gatherer<'_> {
     /// The rows that were found, and the remainders.
     fn sums(&mut self, legend: &Legend, periods: &[Period], columns: Columns) -> io::Result<[Sums; 2]> {
-        // By activity first, since that decides what the amounts count.
-        let mut amounts = HashMap::<_, (_, waitaccum_ledger::Amount)>::default();
+        // By activity too, since that decides what the amounts count. One number hashes far faster than its parts.
+        let mut amounts = HashMap::<u128, (Combination, Found, Amount)>::default();
         self.selection.rows(periods, columns, &mut |found, amount| {
-            amounts.try_reserve(1)?;
-            let name = (
-                self.indexer.combination(legend, found.key, columns),
-                found.key[waitaccum_history::Column::Activity],
-                found.is_remainder,
-            );
-            amounts.entry(name).or_insert((found.key, Default::default())).1 += amount;
+            let combination = self.indexer.combination(legend, found.key, columns);
+            let activity = u128::from(found.key[Activity]) << 1 | u128::from(found.is_remainder);
+            let name = combination.iter().fold(activity, |name, &index| name << 8 | u128::from(index));
+            match amounts.get_mut(&name) {
+                Some((.., sum)) => *sum += amount,
+                None => {
+                    amounts.try_reserve(1).map(|()| _ = amounts.insert(name, (combination, found, amount)))?
+                }
+            }
             Ok(())
         })?;
         let mut sums = [Sums::default(), Sums::default()];
-        for ((combination, _, is_remainder), (key, amount)) in amounts {
+        for (combination, Found { key, is_remainder }, amount) in amounts.into_values() {
             let (sums, tally) = (&mut sums[usize::from(is_remainder)], tally(&self.selection, key, amount));
             sums.try_reserve(1)?;
             let cell = sums.entry(combination).or_default();

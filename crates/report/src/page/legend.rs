@@ -44,8 +44,7 @@ impl<'a> Legend<'a> {
         let (digest, event) =
             (words.digest, |part: Part<'a>| part.is_active().then(|| (part.event(), part.is_workers())));
         let facets = FACETS.iter().map(|&(facet, room)| {
-            let value =
-                move |part: Part| (part.has(facet) && part.id(facet) != REMAINDER).then(|| part.id(facet));
+            let value = move |part: Part| part.named(facet).filter(|&id| id != REMAINDER);
             heaviest(digest, room, |view| view.of(facet).ranked(value))
         });
         Ok(Self {
@@ -90,8 +89,9 @@ impl<'a> Legend<'a> {
 
     #[cold]
     fn index_of(&self, at: usize, values: Values, key: Key) -> u8 {
-        let (value, ids) = (value_of(values, FACETS[at].0, key), &self.facets[at]);
-        ids.iter().position(|&id| self.digest.names.value(id) == value.as_ref()).unwrap_or(ids.len()) as u8
+        let (id, ids) =
+            (value_of(values, FACETS[at].0, key).map(|value| self.digest.names.id(&value)), &self.facets[at]);
+        ids.iter().position(|&known| Some(known) == id).unwrap_or(ids.len()) as u8
     }
 }
 

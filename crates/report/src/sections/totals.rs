@@ -6,7 +6,7 @@ use waitaccum_history::Value;
 use waitaccum_ledger::{EventName, Phase};
 
 use crate::advice::advice;
-use crate::digest::keys::{Facet, Id, REMAINDER, Tally};
+use crate::digest::keys::{Facet, Id, LIGHT, REMAINDER, Tally};
 use crate::digest::profile::{Part, View};
 use crate::digest::timeline::type_index;
 use crate::document::Align::{Left, Right};
@@ -112,9 +112,7 @@ pub fn named(words: &Words, facet: Facet, id: &'static str, title: &str) -> io::
 pub fn blockers(words: &Words) -> io::Result<Section> {
     let (whole, mut rows) = (words.digest.whole().of(Facet::Blocker), Vec::new());
     let all = whole.sum(|part| part.has(Facet::Blocker)).micros;
-    let root = |part: Part| {
-        part.has(Facet::Blocker).then(|| (part.id(Facet::Blocker), part.id(Facet::BlockerApplication)))
-    };
+    let root = |part: Part| part.named(Facet::Blocker).zip(part.named(Facet::BlockerApplication));
     for ((statement, application), sum) in whole.ranked(root)?.into_iter().take(FEW_ROWS) {
         let application = Cell::text(words.label(Facet::BlockerApplication, application)?);
         let cells = vec![
@@ -138,8 +136,10 @@ pub fn idle_in_transaction(words: &Words) -> io::Result<Section> {
     let (whole, mut rows) = (words.digest.whole().of(Facet::Query), Vec::new());
     let is_wanted = |part: Part| part.activity.phase == Phase::IdleInTransaction;
     let all = whole.sum(is_wanted).micros;
-    for (id, sum) in
-        whole.ranked(|part| is_wanted(part).then(|| part.id(Facet::Query)))?.into_iter().take(FEW_ROWS)
+    for (id, sum) in whole
+        .ranked(|part| Some(part.id(Facet::Query)).filter(|&id| is_wanted(part) && id != LIGHT))?
+        .into_iter()
+        .take(FEW_ROWS)
     {
         rows.push(Row::new(
             vec![key(words, id), Cell::share(sum.micros, all), Cell::Micros(sum.micros)],
@@ -207,9 +207,11 @@ fn key(words: &Words, query: Id) -> Cell {
 fn text_of(words: &Words, statement: Id) -> io::Result<Option<Remark>> {
     Ok(match words.text_key(statement) {
         None if words.digest.doubtful_micros() > 0 => Some(Remark::Advice(
-            "Time that history did not keep apart. Some of it may not belong to the filter.",
+            "Time that history did not keep apart. Some of it may not belong to the filter at all.",
         )),
-        None => Some(Remark::Advice("The lightest statements, which history did not keep apart.")),
+        None => Some(Remark::Advice(
+            "Time that history did not keep by statement. Some of it may belong to the other rows.",
+        )),
         Some(key) if key.id == 0 => {
             Some(Remark::Advice("Time of no statement, or of one that had neither an id nor a text."))
         }

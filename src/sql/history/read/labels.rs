@@ -11,6 +11,11 @@ use crate::pg::settings::history_directory;
 use crate::sql::support::errors::{check_interrupts, or_out_of_memory};
 use crate::sql::support::viewer::{Viewer, WITHHELD};
 
+/// Splits a result into the pieces whose labels are loaded together. Each piece reads the journal of texts again.
+pub fn in_batches<T>(rows: &[T]) -> impl Iterator<Item = &[T]> {
+    rows.chunks((rows.len() / 8).max(10_000))
+}
+
 pub struct Labels {
     texts: Texts,
 }
