@@ -182,8 +182,14 @@ pub fn advertised_query_id() -> u64 {
 
 /// False if there are no query ids, or only those of another extension.
 pub fn computes_query_ids() -> bool {
-    // SAFETY: a plain variable, read on the process's only thread.
-    unsafe { pg_sys::compute_query_id != pg_sys::ComputeQueryIdType::COMPUTE_QUERY_ID_OFF as c_int }
+    use pg_sys::ComputeQueryIdType::{COMPUTE_QUERY_ID_OFF, COMPUTE_QUERY_ID_ON};
+    // SAFETY: plain variables, read on the process's only thread.
+    match unsafe { pg_sys::compute_query_id } as u32 {
+        COMPUTE_QUERY_ID_OFF => false,
+        COMPUTE_QUERY_ID_ON => true,
+        // SAFETY: the same.
+        _ => unsafe { sys::query_id_enabled },
+    }
 }
 
 #[inline(always)]

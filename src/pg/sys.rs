@@ -54,6 +54,7 @@ unsafe extern "C-unwind" {
     pub static mut PqCommMethods: *const PQcommMethods;
     pub static fmgr_builtins: [FmgrBuiltin; 0];
     pub static fmgr_nbuiltins: c_int;
+    pub static mut query_id_enabled: bool;
 
     pub fn on_shmem_exit(function: pg_sys::pg_on_exit_callback, argument: Datum);
     pub fn GetBackendTypeDesc(kind: pg_sys::BackendType::Type) -> *const c_char;

@@ -149,7 +149,7 @@ impl Period {
             part = Sums::default();
             writer.add_rows(&mut part, self.unnamed.iter(), None);
             writer.add_cores(&mut part, self.start.wall..end);
-            writer.write_period(self.start.wall..end, Extent::SoFar(&mut self.named, &part), is_thorough);
+            writer.write_period(self.start.wall..end, Extent::SoFar(&mut self.named, &mut part), is_thorough);
         }
         self.saved = end;
     }

@@ -37,7 +37,7 @@ pub enum Extent<'a> {
     /// It has ended.
     Whole(Sums),
     /// All so far, in two pieces.
-    SoFar(&'a mut Sums, &'a Sums),
+    SoFar(&'a mut Sums, &'a mut Sums),
     /// What it has added since it was last written.
     Part(&'a Sums),
 }

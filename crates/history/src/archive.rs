@@ -14,8 +14,8 @@ use crate::journals::events::{Event, Mark, Slow, events};
 use crate::journals::lock_waits::{LockWait, Outcome, WAITING, last_waiting};
 use crate::journals::reader::{Heading, Kind};
 use crate::journals::writer::Journal;
-use crate::model::key::{Column, Columns};
-use crate::model::row::text_keys;
+use crate::model::key::Column;
+use crate::model::row::{COLUMNS_WITH_TEXTS, text_keys};
 use crate::model::text_key::TextKey;
 use crate::periods::reader::segments;
 use crate::periods::store::Store;
@@ -26,6 +26,9 @@ use crate::support::memory::try_collect;
 use crate::support::time::Window;
 use crate::texts::buffer::SentText;
 use crate::texts::writer::{Shortfall, TextWriter};
+
+/// Buffered texts expire at the end of each period, and this often during a long one.
+const BUFFER_MICROS: u64 = 60_000_000;
 
 pub struct Archive {
     folder: PathBuf,
@@ -39,7 +42,8 @@ pub struct Archive {
     locks: Journal<LockWait>,
     /// The size of the file that lists the lock waits in progress.
     waiting_bytes: u64,
-    /// The bytes of texts written since the last period ended.
+    /// Since buffered texts last expired: when texts were first asked for, and the bytes of those that were written.
+    recent_since: Option<i64>,
     recent_text_bytes: u64,
 }
 
@@ -84,6 +88,7 @@ impl Archive {
             marks: Journal::open(folder, |_| Ok(()))?,
             locks: Journal::open(folder, |_| Ok(()))?,
             waiting_bytes: 0,
+            recent_since: None,
             recent_text_bytes: 0,
         };
         archive.set_limit(limit);
@@ -178,7 +183,7 @@ impl Archive {
         Ok(())
     }
 
-    /// Buffers a text in memory until history refers to it. Returns false if the buffer is full.
+    /// Buffers a text in memory until history refers to it. Returns false if sessions must send their texts again.
     pub fn offer_text(&mut self, text: SentText) -> bool {
         self.texts.offer(text)
     }
@@ -190,11 +195,11 @@ impl Archive {
 
     /// Drops the buffered texts that arrived before the period that is ending.
     pub fn end_period(&mut self) {
-        self.texts.end_period();
-        self.recent_text_bytes = 0;
+        self.texts.expire_buffer();
+        (self.recent_since, self.recent_text_bytes) = (None, 0);
     }
 
-    /// Whether this period has already written an eighth of the journal of texts. The caller should then put off less
+    /// Whether an eighth of the journal of texts has been written lately. The caller should then put off less
     /// important texts until the period ends, because making room for texts reads all of history.
     pub fn has_flood_of_texts(&self) -> bool {
         self.recent_text_bytes > self.texts.journal.capacity() / 8
@@ -208,19 +213,27 @@ impl Archive {
         )
     }
 
-    /// Writes the texts of `keys`, which are in order of falling importance. Each of `names` is the temporary id of an
+    /// Writes the texts of `keys`, which are in order of falling importance. Each of `later_ids` is the temporary id of an
     /// execution and the query id that it later got, and is written too.
-    pub fn keep_texts(&mut self, at: i64, keys: &[TextKey], names: &[(u64, u64)]) -> io::Result<Shortfall> {
-        let named = names.iter().map(|&(_, queryid)| TextKey::of_anyone(queryid, 0, 0));
+    pub fn keep_texts(
+        &mut self,
+        at: i64,
+        keys: &[TextKey],
+        later_ids: &[(u64, u64)],
+    ) -> io::Result<Shortfall> {
+        if at.abs_diff(*self.recent_since.get_or_insert(at)) >= BUFFER_MICROS {
+            self.end_period();
+        }
+        let named = later_ids.iter().map(|&(_, queryid)| TextKey::of_anyone(queryid, 0, 0));
         let keys = &try_collect(named.chain(keys.iter().copied()))?;
-        let (mut records, mut shortfall) = self.texts.records(at, keys, names)?;
+        let (mut records, mut shortfall) = self.texts.records(at, keys, later_ids)?;
         if records.is_empty() {
             return Ok(shortfall);
         }
         self.reserve_for_journals(space_needed(&self.texts.journal, records.len()))?;
         if !self.texts.has_room(records.len() as u64) {
             let dropped = self.drop_texts()?;
-            (records, shortfall) = self.texts.records(at, keys, names)?;
+            (records, shortfall) = self.texts.records(at, keys, later_ids)?;
             shortfall.dropped += dropped;
             self.reserve_for_journals(space_needed(&self.texts.journal, records.len()))?;
         }
@@ -234,12 +247,14 @@ impl Archive {
         self.texts.make_room(folder, |weigh| {
             segments(folder, Window::ALL, |segment| {
                 let mut subjects = Table::default();
-                for column in [Column::Statement, Column::Query, Column::Cause] {
-                    let parts = segment.periods.iter().flat_map(|period| &period.parts);
-                    let summaries = parts.filter_map(|part| part.best_for(Columns::of(&[column])));
+                for part in segment.periods.iter().flat_map(|period| &period.parts) {
+                    let summaries = part
+                        .0
+                        .iter()
+                        .filter(|one| part.detail().is_none_or(|detail| detail.kind == one.kind));
                     for mut row in summaries.flat_map(|summary| summary.rows()) {
                         row.key[Column::Activity] = 0;
-                        subjects.add(row.key.only(Columns::of(&[column])), row.amount)?;
+                        subjects.add(row.key.only(COLUMNS_WITH_TEXTS), row.amount)?;
                     }
                 }
                 for (key, amount) in subjects.iter() {

@@ -48,7 +48,7 @@ pub use query::slice::{Group, Slice};
 pub use query::statements::by_statement;
 pub use query::values::{Reader, Values};
 pub use summaries::sums::Sums;
-pub use support::memory::{try_collect, try_push};
+pub use support::memory::{try_add, try_collect, try_push};
 pub use support::time::{Span, Window};
 pub use texts::buffer::SentText;
 pub use texts::reader::{Text, Texts, later_ids};

@@ -36,7 +36,7 @@ TENANTS.times do |tenant|
       runs['^INSERT .* VALUES .*, \.\.\. RETURNING'] += 1
 
       Order.where(id: (1..length).to_a, code: 'c1').annotate('controller:carts,action:index').load
-      runs['^SELECT .* IN \(\$\d, \.\.\.\)'] += 1
+      runs['^SELECT .*orders.* IN \(\$\d, \.\.\.\)'] += 1
 
       # This is last, so the transaction's commit is its own.
       Order.transaction(requires_new: true) { Order.create!(code: 'c', day: '2024-01-01') }

@@ -5,7 +5,7 @@ use std::io;
 use waitaccum_ledger::{Amount, EventName, NamedKey, Origin, Phase, Statement};
 
 use super::items::Items;
-use super::key::{Column, Key};
+use super::key::{Column, Columns, Key};
 use super::text_key::{NOT_RECORDED, TextKey};
 use crate::format::v2::{self, NamedCause, NamedOrigin};
 use crate::format::v3;
@@ -54,6 +54,8 @@ impl Subject {
         let Statement { queryid, top_queryid, dbid, userid, nested, .. } = self.statement;
         let is_callers = nested && [top_queryid, self.text].contains(&id) && (id != queryid || is_top);
         match self.caller {
+            // Its owner was not kept.
+            _ if userid == 0 => TextKey::of_anyone(id, dbid, userid),
             _ if !is_callers => TextKey::of_role(id, dbid, userid),
             0 | NOT_RECORDED => TextKey::of_caller(id, dbid, userid),
             caller => TextKey::of_role(id, dbid, caller),
@@ -162,6 +164,8 @@ impl Activity {
         self.key.event.kind == "Lock"
     }
 }
+
+pub const COLUMNS_WITH_TEXTS: Columns = Columns::of(&[Column::Cause, Column::Query, Column::Statement]);
 
 /// The keys of all texts that a stored row refers to.
 pub fn text_keys(items: &Items, key: Key) -> impl Iterator<Item = TextKey> + use<> {

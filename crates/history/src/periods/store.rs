@@ -127,13 +127,12 @@ impl Store {
     }
 
     /// Replaces the unfinished period's file. `sums` and `rest` together must be everything since the period began.
-    /// `rest` is written in full, as a part is.
     pub fn publish_unfinished(
         &mut self,
         start: i64,
         end: i64,
         sums: &mut Sums,
-        rest: &Sums,
+        rest: &mut Sums,
     ) -> io::Result<()> {
         self.unfinished = None;
         let begin =
@@ -142,7 +141,7 @@ impl Store {
             sums.keep_only_totals();
             begin(sums)
         })?;
-        let second = file.extend(self.next_span(end, end), rest)?;
+        let second = file.extend_within(self.next_span(end, end), rest, self.segment_limit() / 2)?;
         record.try_reserve(second.len())?;
         record.extend(second);
         self.replace(UNFINISHED, &record)?;
@@ -222,6 +221,10 @@ impl Store {
     /// Makes room for `bytes` before a write. If `tidy` left too little, old segments other than `spared` are deleted
     /// without merging.
     fn reserve(&mut self, bytes: u64, spared: Option<SegmentName>) -> io::Result<()> {
+        let too_large = || io::Error::other("a period is larger than its limit on size");
+        if bytes > self.limit {
+            return Err(too_large());
+        }
         while self.used + bytes > self.limit {
             let (names, by_level) = self.measure()?;
             // If the limit was lowered below the current size, leave it to `tidy`, which merges and so loses nothing.
@@ -229,7 +232,7 @@ impl Store {
                 break;
             }
             let oldest = most_in_excess(names.into_iter().filter(|&name| Some(name) != spared), by_level);
-            self.drop_segment(oldest.ok_or(io::Error::other("a period is larger than its limit on size"))?)?;
+            self.drop_segment(oldest.ok_or_else(too_large)?)?;
         }
         self.used += bytes;
         Ok(())
@@ -309,7 +312,7 @@ impl Store {
     fn budget(&self, level: usize, open: &OpenSegment, micros: u64) -> u64 {
         let Some(retention) = LEVELS[level].retention else { return self.segment_limit() };
         // A segment starts with an eighth of its limit, for its first definitions, and gains budget with the time that
-        // it covers. Only 75% of the share is given out that way, which leaves room for that eighth.
+        // it covers. Only 75% of the share is given out by time. The rest pays for what segments start with.
         let earned =
             |micros: u64| (0.75 * self.share(level) as f64 * micros as f64 / retention as f64) as u64;
         let allowed = (self.segment_limit() / 8).saturating_add(earned(open.micros.saturating_add(micros)));

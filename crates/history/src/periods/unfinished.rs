@@ -15,6 +15,7 @@ use crate::support::memory::{is_shortage, try_push};
 use crate::support::time::Span;
 
 /// What the writer knows of the file. After an error it is good for nothing.
+#[derive(Default)]
 pub struct Unfinished {
     encoder: Encoder,
     bytes: u64,
@@ -25,12 +26,16 @@ pub struct Unfinished {
 impl Unfinished {
     /// Also returns the file's first record, which has about `budget` bytes at most.
     pub fn begin(span: Span, sums: &mut Sums, budget: u64) -> io::Result<(Self, Vec<u8>)> {
-        let mut encoder = Encoder::default();
-        let [record, _] = encoder.encode(span, sums, budget)?;
-        Ok((
-            Self { encoder, bytes: record.len() as u64, last: span, has_summarised: sums.has_spilled() },
-            record,
-        ))
+        let mut file = Self::default();
+        file.extend_within(span, sums, budget).map(|record| (file, record))
+    }
+
+    /// The next record, in about `budget` bytes at most.
+    pub fn extend_within(&mut self, span: Span, sums: &mut Sums, budget: u64) -> io::Result<Vec<u8>> {
+        let [record, _] = self.encoder.encode(span, sums, budget)?;
+        (self.bytes, self.last) = (self.bytes + record.len() as u64, span);
+        self.has_summarised |= sums.has_spilled();
+        Ok(record)
     }
 
     /// The next record. It has no budget, because one part does not show which rows are light in the whole period.

@@ -121,7 +121,7 @@ impl<'a> Conditions<'a> {
 
     /// Whether nothing that the filter selects is in the summary's remainder. That is so if the filter names groups of
     /// the summary, and the summary has the whole of each.
-    pub fn are_within(&mut self, summary: &Summary) -> io::Result<bool> {
+    pub fn excludes_remainder_of(&mut self, summary: &Summary) -> io::Result<bool> {
         let (group, mut expected) = (summary.kind.group(), 1);
         for dimension in group {
             match self.filter.0.iter().find(|(named, _)| named == dimension) {
@@ -133,10 +133,16 @@ impl<'a> Conditions<'a> {
             }
         }
         let columns = group.iter().fold(Columns::NONE, |all, one| all | Columns::of(&[one.column()]));
-        let mut found = HashSet::default();
+        let (mut found, segment) = (HashSet::default(), self.values.segment);
         for row in summary.rows().filter(|row| row.is_whole) {
+            // A value that had to be looked up may have another group as well.
+            let is_direct = |column| match column {
+                Column::Statement => segment.subject(row.key).statement.queryid != 0,
+                _ => row.key[column] != 0,
+            };
             if self.owners[row.key[Column::Owner] as usize] == Visibility::Shown
                 && self.verdict(row.key, summary.kind, columns) == Verdict::Yes
+                && columns.iter().all(is_direct)
             {
                 found.try_reserve(1)?;
                 found.insert(Vec::from_iter(group.iter().map(|&one| self.values.of(one, row.key))));

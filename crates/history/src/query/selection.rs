@@ -19,6 +19,7 @@ use crate::model::dimension::Filter;
 use crate::model::key::{Column, Columns, Key};
 use crate::periods::segment::{Period, Segment};
 use crate::summaries::stored::{Part, Summary};
+use crate::support::memory::try_add;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Found {
@@ -46,7 +47,7 @@ struct Question<'a> {
 struct Tally {
     found: Amount,
     /// Selected but without a value that is wanted, or perhaps selected.
-    open: Amount,
+    unresolved: Amount,
     excluded: Amount,
 }
 
@@ -74,10 +75,7 @@ impl<'a> Selection<'a> {
         wanted: Columns,
     ) -> io::Result<HashMap<Found, Amount>> {
         let mut sums = HashMap::<Found, Amount>::default();
-        self.rows(periods, wanted, &mut |found, amount| match sums.get_mut(&found) {
-            Some(sum) => Ok(*sum += amount),
-            None => Ok(sums.try_reserve(1).map(|()| _ = sums.insert(found, amount))?),
-        })?;
+        self.rows(periods, wanted, &mut |found, amount| try_add(&mut sums, found, amount))?;
         Ok(sums)
     }
 
@@ -121,7 +119,8 @@ impl<'a> Selection<'a> {
         let best = part.best_for(question.wanted | question.conditions);
         let tallies = self.scan(best, question, visit)?;
         let is_exact = best.is_some_and(|best| best.is_complete)
-            && (question.conditions == Columns::NONE || tallies.iter().all(|tally| tally.open.is_zero()));
+            && (question.conditions == Columns::NONE
+                || tallies.iter().all(|tally| tally.unresolved.is_zero()));
         let limits = match is_exact {
             true => tallies.iter().map(Tally::possible).collect(),
             false => self.limits(part, question, best.map(|best| (best, tallies.as_slice())))?,
@@ -161,7 +160,7 @@ impl<'a> Selection<'a> {
                 Some((same, tallies)) if same.kind == summary.kind => tallies.to_vec(),
                 _ => self.scan(Some(summary), &Question { conditions, ..all }, ignore)?,
             };
-            let has_all = summary.is_complete || self.conditions.are_within(summary)?;
+            let has_all = summary.is_complete || self.conditions.excludes_remainder_of(summary)?;
             for ((limit, total), tally) in limits.iter_mut().zip(&totals).zip(tallies) {
                 let own = if has_all { tally.possible() } else { total.saturating_sub(tally.excluded) };
                 *limit = Amount { calls: limit.calls.min(own.calls), time: limit.time.min(own.time) };
@@ -198,7 +197,7 @@ impl<'a> Selection<'a> {
                 || !row.key.known().covers(wanted)
                 || owner == 0 && needs_owner
             {
-                tally.open += row.amount;
+                tally.unresolved += row.amount;
             } else {
                 let mut key = row.key.only(shown);
                 if visibility == Visibility::WithoutOrigin {
@@ -215,7 +214,7 @@ impl<'a> Selection<'a> {
 impl Tally {
     fn possible(&self) -> Amount {
         let mut sum = self.found;
-        sum += self.open;
+        sum += self.unresolved;
         sum
     }
 }

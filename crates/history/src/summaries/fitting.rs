@@ -10,7 +10,7 @@ use super::ranking::{MARGIN, Ranking};
 use super::sums::Sums;
 use super::table::Table;
 use crate::model::items::Items;
-use crate::model::key::{Column, Key};
+use crate::model::key::{Column, Columns, Key};
 use crate::support::memory::{try_collect, try_push};
 
 /// However small the budget is, the heaviest groups get this much beside the totals.
@@ -42,6 +42,7 @@ pub fn fit(sums: &mut Sums, budget: u64, defined: &Items) -> io::Result<Vec<Chos
         return all.map(|(kind, table)| Chosen::all_of(kind, table)).collect();
     }
     sums.spill()?;
+    sums.drop_unused_items()?;
     let ranking = Ranking::new(&sums.items, &sums.tables[Kind::Totals as usize])?;
     fit_owners(sums, &ranking, budget / 2)?;
     fit_groups(sums, &ranking, budget, defined)
@@ -95,7 +96,7 @@ fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> i
     groups.sort_unstable_by(|(_, one), (_, other)| {
         other.priority.total_cmp(&one.priority).then(one.id.cmp(&other.id))
     });
-    let (mut whole, mut cost) = (&[Kind::Totals][..], cost_of(&[Kind::Totals])?);
+    let (mut in_full, mut cost) = (&[Kind::Totals][..], cost_of(&[Kind::Totals])?);
     let budget = budget.max(cost.bytes + LEAST_BYTES);
 
     // Most queries have one statement each. If all statements fit beside what matters more, they serve for both.
@@ -103,42 +104,36 @@ fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> i
         !matches!(kind, Kind::Statements | Kind::Queries)
     });
     let important = groups.iter().filter(|(kind, group)| is_other(*kind) && group.priority >= MARGIN);
-    let serves_for_both = table(Kind::Statements).is_complete()
+    let has_all_statements = table(Kind::Statements).is_complete()
         && table(Kind::Statements).len() <= 2 * table(Kind::Queries).len()
         && with_statements.bytes + important.map(|(_, group)| group.bytes).sum::<u64>() <= budget;
-    if serves_for_both {
-        (whole, cost) = (&[Kind::Totals, Kind::Statements], with_statements);
+    if has_all_statements {
+        (in_full, cost) = (&[Kind::Totals, Kind::Statements], with_statements);
         groups.retain(|&(kind, _)| is_other(kind));
     }
     let mut chosen =
-        whole.iter().map(|&kind| Chosen::all_of(kind, table(kind))).collect::<io::Result<Vec<_>>>()?;
+        in_full.iter().map(|&kind| Chosen::all_of(kind, table(kind))).collect::<io::Result<Vec<_>>>()?;
 
-    // Once amounts without names are left out, no group is known to be whole.
-    let mut lacks_unnamed = [false; Kind::COARSE.len()];
-    groups.retain(|(kind, group)| {
+    groups.retain(|(_, group)| {
         let fits = cost.bytes + group.bytes <= budget;
-        match fits {
-            true => cost.add(group.key, group.bytes),
-            false => lacks_unnamed[*kind as usize] |= group.priority.is_infinite(),
-        }
-        fits
+        fits.then(|| cost.add(group.key, group.bytes)).is_some()
     });
-    for kind in Kind::COARSE.into_iter().skip(1).filter(|&kind| is_other(kind) || !serves_for_both) {
-        let (mut kept, mut rows) = (HashSet::default(), Vec::new());
+    for kind in Kind::COARSE.into_iter().skip(1).filter(|&kind| is_other(kind) || !has_all_statements) {
+        let mut kept = HashSet::default();
         for (_, group) in groups.iter().filter(|(its, _)| *its == kind) {
             kept.try_reserve(1)?;
             kept.insert(group.id);
         }
-        for (key, amount) in table(kind).iter() {
-            let group = ranking.grouping.group(kind, key);
-            if kept.contains(&group) {
-                let is_whole = !lacks_unnamed[kind as usize] && table(kind).is_whole(|| group);
-                try_push(&mut rows, StoredRow { key, amount, is_whole })?;
-            }
-        }
-        let is_complete = table(kind).is_complete() && rows.len() == table(kind).len();
-        if is_complete || !rows.is_empty() {
-            chosen.push(Chosen { kind, is_complete, rows });
+        let table = table(kind).with_only(kept, kind, &ranking.grouping)?;
+        let is_whole = |key| table.is_whole(|| ranking.grouping.group(kind, key));
+        let rows = try_collect(table.iter().map(|(key, amount)| StoredRow {
+            key,
+            amount,
+            is_whole: is_whole(key),
+        }))?;
+        // Without any group, it would say no more than the totals do.
+        if table.is_complete() || rows.iter().any(|row| row.key.known() != Columns::NONE) {
+            chosen.push(Chosen { kind, is_complete: table.is_complete(), rows });
         }
     }
     Ok(chosen)

@@ -6,10 +6,11 @@
 //! out is its *remainder*: the difference between its rows and the period's totals.
 //!
 //! `kind.rs` lists the summaries. `sums.rs` adds up a period in memory, with one `table.rs` for each kind.
-//! `ranking.rs` orders what could be kept, and `fitting.rs` keeps as much as a budget of bytes allows. `packing.rs`
+//! `grouping.rs` says which rows are kept together, `ranking.rs` orders those groups, and `fitting.rs` keeps as much as a budget of bytes allows. `packing.rs`
 //! encodes rows, and `stored.rs` is a period's summaries as a reader finds them.
 
 pub mod fitting;
+mod grouping;
 pub mod kind;
 pub mod packing;
 mod ranking;

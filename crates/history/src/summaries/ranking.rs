@@ -10,23 +10,21 @@
 //! | A cause of lock waits | Ten times its share |
 //! | The n-th heaviest query of an application or a tag with a share of 1% | `PROMISED` × 10 ÷ n |
 //!
-//! One that is heavier has more such queries, by the square root of its share, and one that is lighter far fewer.
+//! For a share above 1%, that last figure grows with the share's square root. Below 1%, it falls with the share's square.
 //!
 //! The ten heaviest queries of a merged period are not among the first ten in each of its parts. So pairs have a margin,
 //! down to the priority [`MARGIN`]. Below that their priority falls steeply, and spare room goes to light queries and
 //! tags, which may turn out to be heavy later.
 
-use std::hash::BuildHasher;
 use std::io;
 
-use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 use waitaccum_ledger::{Amount, Phase};
 
+use super::grouping::{GroupId, Grouping};
 use super::kind::Kind;
 use super::packing::row_bytes;
-use super::table::{GroupId, Table};
-use crate::format::v3;
+use super::table::Table;
 use crate::model::items::Items;
 use crate::model::key::{Column, Key};
 use crate::model::row::Activity;
@@ -40,45 +38,11 @@ pub struct Group {
     pub id: GroupId,
     pub priority: f64,
     pub rows: usize,
-    /// About what its rows take in a file.
+    /// About what its rows take in a file, with the definitions of its statements other than that in `key`.
     pub bytes: u64,
     /// One of its rows.
     pub key: Key,
     share: f64,
-}
-
-/// Tells which group a row is in.
-pub struct Grouping {
-    /// By optional column and item, a hash of what makes that item a value of its own.
-    hashes: [Vec<u64>; Column::OPTIONAL.len()],
-}
-
-impl Grouping {
-    pub fn new(items: &Items) -> io::Result<Self> {
-        let mut hashes: [Vec<u64>; Column::OPTIONAL.len()] = Default::default();
-        for (column, hashes) in Column::OPTIONAL.into_iter().zip(&mut hashes) {
-            let hash =
-                |item: &[u8]| match (column == Column::Statement).then(|| postcard::from_bytes(item).ok()) {
-                    // One id is one group, whichever statements it is nested in.
-                    Some(Some(v3::Statement { queryid: id @ 1.., .. })) => id,
-                    _ => FixedState::default().hash_one(item),
-                };
-            *hashes = try_collect([0].into_iter().chain(items.all(column).map(hash)))?;
-        }
-        Ok(Self { hashes })
-    }
-
-    #[inline]
-    pub fn group(&self, kind: Kind, key: Key) -> GroupId {
-        let hash = |column: Column| self.hashes[column as usize][key[column] as usize];
-        kind.group().iter().fold(0, |id, dimension| {
-            let value = match dimension.column() {
-                Column::Query if key[Column::Query] == 0 => hash(Column::Statement),
-                column => hash(column),
-            };
-            id.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(31) ^ value
-        })
-    }
 }
 
 pub struct Ranking {
@@ -86,6 +50,7 @@ pub struct Ranking {
     /// By activity, what one microsecond adds to a share.
     per_micro: Vec<f64>,
     per_call: f64,
+    statement_count: usize,
 }
 
 impl Ranking {
@@ -105,6 +70,7 @@ impl Ranking {
         totals.iter().for_each(|(key, amount)| sums[classes[key[Column::Activity] as usize]] += amount);
         Ok(Self {
             grouping: Grouping::new(items)?,
+            statement_count: items.count(Column::Statement) as usize,
             per_micro: try_collect(
                 classes.iter().map(|&class| WEIGHTS[class] / sums[class].time.max(1) as f64),
             )?,
@@ -173,6 +139,9 @@ impl Ranking {
     fn sum(&self, table: &Table, group_of: impl Fn(Key) -> GroupId) -> io::Result<Vec<Group>> {
         // The columns of a group's first row differ from those of the row before.
         const FIRST_ROW_BYTES: u64 = 3;
+        // With its copy. A statement that is nested in many others has one for each.
+        const DEFINITION_BYTES: u64 = 48;
+        let mut is_defined = try_collect((0..=self.statement_count).map(|statement| statement == 0))?;
         let (mut groups, mut indexes) = (Vec::new(), HashMap::<GroupId, u32>::default());
         for (key, amount) in table.iter() {
             indexes.try_reserve(1)?;
@@ -181,7 +150,9 @@ impl Ranking {
                 groups.push(Group { id, priority: 0.0, rows: 0, bytes: FIRST_ROW_BYTES, key, share: 0.0 });
                 groups.len() as u32 - 1
             });
-            let group = &mut groups[index as usize];
+            let (group, statement) = (&mut groups[index as usize], key[Column::Statement]);
+            let is_new = !std::mem::replace(&mut is_defined[statement as usize], true);
+            group.bytes += DEFINITION_BYTES * u64::from(is_new && statement != group.key[Column::Statement]);
             group.share += amount.time as f64 * self.per_micro[key[Column::Activity] as usize]
                 + amount.calls as f64 * self.per_call;
             (group.rows, group.bytes) = (group.rows + 1, group.bytes + row_bytes(amount));

@@ -8,7 +8,7 @@ use crate::model::key::{Columns, Key};
 
 pub struct Summary<'file> {
     pub kind: Kind,
-    /// It has no remainder.
+    /// No row has been left out.
     pub is_complete: bool,
     pub packed: Cow<'file, [u8]>,
     /// How many items of each column its file had defined by then.
@@ -27,14 +27,18 @@ impl Summary<'_> {
 pub struct Part<'file>(pub Vec<Summary<'file>>);
 
 impl<'file> Part<'file> {
-    /// The smallest complete summary that has `columns`, or else the one that has the fewest others.
+    /// The smallest complete summary that has `columns`, or else the one that has the fewest others. A pair comes last
+    /// even if it is complete, because its rows can lack values that the other summaries have.
     pub fn best_for(&self, columns: Columns) -> Option<&Summary<'file>> {
-        self.0.iter().filter(|summary| summary.kind.covers(columns)).min_by_key(|summary| {
-            match summary.is_complete {
-                true => (0, summary.packed.len()),
-                false => (1, summary.kind.columns().iter().count()),
-            }
-        })
+        self.0.iter().filter(|summary| summary.kind.covers(columns)).min_by_key(
+            |&Summary { kind, is_complete, packed, .. }| {
+                (
+                    kind.is_pair(),
+                    !is_complete,
+                    if *is_complete { packed.len() } else { kind.columns().iter().count() },
+                )
+            },
+        )
     }
 
     /// Rows that add up to the whole of it.

@@ -8,13 +8,14 @@ use std::io;
 use foldhash::HashSet;
 use waitaccum_ledger::Amount;
 
+use super::grouping::Grouping;
 use super::kind::Kind;
-use super::ranking::{Grouping, Ranking};
+use super::ranking::Ranking;
 use super::stored::Part;
 use super::table::Table;
 use crate::model::items::{Items, Renumbering};
 use crate::model::key::{Column, Columns, Key};
-use crate::model::row::{Activity, Row, text_keys};
+use crate::model::row::{Activity, COLUMNS_WITH_TEXTS, Row, text_keys};
 use crate::model::text_key::TextKey;
 use crate::support::memory::{try_collect, try_push};
 
@@ -22,6 +23,8 @@ use crate::support::memory::{try_collect, try_push};
 const MOST_ROWS: usize = 100_000;
 /// The rows of a table of pairs, and of the detail once it has been spilled.
 const FEWER_ROWS: usize = 28_000;
+/// A light group that is still growing is spared only up to this size.
+const MOST_GROWING_ROWS: usize = 100;
 /// Pairs keep the statements of a query that has no more than this. One with an id for each tenant would multiply them.
 const MOST_STATEMENTS_IN_PAIRS: u8 = 4;
 /// Items that no row uses any more are dropped whenever the items have grown by this many bytes.
@@ -128,13 +131,10 @@ impl Sums {
 
     /// The texts that its rows refer to and that `is_wanted` accepts, the heaviest rows' first.
     pub(crate) fn text_keys(&self, is_wanted: impl Fn(&TextKey) -> bool) -> io::Result<Vec<TextKey>> {
-        let columns = Columns::of(&[Column::Cause, Column::Query, Column::Statement]);
-        let kinds = [Kind::Statements, Kind::Queries, Kind::Causes];
         let (mut subjects, mut keys) = (Table::default(), Vec::new());
-        let tables = kinds.into_iter().filter_map(|kind| self.tables.get(kind as usize));
-        for (mut key, amount) in tables.chain([&self.detail]).flat_map(Table::iter) {
+        for (mut key, amount) in self.tables.iter().chain([&self.detail]).flat_map(Table::iter) {
             key[Column::Activity] = 0;
-            subjects.add(key.only(columns), amount)?;
+            subjects.add(key.only(COLUMNS_WITH_TEXTS), amount)?;
         }
         for (key, amount) in subjects.iter() {
             let mut wanted = text_keys(&self.items, key).filter(&is_wanted);
@@ -197,12 +197,18 @@ impl Sums {
         }
         let mut groups = ranking.groups(kind, &self.tables)?;
         groups.sort_unstable_by(|one, other| other.priority.total_cmp(&one.priority));
-        let (mut kept, group_of) = (HashSet::default(), |key| ranking.grouping.group(kind, key));
-        groups.retain(|group| has_room(group.rows) || group.priority.is_infinite());
-        kept.try_reserve(groups.len() + self.growing.len())?;
+        let (mut growing, mut kept) = (HashSet::default(), HashSet::default());
+        growing.try_reserve(self.growing.len())?;
+        growing.extend(
+            self.growing.iter().filter(|_| !kind.is_pair()).map(|&key| ranking.grouping.group(kind, key)),
+        );
+        groups.retain(|group| {
+            has_room(group.rows) || group.rows <= MOST_GROWING_ROWS && growing.contains(&group.id)
+        });
+        kept.try_reserve(groups.len())?;
         kept.extend(groups.iter().map(|group| group.id));
-        kept.extend(self.growing.iter().filter(|_| !kind.is_pair()).map(|&key| group_of(key)));
-        self.tables[kind as usize].keep(kept, group_of)
+        self.tables[kind as usize] = self.tables[kind as usize].with_only(kept, kind, &ranking.grouping)?;
+        Ok(())
     }
 
     /// The rows of other owners lose theirs. It must have been spilled.
@@ -210,13 +216,13 @@ impl Sums {
         self.tables.iter_mut().try_for_each(|table| {
             table.change_keys(|mut key| {
                 key[Column::Owner] *= u32::from(kept.contains(&key[Column::Owner]));
-                Ok(Some(key))
+                Ok(key)
             })
         })
     }
 
     /// For after a spill.
-    fn drop_unused_items(&mut self) -> io::Result<()> {
+    pub(crate) fn drop_unused_items(&mut self) -> io::Result<()> {
         if self.items.size() < self.used_item_bytes + ITEM_BYTES {
             return Ok(());
         }
@@ -226,7 +232,7 @@ impl Sums {
             .all(Column::Activity)
             .try_for_each(|item| used.number(Column::Activity, item).map(drop))?;
         for table in &mut self.tables {
-            table.change_keys(|key| renumbering.key(key, &mut used).map(Some))?;
+            table.change_keys(|key| renumbering.key(key, &mut used))?;
         }
         self.growing =
             try_collect(self.growing.iter().filter_map(|&key| renumbering.key(key, &mut used).ok()))?;
@@ -294,7 +300,7 @@ impl Projection {
             self.kind.group().iter().fold(Columns::NONE, |all, one| all | Columns::of(&[one.column()]));
         let columns = self.kind.columns();
         for (key, amount) in rows.filter(|(key, _)| self.includes[key[Column::Activity] as usize]) {
-            // Half of a pair would be a group that other groups' rows may belong to.
+            // A row that lacks one value of a pair loses the other too. Readers then know that it may belong to any pair.
             let mut key = key.only(if key.known().covers(group) { columns } else { Columns::NONE });
             if self.statement_counts.get(key[Column::Query] as usize) > Some(&MOST_STATEMENTS_IN_PAIRS) {
                 key[Column::Statement] = 0;

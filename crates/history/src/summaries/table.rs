@@ -5,12 +5,12 @@ use std::io;
 use foldhash::{HashMap, HashSet};
 use waitaccum_ledger::Amount;
 
-use crate::model::key::Key;
+use super::grouping::{GroupId, Grouping};
+use super::kind::Kind;
+use crate::model::key::{Columns, Key};
+use crate::support::memory::try_add;
 
-/// Identifies a group by a hash of its values, which stays the same when items are renumbered.
-pub type GroupId = u64;
-
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Table {
     pub rows: HashMap<Key, Amount>,
     /// `None` while nothing has been left out. After that, the groups of which nothing has.
@@ -36,11 +36,7 @@ impl Table {
 
     #[inline]
     pub fn add(&mut self, key: Key, amount: Amount) -> io::Result<()> {
-        match self.rows.get_mut(&key) {
-            Some(sum) => *sum += amount,
-            None => self.rows.try_reserve(1).map(|()| _ = self.rows.insert(key, amount))?,
-        }
-        Ok(())
+        try_add(&mut self.rows, key, amount)
     }
 
     /// Notes that amounts have been left out, though none of the groups in `spared`.
@@ -49,21 +45,31 @@ impl Table {
         self.whole_groups = Some(spared);
     }
 
-    /// Leaves out all groups but those in `kept`.
-    pub fn keep(&mut self, kept: HashSet<GroupId>, group_of: impl Fn(Key) -> GroupId) -> io::Result<()> {
-        let before = self.len();
-        self.change_keys(|key| Ok(kept.contains(&group_of(key)).then_some(key)))?;
-        if self.len() < before {
-            self.note_loss(kept);
+    /// A copy with only the groups in `kept`.
+    ///
+    /// A row whose value a reader has to look up may turn out to belong to one of those. So it is not left out, but
+    /// loses its values, and readers then know that it may belong to any group.
+    pub fn with_only(&self, mut kept: HashSet<GroupId>, kind: Kind, grouping: &Grouping) -> io::Result<Self> {
+        let (mut copy, mut has_all) = (Self::default(), self.is_complete());
+        for (key, amount) in self.iter() {
+            if kept.contains(&grouping.group(kind, key)) {
+                copy.add(key, amount)?;
+                continue;
+            }
+            has_all = false;
+            if grouping.needs_lookup(kind, key) {
+                copy.add(key.only(Columns::NONE), amount)?;
+            }
         }
-        Ok(())
+        kept.retain(|&group| self.is_whole(|| group));
+        copy.whole_groups = (!has_all).then_some(kept);
+        Ok(copy)
     }
 
-    /// Builds the table anew, which also frees the memory of the rows for which `change` gives `None`.
-    pub fn change_keys(&mut self, mut change: impl FnMut(Key) -> io::Result<Option<Key>>) -> io::Result<()> {
+    pub fn change_keys(&mut self, mut change: impl FnMut(Key) -> io::Result<Key>) -> io::Result<()> {
         let mut changed = Self::default();
         for (key, amount) in self.iter() {
-            change(key)?.map_or(Ok(()), |key| changed.add(key, amount))?;
+            changed.add(change(key)?, amount)?;
         }
         self.rows = changed.rows;
         Ok(())

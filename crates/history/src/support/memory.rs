@@ -1,7 +1,11 @@
 //! Allocation that fails with an error of the kind `OutOfMemory`, instead of aborting the process.
 //! Use it for every collection that can grow large.
 
+use std::hash::Hash;
 use std::io;
+use std::ops::AddAssign;
+
+use foldhash::HashMap;
 
 pub fn try_push<T>(list: &mut Vec<T>, item: T) -> io::Result<()> {
     list.try_reserve(1)?;
@@ -14,6 +18,16 @@ pub fn try_collect<T>(items: impl IntoIterator<Item = T>) -> io::Result<Vec<T>> 
     list.try_reserve_exact(items.size_hint().0)?;
     items.try_for_each(|item| try_push(&mut list, item))?;
     Ok(list)
+}
+
+/// Adds `amount` to the sum of `key`.
+#[inline]
+pub fn try_add<K: Hash + Eq, V: AddAssign>(sums: &mut HashMap<K, V>, key: K, amount: V) -> io::Result<()> {
+    match sums.get_mut(&key) {
+        Some(sum) => *sum += amount,
+        None => sums.try_reserve(1).map(|()| _ = sums.insert(key, amount))?,
+    }
+    Ok(())
 }
 
 pub fn is_shortage(error: &io::Error) -> bool {

@@ -1,4 +1,4 @@
-//! The texts that sessions have sent in one period, until history refers to them.
+//! The texts that sessions have sent lately, until history refers to them.
 
 use std::ops::Range;
 

@@ -46,6 +46,10 @@ impl Queries {
         has_room
     }
 
+    pub fn forget(&mut self, id: u64, Author { dbid, userid, .. }: Author) {
+        [userid, ANY_ROLE].into_iter().for_each(|role| _ = self.entries.remove(&(id, dbid, role)));
+    }
+
     pub fn get(&self, id: u64, dbid: u32, userid: u32) -> Option<u64> {
         let (query, _) =
             [userid, ANY_ROLE].into_iter().find_map(|role| self.entries.get(&(id, dbid, role)))?;

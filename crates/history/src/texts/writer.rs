@@ -97,7 +97,7 @@ impl Stored {
 pub struct TextWriter {
     pub journal: Journal<TextRecord<'static>>,
     stored: Stored,
-    /// The texts that arrived in this period, and in the one before.
+    /// The texts that arrived since the last [`Self::expire_buffer`], and between that and the one before.
     buffers: [Buffer; 2],
     queries: Queries,
     /// When each missing text was last asked for.
@@ -126,6 +126,18 @@ impl TextWriter {
         }
         let is_stored = self.stored.usages.contains_key(&(id, author, standing));
         let first = known(standing);
+        // A query whose text is gone would never get it back, since sessions now send this one.
+        let has_text = |query| {
+            self.stored.texts.contains(&query)
+                || self.buffers.iter().any(|buffer| !buffer.usages(query).is_empty())
+        };
+        if self
+            .queries
+            .get(id, author.dbid, author.userid)
+            .is_some_and(|known| known != query && !has_text(known))
+        {
+            self.queries.forget(id, author);
+        }
         // The same text is buffered again, so that it stays for as long as it keeps coming.
         let is_kept = is_stored
             || first.is_some_and(|first| first != query)
@@ -137,8 +149,8 @@ impl TextWriter {
         self.queries.get(id, dbid, userid)
     }
 
-    /// Drops the texts that have been buffered for a whole period.
-    pub fn end_period(&mut self) {
+    /// Drops the older of the two buffers.
+    pub fn expire_buffer(&mut self) {
         self.buffers = [Buffer::default(), std::mem::take(&mut self.buffers[0])];
     }
 
@@ -149,13 +161,13 @@ impl TextWriter {
             || buffered.any(|&usage| !self.stored.has_record(key.id, &TextRecord::Usage(usage)))
     }
 
-    /// Encodes the records that are missing for `names` and for `keys`, as far as they fit. `keys` must be heaviest
+    /// Encodes the records that are missing for `later_ids` and for `keys`, as far as they fit. `keys` must be heaviest
     /// first.
     pub fn records(
         &mut self,
         at: i64,
         keys: &[TextKey],
-        names: &[(u64, u64)],
+        later_ids: &[(u64, u64)],
     ) -> io::Result<(Vec<u8>, Shortfall)> {
         let (capacity, mut shortfall) = (self.journal.capacity(), Shortfall::default());
         let budget = capacity.saturating_sub(self.journal.bytes()).max(capacity / 4) as usize;
@@ -172,7 +184,7 @@ impl TextWriter {
             records.truncate(if fits { records.len() } else { before });
             io::Result::Ok(fits)
         };
-        for &(pending, queryid) in names {
+        for &(pending, queryid) in later_ids {
             add(pending, TextRecord::LaterId { queryid }, budget / 2)?;
         }
         let (mut added, mut dropped) = (Stored::default(), HashSet::default());
@@ -213,7 +225,6 @@ impl TextWriter {
             }
         }
         shortfall.dropped = dropped.len() as u64;
-        shortfall.has_missing |= !dropped.is_empty();
         Ok((records, shortfall))
     }
 

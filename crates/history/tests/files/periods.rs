@@ -168,7 +168,7 @@ fn the_folder_is_within_its_size_at_every_moment() {
         );
         for _ in 0..2 {
             store
-                .publish_unfinished(period * HOUR, period * HOUR + 1, &mut sums(&rows), &Sums::default())
+                .publish_unfinished(period * HOUR, period * HOUR + 1, &mut sums(&rows), &mut Sums::default())
                 .unwrap();
         }
         (period * HOUR + 1..).find(|&start| !store.extend_unfinished(start, start + 1, &sums(&rows[..10])));
@@ -234,7 +234,7 @@ fn the_parts_of_an_unfinished_period_are_one_period_up_to_any_cut_and_are_recove
     let mut store = Store::open(folder, 4 << 20).unwrap();
     store.append(0, 10, &mut row(0, 1000)).unwrap();
     assert!(!store.extend_unfinished(10, 11, &row(0, 1)));
-    store.publish_unfinished(10, 11, &mut row(0, 1), &Sums::default()).unwrap();
+    store.publish_unfinished(10, 11, &mut row(0, 1), &mut Sums::default()).unwrap();
     let first_record = fs::read(&path).unwrap().windows(8).rposition(|kind| kind == b"WAITHIST").unwrap();
     let mut states = vec![(0, None), (first_record as u64, Some((10, 11, 1)))];
     for (start, end, index, calls, sum) in

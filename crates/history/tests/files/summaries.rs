@@ -188,6 +188,46 @@ fn a_tag_that_was_left_out_has_a_remainder_and_one_that_was_kept_has_none() {
     }
 }
 
+#[test]
+fn the_statements_of_a_query_that_has_many_are_kept_through_merges() {
+    let each = |turn: u64| Execution {
+        application: 0,
+        tag: turn % 97,
+        statement: turn % 40,
+        query: turn % 2,
+        role: 0,
+        micros: 10,
+    };
+    let (folder, all) = (tempfile::tempdir().unwrap(), Vec::from_iter((0..3880).map(each)));
+    let mut store = Store::open(folder.path(), 1 << 20).unwrap();
+    for number in 0..30 {
+        store.append(number * HOUR, (number + 1) * HOUR, &mut sums_of(&all)).unwrap();
+    }
+    assert!(folder.path().join("periods.index").exists() && was_merged_and_summarised(folder.path()).1);
+    assert!(top(folder.path(), Dimension::Statement, Filter::default()).into_values().eq([30 * 970; 40]));
+}
+
+/// Such a row gets its statement only when it is read, so it is not in that statement's group.
+#[test]
+fn a_statement_that_was_blocked_before_it_had_an_id_is_not_taken_to_be_whole() {
+    let (folder, [_, key, ..]) = (tempfile::tempdir().unwrap(), keys());
+    let row = |statement, time| Row::plain(statement, &key, Amount { calls: 1, time });
+    let without_id = |index| {
+        let statement = statement(index);
+        Statement { queryid: 0, nested: true, ..statement }
+    };
+    // Statement 0 has its heavy row without an id, and statement 1 its light one.
+    let own =
+        [row(without_id(0), 90_000), row(statement(0), 1), row(statement(1), 90_000), row(without_id(1), 1)];
+    let mut sums = Sums::of(own.into_iter().chain((2..3000).map(|index| row(statement(index), 10))));
+    Store::open(folder.path(), 256 << 10).unwrap().append(0, SECOND, &mut sums).unwrap();
+    for index in [0, 1] {
+        let condition = [(Dimension::Statement, (statement(index).queryid as i64).to_string())];
+        let ours = top(folder.path(), User, filter(&condition));
+        assert!(ours[&Some("16384".into())] == 90_000 && ours.contains_key(&None), "{ours:?}");
+    }
+}
+
 fn any_execution() -> impl Strategy<Value = Execution> {
     let skewed = |end: u64| (0..end, 0..end).prop_map(move |(one, other)| one * other / end * one / end);
     (skewed(12), skewed(200), skewed(300), skewed(40), 1..9000_u64).prop_map(

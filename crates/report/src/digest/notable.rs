@@ -14,6 +14,8 @@ use super::sifting::value_of;
 
 const QUERIES: usize = 1000;
 const OTHERS: usize = 250;
+/// In a flood of values, all but the heaviest are forgotten whenever a facet has this many.
+const MOST_CANDIDATES: usize = 100_000;
 
 /// Active time, time idle in a transaction, and calls. Each has its own heaviest values.
 type Weights = [u64; 3];
@@ -70,19 +72,37 @@ impl Notable {
                 }
             }
         }
+        for sums in self.0.iter_mut().filter(|sums| sums.len() >= MOST_CANDIDATES) {
+            let kept = try_collect(
+                heaviest(sums, MOST_CANDIDATES / 4)?
+                    .into_iter()
+                    .map(|(value, &weights)| (value.clone(), weights)),
+            )?;
+            sums.clear();
+            sums.extend(kept);
+        }
         Ok(())
     }
 
     /// Numbers the heaviest values.
     pub fn name(self, names: &mut Names) -> io::Result<()> {
         for (facet, sums) in Facet::ALL.into_iter().zip(self.0) {
-            let (mut ranked, count) =
-                (try_collect(&sums)?, if facet == Facet::Query { QUERIES } else { OTHERS });
-            for (measure, count) in [count, count / 10, count / 10].into_iter().enumerate() {
-                ranked.sort_unstable_by_key(|&(value, weights)| (Reverse(weights[measure]), value));
-                ranked.iter().take(count).try_for_each(|(value, _)| names.values.number(value).map(drop))?;
-            }
+            let count = if facet == Facet::Query { QUERIES } else { OTHERS };
+            heaviest(&sums, count)?
+                .into_iter()
+                .try_for_each(|(value, _)| names.values.number(value).map(drop))?;
         }
         Ok(())
     }
+}
+
+/// `count` by active time, and a tenth as many by each other weight. A value can come more than once.
+fn heaviest(sums: &HashMap<Value, Weights>, count: usize) -> io::Result<Vec<(&Value, &Weights)>> {
+    let (mut ranked, mut heaviest) = (try_collect(sums)?, Vec::new());
+    heaviest.try_reserve(2 * count)?;
+    for (measure, count) in [count, count / 10, count / 10].into_iter().enumerate() {
+        ranked.sort_unstable_by_key(|&(value, weights)| (Reverse(weights[measure]), value));
+        heaviest.extend(ranked.iter().take(count));
+    }
+    Ok(heaviest)
 }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::io;
 
 use foldhash::HashMap;
-use waitaccum_history::try_collect;
+use waitaccum_history::{try_add, try_collect};
 use waitaccum_ledger::{EventName, NamedKey};
 
 use super::keys::{Breakdown, Facet, Id, Key, LIGHT, Names, Tally};
@@ -28,12 +28,7 @@ impl Profile {
             (self.covered + covered, self.doubtful_micros + sifted.doubtful_micros);
         self.load += load;
         for (sums, rows) in self.rows.iter_mut().zip(&sifted.rows) {
-            for &(key, tally) in rows {
-                match sums.get_mut(&key) {
-                    Some(sum) => *sum += tally,
-                    None => sums.try_reserve(1).map(|()| _ = sums.insert(key, tally))?,
-                }
-            }
+            rows.iter().try_for_each(|&(key, tally)| try_add(sums, key, tally))?;
         }
         Ok(())
     }
