@@ -124,7 +124,10 @@ impl Survey {
                 _ => {}
             }
             let is_bare_uri = token.text == b":" && tokens.rest().starts_with(b"//");
-            let doubt = if token.is_open {
+            let doubt = if token.is_open && is_cut && !is_reading_unknown {
+                // The server found its end, beyond what is examined here.
+                Some(token.start)
+            } else if token.is_open {
                 // Any quote before it may be the stray one.
                 let name = first_name.filter(|_| token.kind == Kind::QuotedName);
                 [first_string, name, Some(token.start)].into_iter().flatten().min()

@@ -105,6 +105,78 @@ fn the_text_of_a_list_does_not_depend_on_its_data() {
 }
 
 #[test]
+fn a_call_on_constants_is_data_in_a_row_and_after_then() {
+    for (value, other, expected) in [
+        (r"ST_GeomFromEWKB('\x01'::bytea)", "NULL", "ST_GeomFromEWKB($2::bytea)"),
+        ("hstore(ARRAY['a', 'b'], ARRAY['c', NULL])", "''::hstore", "hstore(ARRAY[$2, ...], ARRAY[$3, ...])"),
+        ("tstzrange('a'::timestamptz, NULL, '[)')", "NULL", "tstzrange($2::timestamptz, $3, $4)"),
+        ("('{}')::jsonb", "NULL", "($2)::jsonb"),
+        ("s.f(g(-1, 2), 3)::t", "DEFAULT", "s.f(g($2, $3), $4)::t"),
+        ("CAST(f(1) AS t)", "NULL", "CAST(f($2) AS t)"),
+        ("now()", "NULL", "now()"),
+    ] {
+        for values in [&[value, value][..], &[value, other], &[other, other, value, other, value]] {
+            let join = |item: &str, separator| {
+                values.iter().map(|value| item.replace('%', value)).collect::<Vec<_>>().join(separator)
+            };
+            assert_normalised(
+                Some(true),
+                &[
+                    (&format!("VALUES {}", join("(1, %)", ", ")), &format!("VALUES ($1, {expected}), ...")),
+                    (
+                        &format!("CASE {} END", join("WHEN id = 1 THEN %", " ")),
+                        &format!("CASE WHEN id = $1 THEN {expected} WHEN ... END"),
+                    ),
+                ],
+            );
+        }
+    }
+}
+
+#[test]
+fn other_calls_are_no_data() {
+    for text in [
+        "f($1) OR g($2)",
+        "x IN (f($1), g($2))",
+        "(a, b) IN (($1, f($2)), ($3, g($4)))",
+        "CASE WHEN f($1) THEN $2 WHEN g($3) THEN $4 END",
+        "VALUES (f($1), $2, $3, $4, $5, g($6), $7, $8, $9, $10, $11, $12)",
+    ] {
+        assert_normalised(Some(true), &[(text, text)]);
+    }
+    for field in
+        ["f(a)", "f($1, a)", "f($1) + $1", "f($1 OR g($1))", "a[$1]", "NOT ($1)", "(SELECT ($1))", "($1, $1)"]
+    {
+        let text = format!("VALUES ({field}), (NULL)");
+        assert_normalised(Some(true), &[(&text, &text)]);
+    }
+}
+
+#[test]
+fn a_minus_before_a_parameter_is_an_operator() {
+    assert_normalised(
+        Some(true),
+        &[
+            ("CASE id WHEN 1 THEN -$1 WHEN 2 THEN -$2 END", "CASE id WHEN $1 THEN -$2 WHEN ... END"),
+            ("a = -$1 OR a = $1", "a = -$1 OR a = $1"),
+        ],
+    );
+}
+
+#[test]
+fn it_does_not_matter_where_in_a_row_the_limit_falls() {
+    let row = "(1, 'aaa', 22, NULL), ";
+    let rows = row.repeat(70_000);
+    for padding in 0..row.len() {
+        let text = format!("{}VALUES {rows}", " ".repeat(padding));
+        assert_eq!(normalised(&text, Some(true)), "VALUES ($1, $2, $3, $4), ...");
+    }
+    // If the server may have failed to read it, any quote may be a stray one.
+    let text = format!("SELECT 'it's hidden', {}", " ".repeat(EXAMINED_BYTES));
+    assert_eq!(normalised(&text, None), "SELECT $1 ...");
+}
+
+#[test]
 fn parameters_are_numbered_anew_only_if_a_list_was_shortened() {
     assert_normalised(
         Some(true),

@@ -18,6 +18,8 @@ fn positions_and_type_modifiers_keep_their_numbers() {
         "CREATE UNLOGGED TABLE IF NOT EXISTS s.t (a vector(3) NOT NULL, b timestamptz(3), CHECK (a), c char(2))",
         "ALTER TABLE ONLY t ADD COLUMN a vector(3), ALTER b TYPE varchar(9), ALTER COLUMN c SET DATA TYPE halfvec(4)",
         "CREATE TYPE p AS (a vector(3)); CREATE DOMAIN d AS vector(3); DROP FUNCTION f(numeric(3, 1))",
+        "CREATE OR REPLACE FUNCTION f(char(2), OUT a varchar(3), b IN bit(4)) RETURNS numeric(5) RETURN a",
+        "ALTER TYPE t ADD ATTRIBUTE a char(2), ALTER ATTRIBUTE b TYPE char(3)",
     ] {
         assert_normalised(Some(true), &[(text, text)]);
         assert!((14..20).all(|major| !id_depends_on_literal(text.as_bytes(), major)), "{text}");
@@ -58,6 +60,28 @@ fn no_literal_passes_for_a_position_or_a_modifier() {
         let shown = normalised(text, Some(true));
         assert!(!shown.contains("73") && id_depends_on_literal(text.as_bytes(), 15), "{shown}");
     }
+}
+
+#[test]
+fn a_mistaken_call_of_a_type_has_literals() {
+    for text in [
+        "SELECT a WHERE n ILIKE char(73) OR attribute ILIKE char(73) OR n SIMILAR TO char(73) ESCAPE char(73)",
+        "SELECT a WHERE NOT decimal(73) AND (NOT decimal(73))",
+        "SELECT DISTINCT char(73), count(DISTINCT char(73)), trim(BOTH char(73) FROM char(73))",
+        "SELECT CASE numeric(73,73) WHEN a THEN b END, CASE numeric(73) WHEN a THEN b END",
+        "SELECT a AT TIME ZONE char(73) ORDER BY char(73) LIMIT numeric(73) OFFSET numeric(73)",
+        "CREATE TABLE x AS SELECT char(73), char(73)",
+        "CREATE TABLE x (a text DEFAULT char(73) CHECK (a <> char(73)))",
+        "CREATE FUNCTION f(a text DEFAULT char(73), b text = g(a, char(73))) RETURN (a, char(73))",
+        "PREPARE p AS SELECT char(73)",
+    ] {
+        let shown = normalised(text, None);
+        assert!(!shown.contains("73"), "{shown}");
+    }
+    assert_normalised(
+        None,
+        &[("PREPARE p (char(2)) AS SELECT f(a, char(73))", "PREPARE $1 (char(2)) AS SELECT f(a, char($2))")],
+    );
 }
 
 #[test]

@@ -19,7 +19,7 @@ mod shape;
 
 pub use cuts::{Cuts, Zone};
 use runs::{Joint, Runs};
-use shape::Item;
+use shape::{Form, Item};
 
 use crate::roles::{Context, Piece, Pieces, Role};
 use crate::tokens::Kind;
@@ -31,6 +31,9 @@ const DEPTH: usize = 32;
 enum Bracket {
     #[default]
     Plain,
+    Subscript,
+    /// A row of `VALUES`.
+    Row,
     In,
     Array,
     Cast,
@@ -49,6 +52,7 @@ struct Level {
     operands: Runs,
     follows_constant: bool,
     is_in_values: bool,
+    follows_then: bool,
 }
 
 /// Nothing from `doubt_from` on is read.
@@ -95,7 +99,9 @@ impl Finder<'_> {
                 b"(" if previous.is_any(&["cast"]) => Bracket::Cast,
                 b"[" if previous.is_any(&["array"]) => Bracket::Array,
                 b"[" if level.bracket == Bracket::Array && previous.is_any(&["[", ","]) => Bracket::Array,
-                b"(" | b"[" => Bracket::Plain,
+                b"(" if level.is_in_values => Bracket::Row,
+                b"(" => Bracket::Plain,
+                b"[" => Bracket::Subscript,
                 _ => Bracket::Case,
             };
             self.depth += 1;
@@ -119,8 +125,13 @@ impl Finder<'_> {
             matches!(level.bracket, Bracket::Array | Bracket::Cast) && inside.is_constant_or_empty();
         let whole =
             inside.enclosed(level.start..end.max(inside.end), (!is_constant).then_some(level.bracket as u8));
+        let form = match level.bracket {
+            Bracket::Plain => inside.form.in_parentheses(),
+            Bracket::Array | Bracket::Cast => inside.form.in_array_or_cast(),
+            _ => Form::Other,
+        };
         if let Some(outer) = self.depth.checked_sub(1).and_then(|depth| self.levels.get_mut(depth)) {
-            outer.operands.item.append(whole);
+            outer.operands.item.append(Item { form, ..whole });
             outer.follows_constant = is_constant;
             self.depth -= 1;
         }
@@ -161,6 +172,7 @@ impl Level {
         } else if token.is_any(&["then", "as", "asc", "desc"]) {
             self.end_operands(cuts);
             self.items.item.append(Item::of_syntax(piece));
+            self.follows_then = self.bracket == Bracket::Case && token.is_any(&["then"]);
         } else {
             self.add(piece);
         }
@@ -194,7 +206,7 @@ impl Level {
             _ if is_cast_of_constant || piece.role == Role::TypeOfLiteral => Item::of_type(piece),
             // The brackets that follow these words stand for them.
             _ if piece.context.token.is_any(&["array", "cast"]) => Item::of_type(piece),
-            _ => Item::of_syntax(piece),
+            _ => Item::of_operand(piece),
         });
         self.follows_constant = is_constant || is_cast_of_constant;
     }
@@ -202,7 +214,9 @@ impl Level {
     fn end_operands(&mut self, cuts: &mut Cuts) {
         self.operands.end_item(cuts);
         self.operands.end_list(cuts);
-        self.items.item.append(self.operands.take_whole());
+        let whole = self.operands.take_whole();
+        let is_data = core::mem::take(&mut self.follows_then) || self.bracket == Bracket::Row;
+        self.items.item.append(if is_data { whole.in_place_of_data() } else { whole });
         self.follows_constant = false;
     }
 

@@ -1,7 +1,7 @@
 //! Compares each item of a list with the one before it, and makes a cut for each run that is long enough.
 
 use super::cuts::{Cut, Cuts};
-use super::shape::Item;
+use super::shape::{Form, Item};
 
 /// What joins the items of a list.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -71,7 +71,9 @@ impl Runs {
         self.repeats = if is_repeat { self.repeats + 1 } else { 1 };
         if self.repeats <= self.joint.longest_shape() {
             if self.items > 0 {
-                self.whole = self.whole.separated(self.joint as u8);
+                let is_comma = !matches!(self.joint, Joint::Or | Joint::When);
+                let form = if is_comma { self.whole.form.before_comma() } else { Form::Other };
+                self.whole = Item { form, ..self.whole.separated(self.joint as u8) };
             }
             self.whole.append(Item { types: 0, size: 0, ..item });
         }

@@ -45,7 +45,7 @@ impl<'a> Pieces<'a> {
             return role;
         }
         let is_position = self.positions.take(context);
-        let is_signed = |next: Token| matches!(next.kind, Kind::Number | Kind::Parameter);
+        let is_signed = |next: Token| next.kind == Kind::Number;
         match token.kind {
             Kind::String | Kind::Number if !is_position => Role::Literal,
             Kind::Parameter => Role::Parameter,

@@ -12,7 +12,7 @@ pub enum Role {
     Parameter,
     /// One of these keywords in the place of a value.
     NullOrDefault,
-    /// The sign of a number or a parameter.
+    /// The sign of a number. Before a parameter it is an operator, and no part of the data.
     Sign,
     /// A part of `::type`, or of the `AS type` in `CAST`.
     Cast,

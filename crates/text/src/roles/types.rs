@@ -1,7 +1,7 @@
 //! Finds the names of types, whose numbers are no literals: `varchar(50)`, `numeric(10,2)`, `vector(1536)`.
 //!
-//! `f(50)` looks the same. So a name is taken for a type only where the grammar wants one, or if it is a keyword that no
-//! function may have for its name.
+//! `f(50)` looks the same. So a name is taken for a type only where the grammar wants one. Even a keyword such as
+//! `char` may be a mistaken call, because the texts of failed statements are kept too.
 
 use core::ops::Range;
 
@@ -18,14 +18,17 @@ const CHARACTER_TYPES: &[&str] = &["bit", "char", "character", "nchar"];
 const TIME_TYPES: &[&str] = &["time", "timestamp", "interval"];
 const OTHER_KEYWORD_TYPES: &[&str] = &["varchar", "numeric", "decimal", "dec", "float"];
 const CLOCKS: &[&str] = &["current_time", "current_timestamp", "localtime", "localtimestamp"];
+const ARGUMENT_MODES: &[&str] = &["in", "out", "inout", "variadic"];
 
-/// Where a command defines columns, each of which comes first or after a comma.
+/// Where a command defines columns or arguments, each of which comes first or after a comma.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Columns {
     /// In the first parentheses of `CREATE TABLE` or `CREATE TYPE`.
     Listed,
     /// In the actions of `ALTER TABLE`.
     Altered,
+    /// In the signature of a routine or a prepared statement.
+    Arguments,
 }
 
 #[derive(Default)]
@@ -36,7 +39,8 @@ pub struct Types {
     /// A bit for each open bracket, the innermost lowest, which is set for that of a `CAST`.
     casts: u64,
     columns: Option<Columns>,
-    is_definition: bool,
+    /// Where the latest token starts that may name a column in a definition, as in `AS t(a varchar(9))`.
+    column_name: Option<usize>,
 }
 
 impl Types {
@@ -55,6 +59,9 @@ impl Types {
             *self = Self::default();
             self.begin_statement(&token, following);
         }
+        if previous.is_any(&["(", ",", "columns", "attribute"]) && may_name_column(&token) {
+            self.column_name = Some(token.start);
+        }
         match token.text {
             b"(" | b"[" => {
                 self.depth += 1;
@@ -62,10 +69,11 @@ impl Types {
             }
             b")" | b"]" => {
                 (self.depth, self.casts) = (self.depth.saturating_sub(1), self.casts >> 1);
-                self.columns.take_if(|columns| *columns == Columns::Listed && self.depth == 0);
+                self.columns.take_if(|columns| *columns != Columns::Altered && self.depth == 0);
             }
             b"," => match (self.columns, self.depth) {
                 (Some(Columns::Listed), 1) => self.expect_column(following),
+                (Some(Columns::Arguments), 1) => self.expect_argument(following),
                 (Some(Columns::Altered), 0) => self.expect_action(following),
                 _ => {}
             },
@@ -88,9 +96,7 @@ impl Types {
     /// Where a value is expected, a type needs a string after it. `SELECT char(65)` is a mistaken call, and has a literal.
     fn take_builtin_type(&mut self, context: &Context) {
         let Context { previous, token, mut following } = *context;
-        let is_keyword =
-            token.is_any(CHARACTER_TYPES) || token.is_any(TIME_TYPES) || token.is_any(OTHER_KEYWORD_TYPES);
-        if is_keyword {
+        if is_keyword_type(&token) {
             take_rest_of_type(&token, &mut following);
         } else if !token.is_any(&["date"]) {
             return;
@@ -98,15 +104,19 @@ impl Types {
         let bytes = token.start..following.position;
         if following.peek().is_some_and(|next| matches!(next.kind, Kind::String | Kind::Parameter)) {
             self.found = Some((bytes, Role::TypeOfLiteral));
-        } else if bytes.end > token.end() && (self.is_definition || !previous.precedes_operand()) {
+        } else if bytes.end > token.end()
+            && (self.column_name == Some(previous.start)
+                || previous.is_any(&["as", "returns", "setof", "type"]))
+        {
             self.found = Some((bytes, Role::Other));
         }
     }
 
     fn begin_statement(&mut self, first: &Token, mut tokens: Tokens) {
-        self.is_definition =
-            first.is_any(&["create", "alter", "drop", "prepare", "comment", "grant", "revoke"]);
-        if first.is_any(&["create"]) {
+        if let Some(arguments) = signature(first, tokens) {
+            self.columns = Some(Columns::Arguments);
+            self.expect_argument(arguments);
+        } else if first.is_any(&["create"]) {
             while tokens.take_any(&["global", "local", "temp", "temporary", "unlogged", "foreign"]) {}
             let is_domain = tokens.take_any(&["domain"]);
             let has_columns = !is_domain && tokens.take_any(&["table"]);
@@ -156,10 +166,49 @@ impl Types {
         }
     }
 
+    /// An argument's mode and name are optional.
+    fn expect_argument(&mut self, mut tokens: Tokens) {
+        tokens.take_any(ARGUMENT_MODES);
+        tokens.take_if(|name| may_name_column(name) && !is_keyword_type(name));
+        tokens.take_any(ARGUMENT_MODES);
+        if tokens.peek().is_some_and(|first| is_keyword_type(&first)) {
+            self.expect_type(tokens);
+        }
+    }
+
     fn expect_type(&mut self, tokens: Tokens) {
         let bytes = tokens.peek().zip(end_of_type(tokens)).map(|(first, end)| first.start..end);
         self.found = bytes.map(|bytes| (bytes, Role::Other));
     }
+}
+
+fn is_keyword_type(token: &Token) -> bool {
+    token.is_any(CHARACTER_TYPES) || token.is_any(TIME_TYPES) || token.is_any(OTHER_KEYWORD_TYPES)
+}
+
+/// Whether a token that begins an item is a name, and no keyword that an expression may follow.
+fn may_name_column(token: &Token) -> bool {
+    token.is_name()
+        && !token.precedes_operand()
+        && !token.begins_clause()
+        && !token.is_any(&["not", "case", "distinct", "all", "variadic", "default", "both", "leading", "trailing"])
+        && !token.is_any(&["rows", "range", "groups", "document", "content"])
+        // These can follow a column that is named `columns` or `attribute`.
+        && !token.is_any(&["ilike", "escape", "placing", "similar", "in", "value", "passing", "using"])
+}
+
+/// What follows the opening parenthesis, if the statement begins by naming a routine or a prepared statement with its arguments.
+fn signature<'a>(first: &Token, mut tokens: Tokens<'a>) -> Option<Tokens<'a>> {
+    if first.is_any(&["create", "alter", "drop", "comment", "grant", "revoke"]) {
+        while tokens.take_any(&["or", "replace", "execute", "all", "privileges", "on"]) {}
+        tokens.take_any(&["function", "procedure", "routine", "aggregate"]).then_some(())?;
+        tokens.take_phrase(&["if", "exists"]);
+    } else if !first.is_any(&["prepare"]) {
+        return None;
+    }
+    // In a normalised text, a prepared statement's name is a placeholder.
+    let is_named = tokens.take_name() || tokens.take_if(|name| name.kind == Kind::Parameter);
+    (is_named && tokens.take_symbol(b'(')).then_some(tokens)
 }
 
 /// For the `SECOND(3)` of `INTERVAL '1' SECOND(3)` and `INTERVAL '1' DAY TO SECOND(3)`.
