@@ -184,7 +184,7 @@ impl Period {
             writer.add_cores(&mut rest, time.clone());
             self.named.absorb(&rest);
             drop(rest);
-            writer.write_period(time, Extent::Whole(std::mem::take(&mut self.named)), true);
+            writer.write_period(time, Extent::Whole(&mut self.named), true);
         }
         let monotonic = self.collected.monotonic - Duration::from_micros(late as u64);
         self.start = Moment { wall: self.collected.wall - late, monotonic };

@@ -35,7 +35,7 @@ const TEXTS_IN_A_FLOOD: usize = 100;
 /// How much of a period is written.
 pub enum Extent<'a> {
     /// It has ended.
-    Whole(Sums),
+    Whole(&'a mut Sums),
     /// All so far, in two pieces.
     SoFar(&'a mut Sums, &'a mut Sums),
     /// What it has added since it was last written.
@@ -201,9 +201,9 @@ impl Writer {
             let is_flood = !is_thorough && archive.has_flood_of_texts();
             let most = if is_flood { TEXTS_IN_A_FLOOD } else { usize::MAX };
             let keys = match extent {
-                Extent::Whole(mut sums) => {
-                    archive.periods().append(time.start, time.end, &mut sums)?;
-                    archive.missing_texts(&[&sums], most)
+                Extent::Whole(sums) => {
+                    archive.periods().append(time.start, time.end, sums)?;
+                    archive.missing_texts(&[sums], most)
                 }
                 Extent::SoFar(sums, rest) => {
                     archive.periods().publish_unfinished(time.start, time.end, sums, rest)?;

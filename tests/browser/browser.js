@@ -23,3 +23,10 @@ export async function open(file, options = {}) {
 export async function picture(page, name, options = {}) {
   if (process.env.WAITACCUM_PICTURES) await page.screenshot({ path: `${process.env.WAITACCUM_PICTURES}/${name}.png`, ...options });
 }
+
+export const rowOf = (page, section, name) => page.locator(`#${section} tbody > tr:first-child`, { hasText: name });
+
+export async function waits(page, event) {
+  const counts = await rowOf(page, "events", event).locator("td:nth-child(6)").allTextContents();
+  return Number(counts[0]?.replace(",", "") ?? 0);
+}

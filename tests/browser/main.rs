@@ -57,6 +57,23 @@ fn the_page_can_be_explored() {
 }
 
 #[test]
+fn a_page_with_too_many_combinations_has_pairs() {
+    let server = Server::start("pg_waitaccum.history_interval = 1h");
+    let mut client = server.connect();
+    client.wait_until("EXISTS (SELECT FROM pg_waitaccum_history('-infinity', 'infinity'))");
+    for (application, tag) in ('a'..='l').flat_map(|one| ('a'..='l').map(move |other| (one, other))) {
+        client.run(&format!(
+            "SET application_name = 'application {application}'; SET pg_waitaccum.tag = 'tag {tag}'"
+        ));
+        for number in 1..=10 {
+            client.run(&format!("SELECT mark({number}){} AS query_{number}", " + 0".repeat(number)));
+        }
+    }
+    client.run("RESET ALL");
+    drive("summaries.js", "report.html", client.value("SELECT pg_waitaccum_report(format => 'html')"));
+}
+
+#[test]
 fn speedscope_opens_a_trace() {
     let server = Server::start("work_mem = 64kB");
     let (mut reader, mut traced) = (server.connect(), server.connect());

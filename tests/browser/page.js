@@ -2,17 +2,11 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 
-import { open, picture } from "./browser.js";
+import { open, picture, rowOf, waits } from "./browser.js";
 
 const { FILE, HOSTILE } = process.env;
 
-const rowOf = (page, section, name) => page.locator(`#${section} tbody > tr:first-child`, { hasText: name });
 const names = (page, section) => page.locator(`#${section} [id^=filter-]`).allTextContents();
-
-async function waits(page, event) {
-  const counts = await rowOf(page, "events", event).locator("td:nth-child(6)").allTextContents();
-  return Number(counts[0]?.replace(",", "") ?? 0);
-}
 
 async function drag(page, from, to) {
   await page.locator("#plot").scrollIntoViewIfNeeded();

@@ -80,7 +80,8 @@ function scan(columns, conditions, by, ofLocks) {
 }
 
 /**
- * For each event, what the conditions can have selected beyond `found`. Each condition by itself gives a limit to that.
+ * For each event, what the conditions can have selected beyond `found`. Each condition by itself gives a limit to that, and
+ * so does a complete table of them all.
  * @param {Column[]} columns
  * @param {[Facet, number][]} conditions
  * @param {boolean} ofLocks
@@ -89,6 +90,8 @@ function scan(columns, conditions, by, ofLocks) {
  */
 function remainders(columns, conditions, ofLocks, found) {
   const limits = conditions.map((condition) => scan(columns, [condition], null, ofLocks).found);
+  const together = scan(columns, conditions, null, ofLocks);
+  if (together.isComplete) limits.push(together.found);
   return [...new Set(limits[0].map(({ event }) => event))].map((event) => {
     const rest = (/** @type {"micros" | "count"} */ part) => {
       const sum = (/** @type {Found[]} */ cells) => total(cells.filter((cell) => cell.event === event).map((cell) => cell[part]));

@@ -25,7 +25,7 @@ mod words;
 pub use death::{death_in_brief, death_in_full};
 pub use execution::{Execution, Waits, by_name, waits_as_json};
 pub use report::report;
-pub use source::{Format, Request, Source, Visit};
+pub use source::{Format, QueryText, Request, Source, Visit};
 pub use trace::trace_events;
 
 #[cfg(test)]

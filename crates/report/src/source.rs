@@ -32,11 +32,14 @@ pub struct Request {
 
 pub type Visit<'a> = &'a mut dyn FnMut(&Segment) -> io::Result<()>;
 
+/// A query's key and its normalised text.
+pub type QueryText = (u64, Rc<str>);
+
 /// All fail only for want of memory, and may raise the server's errors.
 pub trait Source {
     fn scan(&self, window: Window, visit: Visit) -> io::Result<()>;
-    /// The query key and the normalised text of each, if there is one.
-    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<(u64, Rc<str>)>>>;
+    /// One for each key, or `None` if its text is not known.
+    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<QueryText>>>;
     fn relation_name(&self, relation: Relation) -> Option<String>;
     /// It must see all roles' rows.
     fn reader(&self) -> &dyn Reader;

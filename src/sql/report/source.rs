@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use waitaccum_history::{Event, Reader, Relation, Slow, TextKey, Window, try_collect, try_push};
 use waitaccum_ledger::Ledger;
-use waitaccum_report::{Source, Visit};
+use waitaccum_report::{QueryText, Source, Visit};
 
 use crate::names::Names;
 use crate::pg::time::format_time;
@@ -53,7 +53,7 @@ impl Source for Server {
         scan(window, visit)
     }
 
-    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<(u64, Rc<str>)>>> {
+    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<QueryText>>> {
         let labels = Labels::new(keys.iter().map(|key| key.id));
         let find = |&key: &TextKey| labels.query_of(key).zip(labels.text(key).map(Rc::from));
         try_collect(keys.iter().inspect(|_| check_interrupts()).map(find))

@@ -21,6 +21,8 @@ use crate::words::Words;
 
 /// About 1.2 MB.
 const MOST_CELLS: usize = 80_000;
+/// Of all tables, before light pairs are dropped. They take about 30 MB.
+const MOST_ROWS: usize = 30_000;
 const FEWEST_COLUMNS: usize = 60;
 const MOST_COLUMNS: usize = 240;
 
@@ -45,8 +47,9 @@ type Sums = HashMap<Combination, Cell>;
 pub struct Cube<'a> {
     legend: Legend<'a>,
     pub columns: Vec<Column>,
-    /// The complete ones come first.
     tables: Vec<Columns>,
+    /// By table, whether rows are missing from it. Only pairs can lack any.
+    lacks_rows: [bool; SINGLES.len() + PAIRS.len()],
     /// A table's index and a combination, with a cell for each column.
     rows: HashMap<(usize, Combination), Vec<Cell>>,
 }
@@ -56,7 +59,8 @@ impl<'a> Cube<'a> {
     pub fn read(words: &Words<'a>) -> io::Result<Self> {
         let timeline = &words.digest.timeline;
         let (legend, columns) = (Legend::new(words)?, timeline.at_most(MOST_COLUMNS));
-        let mut cube = Self { legend, columns, tables: vec![Columns::ALL], rows: HashMap::default() };
+        let (lacks_rows, rows) = Default::default();
+        let mut cube = Self { legend, columns, tables: vec![Columns::ALL], lacks_rows, rows };
         if words.digest.has_detail && cube.fill(words, Self::add_joint)? {
             cube.join_columns((cube.rows.len() * cube.columns.len()).div_ceil(MOST_CELLS).max(1));
         } else {
@@ -75,7 +79,7 @@ impl<'a> Cube<'a> {
         output.write_all(b"{\"tables\":")?;
         output.list(self.tables.iter().enumerate().map(|(index, table)| {
             let facets = FACETS.iter().map(|(facet, _)| facet.dimension()).filter(|one| table.has(one.column()));
-            json!({"facets": Vec::from_iter(facets.map(|one| one.name())), "isComplete": index < SINGLES.len()})
+            json!({"facets": Vec::from_iter(facets.map(|one| one.name())), "isComplete": !self.lacks_rows[index]})
         }))?;
         output.write_all(b",\"rows\":")?;
         output.list(rows.iter().map(|&(&(table, combination), _)| {
@@ -146,12 +150,15 @@ impl<'a> Cube<'a> {
             .then(|| gatherer.sums(&self.legend, periods, Columns::ALL))
             .transpose()?;
         for (table, columns) in self.tables.clone().into_iter().enumerate() {
-            if let Some([sums, _]) = detail.as_ref().filter(|_| table >= SINGLES.len()) {
+            if let Some([sums, remainders]) = detail.as_ref().filter(|_| table >= SINGLES.len()) {
                 self.add(table, column, sums)?;
+                self.lacks_rows[table] |= !remainders.is_empty();
             } else if !columns.has(Cause) || self.legend.has_locks {
                 let [sums, remainders] = gatherer.sums(&self.legend, periods, columns)?;
                 self.add(table, column, &sums)?;
-                if table < SINGLES.len() && columns != Columns::NONE {
+                if table >= SINGLES.len() {
+                    self.lacks_rows[table] |= !remainders.is_empty();
+                } else if columns != Columns::NONE {
                     self.add(table, column, &remainders)?;
                 }
             }
@@ -167,7 +174,12 @@ impl<'a> Cube<'a> {
                 is_lock |= facet.dimension().is_for_locks() && *index != NO_VALUE;
                 *index = if columns.has(facet.dimension().column()) { *index } else { NO_VALUE };
             }
-            if is_lock || columns == Columns::ALL || !columns.has(Cause) {
+            if table >= SINGLES.len()
+                && self.rows.len() >= MOST_ROWS
+                && !self.rows.contains_key(&(table, combination))
+            {
+                self.lacks_rows[table] = true;
+            } else if is_lock || columns == Columns::ALL || !columns.has(Cause) {
                 self.rows.try_reserve(1)?;
                 let cells = self.rows.entry((table, combination)).or_default();
                 cells.try_reserve_exact(self.columns.len() - cells.len())?;
@@ -206,6 +218,8 @@ impl<'a> Cube<'a> {
             used += size;
             if pair.0 < SINGLES.len() || used <= MOST_CELLS {
                 try_push(&mut kept, pair)?;
+            } else {
+                self.lacks_rows[pair.0] = true;
             }
         }
         kept.sort_unstable();

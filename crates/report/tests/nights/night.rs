@@ -11,7 +11,7 @@ use waitaccum_history::{
     Filter, Name, NamedOrigin, Reader, Relation, Row, Store, Sums, TextKey, Window, segments,
 };
 use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement};
-use waitaccum_report::{Format, Request, Source, Visit, report};
+use waitaccum_report::{Format, QueryText, Request, Source, Visit, report};
 
 pub const MINUTE: i64 = 60_000_000;
 pub const ORDERS: Relation = Relation { database: 5, id: 7 };
@@ -182,7 +182,7 @@ impl Source for Night {
         segments(self.folder.path(), window, visit).map(|troubles| assert!(troubles.is_empty()))
     }
 
-    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<(u64, Rc<str>)>>> {
+    fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<QueryText>>> {
         let text = |id: &u64| {
             self.texts
                 .iter()
