@@ -66,7 +66,7 @@ impl<'a> Simulation<'a> {
             for _ in 0..sampled / SECOND {
                 sums.absorb(&self.second(start, (length / sampled) as u64));
             }
-            self.archive.periods().append(start, start + length, &mut sums).unwrap();
+            self.archive.periods().append(start, start + length, sums).unwrap();
         }
     }
 

@@ -147,7 +147,7 @@ impl Period {
         writer.add_cores(&mut part, self.saved..end);
         if must_rewrite || !writer.write_period(self.saved..end, Extent::Part(&part), is_thorough) {
             part = Sums::default();
-            writer.add_rows(&mut part, self.unnamed.iter(), None);
+            writer.add_rows(&mut part, &self.unnamed, None);
             writer.add_cores(&mut part, self.start.wall..end);
             writer.write_period(self.start.wall..end, Extent::SoFar(&mut self.named, &mut part), is_thorough);
         }
@@ -160,7 +160,7 @@ impl Period {
         let may_wait = earlier.len() < MOST_UNNAMED;
         let mut name = |deltas: &Deltas, unnamed: &mut Deltas| {
             let mut sums = Sums::default();
-            writer.add_rows(&mut sums, deltas.iter(), may_wait.then_some(unnamed));
+            writer.add_rows(&mut sums, deltas, may_wait.then_some(unnamed));
             self.named.absorb(&sums);
             sums
         };
@@ -168,7 +168,7 @@ impl Period {
         let mut part = name(&self.unsaved, &mut new);
         self.named.has_been_short_of_memory |= self.unsaved.has_been_short_of_memory();
         self.unsaved.clear();
-        writer.add_rows(&mut part, new.iter(), None);
+        writer.add_rows(&mut part, &new, None);
         new.iter().for_each(|delta| self.unnamed.add(delta));
         part
     }
@@ -180,11 +180,12 @@ impl Period {
         let time = self.start.wall..self.time_of(self.collected) - late;
         if !time.is_empty() {
             let mut rest = Sums::default();
-            writer.add_rows(&mut rest, self.unnamed.iter().chain(self.unsaved.iter()), None);
+            [&self.unnamed, &self.unsaved]
+                .into_iter()
+                .for_each(|deltas| writer.add_rows(&mut rest, deltas, None));
             writer.add_cores(&mut rest, time.clone());
             self.named.absorb(&rest);
-            drop(rest);
-            writer.write_period(time, Extent::Whole(&mut self.named), true);
+            writer.write_period(time, Extent::Whole(&mut self.named, &rest), true);
         }
         let monotonic = self.collected.monotonic - Duration::from_micros(late as u64);
         self.start = Moment { wall: self.collected.wall - late, monotonic };

@@ -34,8 +34,8 @@ const TEXTS_IN_A_FLOOD: usize = 100;
 
 /// How much of a period is written.
 pub enum Extent<'a> {
-    /// It has ended.
-    Whole(&'a mut Sums),
+    /// It has ended. The second is the last piece of the first, which no part has had.
+    Whole(&'a mut Sums, &'a Sums),
     /// All so far, in two pieces.
     SoFar(&'a mut Sums, &'a mut Sums),
     /// What it has added since it was last written.
@@ -163,22 +163,22 @@ impl Writer {
     }
 
     /// Gives deltas their names, and adds them to `sums`. Those that lack any go to `unnamed` instead, if that is given.
-    pub fn add_rows(
-        &mut self,
-        sums: &mut Sums,
-        deltas: impl Iterator<Item = Delta<u64>>,
-        mut unnamed: Option<&mut Deltas>,
-    ) {
+    pub fn add_rows(&mut self, sums: &mut Sums, deltas: &Deltas, mut unnamed: Option<&mut Deltas>) {
         let (names, mut events) = (Names::new(self.ledger), HashMap::default());
-        for delta @ Delta { key, amount, has_cell } in deltas {
-            let event =
-                events.entry(key.key).or_insert_with(|| self.ledger.named(key.key, |event| names.of(event)));
-            let (row, is_named) = self.dictionary.row(key, event, amount, self.disk.archive());
+        for key in deltas.iter().map(|delta| delta.key.key) {
+            events.entry(key).or_insert_with(|| self.ledger.named(key, |event| names.of(event)));
+        }
+        for mut subject in deltas.by_subject() {
+            let Some(first @ Delta { key, amount, has_cell }) = subject.next() else { continue };
+            let (row, is_named) = self.dictionary.row(key, &events[&key.key], amount, self.disk.archive());
             self.has_unnamed_rows |= !is_named;
             match &mut unnamed {
-                Some(unnamed) if !is_named => unnamed.add(delta),
-                _ if has_cell => sums.add_growing(&row),
-                _ => sums.add(&row),
+                Some(unnamed) if !is_named => subject.chain([first]).for_each(|delta| unnamed.add(delta)),
+                _ => sums.add_alike(
+                    &row,
+                    subject.map(|delta| (&events[&delta.key.key], delta.amount)),
+                    has_cell,
+                ),
             }
         }
     }
@@ -194,16 +194,18 @@ impl Writer {
 
     /// Returns false if the rows were not written. Unless `is_thorough` is set, it may leave texts for later.
     pub fn write_period(&mut self, time: Range<TimestampTz>, extent: Extent, is_thorough: bool) -> bool {
-        let (is_whole, is_part) = (matches!(extent, Extent::Whole(_)), matches!(extent, Extent::Part(_)));
+        let (is_whole, is_part) = (matches!(extent, Extent::Whole(..)), matches!(extent, Extent::Part(_)));
         let (mut is_written, mut is_incomplete) = (false, std::mem::take(&mut self.has_unnamed_rows));
         self.lacks_names_or_texts |= is_incomplete;
         let shortfall = self.disk.write(|archive| {
             let is_flood = !is_thorough && archive.has_flood_of_texts();
             let most = if is_flood { TEXTS_IN_A_FLOOD } else { usize::MAX };
             let keys = match extent {
-                Extent::Whole(sums) => {
-                    archive.periods().append(time.start, time.end, sums)?;
-                    archive.missing_texts(&[sums], most)
+                Extent::Whole(sums, last) => {
+                    let keys =
+                        archive.missing_texts(&[if self.has_incomplete_parts { sums } else { last }], most);
+                    archive.periods().append(time.start, time.end, std::mem::take(sums))?;
+                    keys
                 }
                 Extent::SoFar(sums, rest) => {
                     archive.periods().publish_unfinished(time.start, time.end, sums, rest)?;
@@ -226,7 +228,7 @@ impl Writer {
                 if error.kind() == io::ErrorKind::OutOfMemory { Ok(Shortfall::default()) } else { Err(error) }
             })
         });
-        is_incomplete |= shortfall.is_none_or(|shortfall| shortfall.has_missing);
+        is_incomplete |= shortfall.is_none_or(|shortfall| shortfall.has_missing || shortfall.dropped != 0);
         self.has_incomplete_parts = !is_whole && (is_incomplete || is_part && self.has_incomplete_parts);
         // The texts of an unfinished period will be counted when it ends.
         self.note(shortfall.map(|it| Shortfall { dropped: if is_whole { it.dropped } else { 0 }, ..it }));

@@ -15,7 +15,7 @@ use super::key::{Column, Key};
 use crate::format::encoding::encoded;
 use crate::support::memory::{try_collect, try_push};
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct List {
     bytes: Vec<u8>,
     /// Where each item ends in `bytes`.
@@ -30,7 +30,7 @@ impl List {
 }
 
 /// Each column's items are numbered from 1.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Items {
     lists: [List; Column::ALL.len()],
     /// Finds an item's number. It does not have the items that were added by [`Self::push`].
@@ -70,6 +70,15 @@ impl Items {
         try_push(ends, end)?;
         bytes.extend_from_slice(item);
         Ok(ends.len() as u32)
+    }
+
+    /// The copy is as one that [`Self::push`] has filled.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        let mut copy = Self::default();
+        for column in Column::ALL {
+            self.all(column).try_for_each(|item| copy.push(column, item).map(drop))?;
+        }
+        Ok(copy)
     }
 
     pub fn find(&self, column: Column, item: &[u8]) -> Option<u32> {

@@ -92,9 +92,9 @@ impl<'a> Row<'a> {
         self.subject.statement == Statement::NONE && (self.origin.is_none() || self.key.phase.is_active())
     }
 
-    /// Its key with only the activity, which is added to `items` if it is new.
-    pub(crate) fn number_activity(&self, items: &mut Items) -> io::Result<Key> {
-        let (mut key, NamedKey { process_type, phase, event }) = (Key::default(), self.key);
+    /// The number of its activity, which is added to `items` if it is new.
+    pub(crate) fn number_activity(&self, items: &mut Items) -> io::Result<u32> {
+        let NamedKey { process_type, phase, event } = self.key;
         let activity = v3::Activity {
             process_type,
             phase: (*phase).into(),
@@ -103,13 +103,12 @@ impl<'a> Row<'a> {
             is_nested: self.subject.statement.nested,
             is_resumed: self.subject.is_resumed,
         };
-        key[Column::Activity] = items.number_of(Column::Activity, &activity)?;
-        Ok(key)
+        items.number_of(Column::Activity, &activity)
     }
 
-    /// Its whole key. Items that are new are added to `items`.
+    /// Its key but for the activity. Items that are new are added to `items`.
     pub(crate) fn number(&self, items: &mut Items) -> io::Result<Key> {
-        let mut key = self.number_activity(items)?;
+        let mut key = Key::default();
         if let Some(NamedOrigin { application, tag }) = self.origin {
             key[Column::Application] = items.number_of(Column::Application, application)?;
             key[Column::Tag] = items.number_of(Column::Tag, tag)?;

@@ -9,7 +9,7 @@ use crate::format::envelope::Unusable;
 use crate::format::v1::{self, PeriodRow};
 use crate::format::v2::{self, KeyNumbers, NamedCause, NamedOrigin};
 use crate::model::items::Items;
-use crate::model::key::Key;
+use crate::model::key::{Column, Key};
 use crate::model::row::{Row, Subject};
 use crate::summaries::packing::{StoredRow, pack};
 use crate::support::memory::try_push;
@@ -51,7 +51,12 @@ impl EarlierDefinitions {
             })
         };
         let known = keys.len();
-        let mut add_key = |numbers| try_push(keys, row(numbers).ok_or(Unusable::Damaged)?.number(items)?);
+        let mut add_key = |numbers| {
+            let row = row(numbers).ok_or(Unusable::Damaged)?;
+            let mut key = row.number(items)?;
+            key[Column::Activity] = row.number_activity(items)?;
+            try_push(keys, key)
+        };
         let defined = match version {
             1 => take_additions(rest, known, |v1::KeyNumbers { statement, name }| {
                 add_key(KeyNumbers { subject: statement, name, origin: Some(0), cause: None })

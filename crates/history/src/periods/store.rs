@@ -18,9 +18,10 @@ use super::index::Index;
 use super::segment::{Period, Segment};
 use super::unfinished::{self, Unfinished};
 use crate::format::envelope::HEADER_BYTES;
+use crate::summaries::merging::merge;
 use crate::summaries::sums::Sums;
 use crate::support::files::{length, remove, replace, temporary};
-use crate::support::memory::is_shortage;
+use crate::support::memory::{is_shortage, try_collect};
 use crate::support::time::Span;
 
 const MINUTE: i64 = 60_000_000;
@@ -107,13 +108,13 @@ impl Store {
         if let Some(period) = segment.periods.first().filter(|period| period.span.first > self.last_period[0])
         {
             self.recovered_end = Some(period.span.end);
-            self.write(0, period.span, &mut sum(&segment, &segment.periods)?)?;
+            self.write(0, period.span, sum(&segment, &segment.periods, self.segment_limit())?)?;
         }
         remove(&self.folder.join(UNFINISHED))
     }
 
     /// Writes a finished period. After an error the period may be lost, but the store can still be used.
-    pub fn append(&mut self, start: i64, end: i64, sums: &mut Sums) -> io::Result<()> {
+    pub fn append(&mut self, start: i64, end: i64, sums: Sums) -> io::Result<()> {
         self.unfinished = None;
         // If the open segment is gone, someone has emptied the folder. Fail, because the rest of this state is stale
         // too.
@@ -274,20 +275,25 @@ impl Store {
             .chunk_by(|one, next| one.span.end == next.span.start && window(one.span) == window(next.span))
         {
             let (first, last) = (group[0].span, group[group.len() - 1].span);
-            self.write(level, Span { last: last.last, end: last.end, ..first }, &mut sum(segment, group)?)?;
+            let budget = self.budget(level, &self.open[level], last.end.abs_diff(first.start));
+            self.write(
+                level,
+                Span { last: last.last, end: last.end, ..first },
+                sum(segment, group, budget)?,
+            )?;
         }
         self.open[level].files.iter().flat_map(|(_, files)| files).try_for_each(File::sync_data)
     }
 
-    fn write(&mut self, level: usize, span: Span, sums: &mut Sums) -> io::Result<()> {
+    fn write(&mut self, level: usize, span: Span, mut sums: Sums) -> io::Result<()> {
         let mut open = std::mem::take(&mut self.open[level]);
         let budget = self.budget(level, &open, span.end.abs_diff(span.start));
         open.micros = open.micros.saturating_add(span.end.abs_diff(span.start));
         // If there is no memory to encode the statements, write only the totals by wait event.
-        let records = open.encoder.encode(span, sums, budget).or_else(|_| {
+        let records = open.encoder.encode(span, &mut sums, budget).or_else(|_| {
             open = OpenSegment::default();
             sums.keep_only_totals();
-            open.encoder.encode(span, sums, budget)
+            open.encoder.encode(span, &mut sums, budget)
         })?;
         let bytes = records.iter().map(|record| record.len() as u64).sum();
         self.reserve(bytes, open.name())?;
@@ -343,13 +349,8 @@ impl Store {
     }
 }
 
-fn sum(segment: &Segment, periods: &[Period]) -> io::Result<Sums> {
-    let mut sums = Sums::default();
-    periods
-        .iter()
-        .flat_map(|period| &period.parts)
-        .try_for_each(|part| sums.add_part(part, &segment.items))?;
-    Ok(sums)
+fn sum(segment: &Segment, periods: &[Period], budget: u64) -> io::Result<Sums> {
+    merge(&try_collect(periods.iter().flat_map(|period| &period.parts))?, &segment.items, budget)
 }
 
 /// The oldest segment of the level that is furthest over its share.

@@ -132,7 +132,7 @@ impl<'a> Conditions<'a> {
                 _ => return Ok(false),
             }
         }
-        let columns = group.iter().fold(Columns::NONE, |all, one| all | Columns::of(&[one.column()]));
+        let columns = summary.kind.group_columns();
         let (mut found, segment) = (HashSet::default(), self.values.segment);
         for row in summary.rows().filter(|row| row.is_whole) {
             // A value that had to be looked up may have another group as well.

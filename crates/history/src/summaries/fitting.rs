@@ -57,10 +57,11 @@ fn beside_detail(sums: &Sums, budget: u64, defined: &Items) -> io::Result<Option
         if cost.bytes > budget {
             break;
         }
-        let table = sums.project(kind)?;
         let finer =
             shortcuts.iter().filter(|(finer, _)| finer.covers(kind.columns())).map(|(_, finer)| finer);
-        if finer.chain([&sums.detail]).all(|finer| 2 * table.len() <= finer.len()) {
+        let smallest = finer.min_by_key(|finer| finer.len()).unwrap_or(&sums.detail);
+        let table = sums.project(smallest, kind)?;
+        if 2 * table.len() <= smallest.len() {
             cost.add_table(&table);
             shortcuts.push((kind, table));
         }
@@ -89,7 +90,7 @@ fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> i
     let mut groups = Vec::new();
     for kind in Kind::COARSE.into_iter().skip(1) {
         ranking
-            .groups(kind, &sums.tables)?
+            .groups(kind, table(kind).iter(), &sums.tables)?
             .into_iter()
             .try_for_each(|group| try_push(&mut groups, (kind, group)))?;
     }

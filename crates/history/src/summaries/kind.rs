@@ -75,6 +75,10 @@ impl Kind {
         }
     }
 
+    pub fn group_columns(self) -> Columns {
+        self.group().iter().fold(Columns::NONE, |all, one| all | Columns::of(&[one.column()]))
+    }
+
     pub fn is_pair(self) -> bool {
         self.group().len() > 1
     }

@@ -5,14 +5,17 @@
 //! period keeps its totals by query, by application and by tag, and the heaviest pairs of those. What a summary leaves
 //! out is its *remainder*: the difference between its rows and the period's totals.
 //!
-//! `kind.rs` lists the summaries. `sums.rs` adds up a period in memory, with one `table.rs` for each kind.
+//! `kind.rs` lists the summaries. `sums.rs` adds up a period in memory, with one `table.rs` for each kind, which
+//! `projection.rs` fills. `merging.rs` does the same for stored periods.
 //! `grouping.rs` says which rows are kept together, `ranking.rs` orders those groups, and `fitting.rs` keeps as much as a budget of bytes allows. `packing.rs`
 //! encodes rows, and `stored.rs` is a period's summaries as a reader finds them.
 
 pub mod fitting;
 mod grouping;
 pub mod kind;
+pub mod merging;
 pub mod packing;
+mod projection;
 mod ranking;
 pub mod stored;
 pub mod sums;

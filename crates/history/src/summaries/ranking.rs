@@ -28,11 +28,13 @@ use super::table::Table;
 use crate::model::items::Items;
 use crate::model::key::{Column, Key};
 use crate::model::row::Activity;
-use crate::support::memory::try_collect;
+use crate::support::memory::{try_collect, try_push};
 
 const PROMISED: f64 = 0.0005;
 pub const MARGIN: f64 = PROMISED / 5.0;
 const PROMISED_APPLICATIONS: usize = 1000;
+/// Beyond this many, a group is ranked only if one of its rows has more than the average share.
+const MANY_GROUPS: usize = 100_000;
 
 pub struct Group {
     pub id: GroupId,
@@ -80,9 +82,14 @@ impl Ranking {
         })
     }
 
-    /// The groups of one kind, in no order. `tables` has one table for each of [`Kind::COARSE`].
-    pub fn groups(&self, kind: Kind, tables: &[Table]) -> io::Result<Vec<Group>> {
-        let mut groups = self.sum(&tables[kind as usize], |key| self.grouping.group(kind, key))?;
+    /// The groups of `rows`, which are of one kind, in no order. `tables` has one table for each of [`Kind::COARSE`].
+    pub fn groups(
+        &self,
+        kind: Kind,
+        rows: impl Iterator<Item = (Key, Amount)>,
+        tables: &[Table],
+    ) -> io::Result<Vec<Group>> {
+        let mut groups = self.sum(rows, |key| self.grouping.group(kind, key))?;
         groups.sort_unstable_by(|one, other| other.share.total_cmp(&one.share).then(one.id.cmp(&other.id)));
         let parent_kind = match kind {
             Kind::QueriesOfApplications => Kind::Applications,
@@ -92,7 +99,7 @@ impl Ranking {
         let parent_of = |key| self.grouping.group(parent_kind, key);
         // Each with its share, and how many of its queries have been ranked.
         let mut parents: HashMap<GroupId, (f64, f64)> = HashMap::default();
-        for parent in self.sum(&tables[parent_kind as usize], parent_of)? {
+        for parent in self.sum(tables[parent_kind as usize].iter(), parent_of)? {
             parents.try_reserve(1)?;
             parents.insert(parent.id, (parent.share, 0.0));
         }
@@ -127,7 +134,7 @@ impl Ranking {
         least: usize,
         mut has_room: impl FnMut(&Group) -> bool,
     ) -> io::Result<HashSet<u32>> {
-        let mut owners = self.sum(totals, |key| key[Column::Owner].into())?;
+        let mut owners = self.sum(totals.iter(), |key| key[Column::Owner].into())?;
         owners.sort_unstable_by(|one, other| other.share.total_cmp(&one.share).then(one.id.cmp(&other.id)));
         let mut kept = HashSet::default();
         kept.try_reserve(owners.len())?;
@@ -136,25 +143,37 @@ impl Ranking {
         Ok(kept)
     }
 
-    fn sum(&self, table: &Table, group_of: impl Fn(Key) -> GroupId) -> io::Result<Vec<Group>> {
+    fn sum(
+        &self,
+        rows: impl Iterator<Item = (Key, Amount)>,
+        group_of: impl Fn(Key) -> GroupId,
+    ) -> io::Result<Vec<Group>> {
         // The columns of a group's first row differ from those of the row before.
         const FIRST_ROW_BYTES: u64 = 3;
         // With its copy. A statement that is nested in many others has one for each.
         const DEFINITION_BYTES: u64 = 48;
         let mut is_defined = try_collect((0..=self.statement_count).map(|statement| statement == 0))?;
         let (mut groups, mut indexes) = (Vec::new(), HashMap::<GroupId, u32>::default());
-        for (key, amount) in table.iter() {
-            indexes.try_reserve(1)?;
-            groups.try_reserve(1)?;
-            let index = *indexes.entry(group_of(key)).or_insert_with_key(|&id| {
-                groups.push(Group { id, priority: 0.0, rows: 0, bytes: FIRST_ROW_BYTES, key, share: 0.0 });
-                groups.len() as u32 - 1
-            });
+        for (key, amount) in rows {
+            let share = amount.time as f64 * self.per_micro[key[Column::Activity] as usize]
+                + amount.calls as f64 * self.per_call;
+            let id = group_of(key);
+            let index = match indexes.get(&id) {
+                Some(&index) => index,
+                None if groups.len() >= MANY_GROUPS && share * (MANY_GROUPS as f64) < 1.0 => continue,
+                None => {
+                    indexes.try_reserve(1)?;
+                    try_push(
+                        &mut groups,
+                        Group { id, priority: 0.0, rows: 0, bytes: FIRST_ROW_BYTES, key, share: 0.0 },
+                    )?;
+                    *indexes.entry(id).or_insert(groups.len() as u32 - 1)
+                }
+            };
             let (group, statement) = (&mut groups[index as usize], key[Column::Statement]);
             let is_new = !std::mem::replace(&mut is_defined[statement as usize], true);
             group.bytes += DEFINITION_BYTES * u64::from(is_new && statement != group.key[Column::Statement]);
-            group.share += amount.time as f64 * self.per_micro[key[Column::Activity] as usize]
-                + amount.calls as f64 * self.per_call;
+            group.share += share;
             (group.rows, group.bytes) = (group.rows + 1, group.bytes + row_bytes(amount));
         }
         Ok(groups)

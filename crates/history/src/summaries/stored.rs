@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use waitaccum_ledger::Amount;
+
 use super::kind::Kind;
 use super::packing::{StoredRow, unpack};
 use crate::model::key::{Columns, Key};
@@ -19,6 +21,11 @@ impl Summary<'_> {
     #[inline]
     pub fn rows(&self) -> impl Iterator<Item = StoredRow> {
         unpack(&self.packed, self.item_counts)
+    }
+
+    #[inline]
+    pub fn amounts(&self) -> impl Iterator<Item = (Key, Amount)> {
+        self.rows().map(|row| (row.key, row.amount))
     }
 }
 

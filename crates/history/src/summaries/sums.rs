@@ -1,4 +1,4 @@
-//! Adds up one period in bounded memory: the unfinished one, or several that are being merged.
+//! Adds up one period in bounded memory.
 //!
 //! Rows are added to the detail. When that is full, it is *spilled*: added to a table for each coarser kind, and
 //! emptied. When such a table is full, its lightest groups are left out.
@@ -6,27 +6,24 @@
 use std::io;
 
 use foldhash::HashSet;
-use waitaccum_ledger::Amount;
+use waitaccum_ledger::{Amount, NamedKey};
 
-use super::grouping::Grouping;
 use super::kind::Kind;
+use super::projection::Projection;
 use super::ranking::Ranking;
-use super::stored::Part;
 use super::table::Table;
 use crate::model::items::{Items, Renumbering};
-use crate::model::key::{Column, Columns, Key};
-use crate::model::row::{Activity, COLUMNS_WITH_TEXTS, Row, text_keys};
+use crate::model::key::{Column, Key};
+use crate::model::row::{COLUMNS_WITH_TEXTS, Row, text_keys};
 use crate::model::text_key::TextKey;
 use crate::support::memory::{try_collect, try_push};
 
 /// The rows of a detail that is still complete, and of a table with one column.
-const MOST_ROWS: usize = 100_000;
+pub(crate) const MOST_ROWS: usize = 100_000;
 /// The rows of a table of pairs, and of the detail once it has been spilled.
 const FEWER_ROWS: usize = 28_000;
 /// A light group that is still growing is spared only up to this size.
 const MOST_GROWING_ROWS: usize = 100;
-/// Pairs keep the statements of a query that has no more than this. One with an id for each tenant would multiply them.
-const MOST_STATEMENTS_IN_PAIRS: u8 = 4;
 /// Items that no row uses any more are dropped whenever the items have grown by this many bytes.
 const ITEM_BYTES: usize = 4 << 20;
 
@@ -36,7 +33,7 @@ pub struct Sums {
     pub(crate) detail: Table,
     /// One for each of [`Kind::COARSE`], or none before the first spill.
     pub(crate) tables: Vec<Table>,
-    /// The rows that were latest added by [`Self::add_growing`].
+    /// Rows of the latest addition that may go on growing.
     growing: Vec<Key>,
     used_item_bytes: usize,
     pub has_been_short_of_memory: bool,
@@ -51,23 +48,35 @@ impl Sums {
 
     /// Without memory, everything but the totals by activity is given up.
     pub fn add(&mut self, row: &Row) {
-        self.add_row(row);
+        self.add_alike(row, std::iter::empty(), false);
     }
 
-    /// For a row whose execution or wait may still be going on. When [`Self::absorb`] takes it over, its groups are not
-    /// left out, however light they are, so that its start and its end stay together.
-    pub fn add_growing(&mut self, row: &Row) {
-        self.add_row(row).into_iter().for_each(|key| _ = try_push(&mut self.growing, key));
-    }
-
-    fn add_row(&mut self, row: &Row) -> Option<Key> {
-        let added =
-            row.number(&mut self.items).and_then(|key| self.detail.add(key, row.amount).map(|()| key));
-        if added.is_err() {
-            self.keep_only_totals();
-            _ = row.number_activity(&mut self.items).and_then(|key| self.detail.add(key, row.amount));
+    /// Adds `row`, and `others` that differ from it only in their keys and amounts. If they have no statement, all or
+    /// none of them must be active.
+    ///
+    /// `is_growing` says that their execution or wait may still be going on. When [`Self::absorb`] takes them over, their
+    /// groups are then not left out, however light they are, so that its start and its end stay together.
+    pub fn add_alike<'a>(
+        &mut self,
+        row: &Row<'a>,
+        others: impl Iterator<Item = (&'a NamedKey, Amount)>,
+        is_growing: bool,
+    ) {
+        let mut numbered = row.number(&mut self.items).ok();
+        for (key, amount) in [(row.key, row.amount)].into_iter().chain(others) {
+            let add = |sums: &mut Self, mut whole: Key| {
+                whole[Column::Activity] = Row { key, ..*row }.number_activity(&mut sums.items)?;
+                sums.detail.add(whole, amount)
+            };
+            if numbered.is_none_or(|numbered| add(self, numbered).is_err()) {
+                self.keep_only_totals();
+                numbered = Some(Key::default());
+                _ = add(self, Key::default());
+            }
         }
-        added.ok()
+        if let (Some(key), true) = (numbered, is_growing) {
+            _ = try_push(&mut self.growing, key);
+        }
     }
 
     /// Adds `more`, which must only have had single rows added, and then shrinks to its bounds.
@@ -95,40 +104,6 @@ impl Sums {
         }
     }
 
-    /// Adds a stored period. After an error it is good for nothing.
-    pub(crate) fn add_part(&mut self, part: &Part, items: &Items) -> io::Result<()> {
-        let mut renumbering = Renumbering::new(items);
-        if let (Some(detail), true) = (part.detail(), !self.has_spilled()) {
-            for row in detail.rows() {
-                self.detail.add(renumbering.key(row.key, &mut self.items)?, row.amount)?;
-            }
-            return self.spill_if_full();
-        }
-        self.spill()?;
-        for kind in Kind::COARSE {
-            let source =
-                part.best_for(kind.columns()).filter(|source| source.is_complete || source.kind == kind);
-            let (mut rows, mut whole) = (Vec::new(), Vec::new());
-            for row in source.iter().flat_map(|source| source.rows()) {
-                let key = renumbering.key(row.key.only(kind.columns()), &mut self.items)?;
-                try_push(&mut rows, (key, row.amount))?;
-                if row.is_whole && source.is_some_and(|source| !source.is_complete) {
-                    try_push(&mut whole, key)?;
-                }
-            }
-            let projection = Projection::new(&self.items, kind, &self.tables)?;
-            projection.add(rows.into_iter(), &mut self.tables[kind as usize])?;
-            if !source.is_some_and(|source| source.is_complete) {
-                let (grouping, mut spared) = (Grouping::new(&self.items)?, HashSet::default());
-                spared.try_reserve(whole.len())?;
-                spared.extend(whole.into_iter().map(|key| grouping.group(kind, key)));
-                self.tables[kind as usize].note_loss(spared);
-            }
-            self.shrink(kind)?;
-        }
-        Ok(())
-    }
-
     /// The texts that its rows refer to and that `is_wanted` accepts, the heaviest rows' first.
     pub(crate) fn text_keys(&self, is_wanted: impl Fn(&TextKey) -> bool) -> io::Result<Vec<TextKey>> {
         let (mut subjects, mut keys) = (Table::default(), Vec::new());
@@ -150,10 +125,10 @@ impl Sums {
         !self.tables.is_empty()
     }
 
-    /// The detail, added up as `kind` does. It must not have been spilled.
-    pub(crate) fn project(&self, kind: Kind) -> io::Result<Table> {
+    /// `finer`, which is the detail or was made from it, added up as `kind` does.
+    pub(crate) fn project(&self, finer: &Table, kind: Kind) -> io::Result<Table> {
         let mut table = Table::default();
-        Projection::new(&self.items, kind, &[])?.add(self.detail.iter(), &mut table).map(|()| table)
+        Projection::new(&self.items, kind, &[])?.add(finer.iter(), &mut table).map(|()| table)
     }
 
     fn spill_if_full(&mut self) -> io::Result<()> {
@@ -170,7 +145,7 @@ impl Sums {
         if self.detail.len() == 0 {
             return Ok(());
         }
-        let totals = self.project(Kind::Totals)?;
+        let totals = self.project(&self.detail, Kind::Totals)?;
         self.tables[Kind::Totals as usize].rows.try_reserve(totals.len())?;
         totals.iter().try_for_each(|(key, amount)| self.tables[Kind::Totals as usize].add(key, amount))?;
         let detail = std::mem::take(&mut self.detail);
@@ -183,7 +158,7 @@ impl Sums {
     }
 
     /// If a table is too large, leaves the heaviest groups in half of its room.
-    fn shrink(&mut self, kind: Kind) -> io::Result<()> {
+    pub(crate) fn shrink(&mut self, kind: Kind) -> io::Result<()> {
         let most = if kind.is_pair() { FEWER_ROWS } else { MOST_ROWS };
         if self.tables[kind as usize].len() <= most {
             return Ok(());
@@ -195,7 +170,7 @@ impl Sums {
                 ranking.heaviest_owners(&self.tables[kind as usize], 0, |owner| has_room(owner.rows))?;
             return self.keep_owners(&kept);
         }
-        let mut groups = ranking.groups(kind, &self.tables)?;
+        let mut groups = ranking.groups(kind, self.tables[kind as usize].iter(), &self.tables)?;
         groups.sort_unstable_by(|one, other| other.priority.total_cmp(&one.priority));
         let (mut growing, mut kept) = (HashSet::default(), HashSet::default());
         growing.try_reserve(self.growing.len())?;
@@ -265,48 +240,4 @@ fn only_activity(key: Key) -> Key {
     let mut bare = Key::default();
     bare[Column::Activity] = key[Column::Activity];
     bare
-}
-
-/// Reduces rows to the columns of one kind.
-struct Projection {
-    kind: Kind,
-    /// By activity, whether the kind has its rows.
-    includes: Vec<bool>,
-    /// By query, how many statements it has, up to the first that is too many. Empty unless the kind is a pair.
-    statement_counts: Vec<u8>,
-}
-
-impl Projection {
-    fn new(items: &Items, kind: Kind, tables: &[Table]) -> io::Result<Self> {
-        let includes = |item| {
-            !kind.has_only_locks() || Activity::decode(item).is_some_and(|activity| activity.is_lock())
-        };
-        let includes = try_collect([false].into_iter().chain(items.all(Column::Activity).map(includes)))?;
-        let mut statement_counts = Vec::new();
-        if let Some(statements) = tables.get(Kind::Statements as usize).filter(|_| kind.is_pair()) {
-            statement_counts = items.for_each(Column::Query, 0_u8)?;
-            let mut is_counted = items.for_each(Column::Statement, false)?;
-            for key in statements.rows.keys().filter(|key| key[Column::Query] != 0) {
-                let is_new = !std::mem::replace(&mut is_counted[key[Column::Statement] as usize], true);
-                let count = &mut statement_counts[key[Column::Query] as usize];
-                *count = count.saturating_add(is_new.into());
-            }
-        }
-        Ok(Self { kind, includes, statement_counts })
-    }
-
-    fn add(&self, rows: impl Iterator<Item = (Key, Amount)>, table: &mut Table) -> io::Result<()> {
-        let group =
-            self.kind.group().iter().fold(Columns::NONE, |all, one| all | Columns::of(&[one.column()]));
-        let columns = self.kind.columns();
-        for (key, amount) in rows.filter(|(key, _)| self.includes[key[Column::Activity] as usize]) {
-            // A row that lacks one value of a pair loses the other too. Readers then know that it may belong to any pair.
-            let mut key = key.only(if key.known().covers(group) { columns } else { Columns::NONE });
-            if self.statement_counts.get(key[Column::Query] as usize) > Some(&MOST_STATEMENTS_IN_PAIRS) {
-                key[Column::Statement] = 0;
-            }
-            table.add(key, amount)?;
-        }
-        Ok(())
-    }
 }

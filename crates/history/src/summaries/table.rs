@@ -45,24 +45,40 @@ impl Table {
         self.whole_groups = Some(spared);
     }
 
-    /// A copy with only the groups in `kept`.
+    /// Adds up those of `rows` that are in the groups `kept`.
     ///
     /// A row whose value a reader has to look up may turn out to belong to one of those. So it is not left out, but
     /// loses its values, and readers then know that it may belong to any group.
-    pub fn with_only(&self, mut kept: HashSet<GroupId>, kind: Kind, grouping: &Grouping) -> io::Result<Self> {
-        let (mut copy, mut has_all) = (Self::default(), self.is_complete());
-        for (key, amount) in self.iter() {
+    pub fn of_groups(
+        rows: impl Iterator<Item = (Key, Amount)>,
+        kept: HashSet<GroupId>,
+        kind: Kind,
+        grouping: &Grouping,
+    ) -> io::Result<Self> {
+        let (mut table, mut has_all) = (Self::default(), true);
+        for (key, amount) in rows {
             if kept.contains(&grouping.group(kind, key)) {
-                copy.add(key, amount)?;
+                table.add(key, amount)?;
                 continue;
             }
             has_all = false;
             if grouping.needs_lookup(kind, key) {
-                copy.add(key.only(Columns::NONE), amount)?;
+                table.add(key.only(Columns::NONE), amount)?;
             }
         }
-        kept.retain(|&group| self.is_whole(|| group));
-        copy.whole_groups = (!has_all).then_some(kept);
+        table.whole_groups = (!has_all).then_some(kept);
+        Ok(table)
+    }
+
+    /// A copy with only the groups in `kept`.
+    pub fn with_only(&self, kept: HashSet<GroupId>, kind: Kind, grouping: &Grouping) -> io::Result<Self> {
+        let mut whole = HashSet::default();
+        whole.try_reserve(kept.len())?;
+        whole.extend(kept.iter().filter(|&&group| self.is_whole(|| group)));
+        let mut copy = Self::of_groups(self.iter(), kept, kind, grouping)?;
+        if !self.is_complete() {
+            copy.whole_groups = Some(whole);
+        }
         Ok(copy)
     }
 

@@ -67,9 +67,9 @@ fn period(archive: &mut Archive, number: i64, statements: impl Iterator<Item = (
         }));
         rows.push(Row::plain(statement(index), &key, Amount { calls: 1, time }));
     }
-    let mut sums = sums(&rows);
-    archive.periods().append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &mut sums).unwrap();
+    let sums = sums(&rows);
     let missing = archive.missing_texts(&[&sums], usize::MAX).unwrap();
+    archive.periods().append(number * 10 * SECOND, (number + 1) * 10 * SECOND, sums).unwrap();
     let shortfall = archive.keep_texts(0, &missing, &[]).unwrap();
     archive.end_period();
     shortfall.dropped

@@ -64,7 +64,7 @@ fn among_ever_new_tenants_the_heavy_one_is_named_at_every_level_and_no_statement
         };
         let rows = (0..).zip(&light).map(|(index, origin)| row(index, origin, 10));
         let rows: Vec<_> = rows.chain((0..10).map(|index| row(index, &heavy, 100))).collect();
-        store.append(period as i64 * length, (period as i64 + 1) * length, &mut Sums::of(rows)).unwrap();
+        store.append(period as i64 * length, (period as i64 + 1) * length, Sums::of(rows)).unwrap();
     }
     let by_tag = top(folder.path(), Dimension::Tag, Filter::default());
     assert_eq!(
@@ -91,7 +91,7 @@ proptest! {
                 origin: Some(&tenants[tenant as usize]),
                 ..Row::plain(statement(index), &keys[key], Amount { calls: 1, time })
             });
-            store.append(number * SECOND, (number + 1) * SECOND, &mut Sums::of(rows)).unwrap();
+            store.append(number * SECOND, (number + 1) * SECOND, Sums::of(rows)).unwrap();
         }
         let had = |is_wanted: &dyn Fn(Statement, u64) -> bool| -> u64 {
             periods.iter().flatten().filter(|row| is_wanted(statement(row.0), row.1)).map(|row| row.3).sum()

@@ -60,7 +60,7 @@ fn append(store: &mut Store, keys: &[NamedKey], number: i64, statements: u64) {
     let rows: Vec<Row> = (0..statements)
         .flat_map(|index| keys.iter().map(move |key| Row::plain(statement(index), key, amount)))
         .collect();
-    store.append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &mut sums(&rows)).unwrap();
+    store.append(number * 10 * SECOND, (number + 1) * 10 * SECOND, sums(&rows)).unwrap();
 }
 
 /// Every period that can be read, having checked that it holds just what was appended for its time.
@@ -123,7 +123,7 @@ fn a_flood_of_statements_leaves_the_week_its_totals_and_its_heavy_statement() {
     let mut store = Store::open(folder.path(), 4 << 20).unwrap();
     let end = 9 * 24 * HOUR;
     for period in 0..end / length {
-        store.append(period * length, (period + 1) * length, &mut sums(&flood(&key, period, 200))).unwrap();
+        store.append(period * length, (period + 1) * length, sums(&flood(&key, period, 200))).unwrap();
     }
     let (mut spans, mut folded) = (Vec::new(), 0);
     scan(folder.path(), Window::ALL, |segment| {
@@ -172,7 +172,7 @@ fn the_folder_is_within_its_size_at_every_moment() {
                 .unwrap();
         }
         (period * HOUR + 1..).find(|&start| !store.extend_unfinished(start, start + 1, &sums(&rows[..10])));
-        store.append(period * HOUR, (period + 1) * HOUR, &mut sums(&rows)).unwrap();
+        store.append(period * HOUR, (period + 1) * HOUR, sums(&rows)).unwrap();
     };
     let mut greatest = 0;
     std::thread::scope(|scope| {
@@ -232,7 +232,7 @@ fn the_parts_of_an_unfinished_period_are_one_period_up_to_any_cut_and_are_recove
     let (folder, path) = (folder.path(), folder.path().join("unfinished"));
     let row = |index, calls| sums(&[Row::plain(statement(index), &key, Amount { calls, time: 1 })]);
     let mut store = Store::open(folder, 4 << 20).unwrap();
-    store.append(0, 10, &mut row(0, 1000)).unwrap();
+    store.append(0, 10, row(0, 1000)).unwrap();
     assert!(!store.extend_unfinished(10, 11, &row(0, 1)));
     store.publish_unfinished(10, 11, &mut row(0, 1), &mut Sums::default()).unwrap();
     let first_record = fs::read(&path).unwrap().windows(8).rposition(|kind| kind == b"WAITHIST").unwrap();
@@ -257,7 +257,7 @@ fn the_parts_of_an_unfinished_period_are_one_period_up_to_any_cut_and_are_recove
         store.recover().unwrap();
         assert!(!path.exists());
     }
-    store.append(20, 30, &mut row(0, 64)).unwrap();
+    store.append(20, 30, row(0, 64)).unwrap();
     assert_eq!(calls(folder), [(0, 10, 1000), (10, 15, 31), (20, 30, 64)]);
 }
 

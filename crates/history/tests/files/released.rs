@@ -77,9 +77,7 @@ fn history_of_every_level_opens_whole_and_goes_on() {
     let event = EventName { kind: "IO".into(), name: "Read".into() };
     let key = NamedKey { process_type: "new".into(), phase: Phase::Plan, event };
     let mut store = Store::open(folder.path(), 1 << 20).unwrap();
-    store
-        .append(1, 2, &mut sums(&[Row::plain(Statement::NONE, &key, Amount { calls: 3, time: 4 })]))
-        .unwrap();
+    store.append(1, 2, sums(&[Row::plain(Statement::NONE, &key, Amount { calls: 3, time: 4 })])).unwrap();
     expected.push("1|2|0|0|0|true|0|new|plan|IO|Read|3|4".into());
     assert_eq!(history_lines(folder.path()), expected);
 }

@@ -122,7 +122,7 @@ fn assert_exact_from(folder: &Path, all: &[Execution], share: f64) {
 fn a_minute_of_a_real_application_keeps_what_is_promised() {
     let (folder, all) = (tempfile::tempdir().unwrap(), application(60_000));
     let (folder, total) = (folder.path(), all.iter().map(|one| one.micros).sum::<u64>());
-    Store::open(folder, 8 << 20).unwrap().append(0, 60 * SECOND, &mut sums_of(&all)).unwrap();
+    Store::open(folder, 8 << 20).unwrap().append(0, 60 * SECOND, sums_of(&all)).unwrap();
     assert!(top(folder, Dimension::Statement, Filter::default()).contains_key(&None));
     assert_exact_from(folder, &all, 0.0005);
     for by in [Application, Tag] {
@@ -142,7 +142,7 @@ fn merged_periods_keep_every_application_and_the_heavy_tags_and_queries_even_in_
     let (folder, all) = (tempfile::tempdir().unwrap(), application(120_000));
     let mut store = Store::open(folder.path(), 4 << 20).unwrap();
     for (number, period) in (0..).zip(all.chunks(5000)) {
-        store.append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &mut sums_of(period)).unwrap();
+        store.append(number * 10 * SECOND, (number + 1) * 10 * SECOND, sums_of(period)).unwrap();
     }
     assert_eq!(was_merged_and_summarised(folder.path()), (true, true));
     assert_exact_from(folder.path(), &all, 0.05);
@@ -151,7 +151,7 @@ fn merged_periods_keep_every_application_and_the_heavy_tags_and_queries_even_in_
 #[test]
 fn a_period_with_more_rows_than_memory_has_room_for_keeps_every_application_tag_and_query() {
     let (folder, all) = (tempfile::tempdir().unwrap(), application(150_000));
-    Store::open(folder.path(), 256 << 20).unwrap().append(0, HOUR, &mut sums_of(&all)).unwrap();
+    Store::open(folder.path(), 256 << 20).unwrap().append(0, HOUR, sums_of(&all)).unwrap();
     assert!(was_merged_and_summarised(folder.path()).1);
     for by in DIMENSIONS {
         let expected = expected(&all, by, &[]).into_iter().map(|(key, micros)| (Some(key), micros));
@@ -177,7 +177,7 @@ fn a_tag_that_was_left_out_has_a_remainder_and_one_that_was_kept_has_none() {
         micros: if tag == 0 { 9000 } else { 2 },
     };
     let (folder, all) = (tempfile::tempdir().unwrap(), Vec::from_iter((0..5000).map(each)));
-    Store::open(folder.path(), 256 << 10).unwrap().append(0, SECOND, &mut sums_of(&all)).unwrap();
+    Store::open(folder.path(), 256 << 10).unwrap().append(0, SECOND, sums_of(&all)).unwrap();
     let by_tag = top(folder.path(), Tag, Filter::default());
     let left_out =
         all.iter().map(|one| one.key(Tag)).find(|tag| !by_tag.contains_key(&Some(tag.clone()))).unwrap();
@@ -201,7 +201,7 @@ fn the_statements_of_a_query_that_has_many_are_kept_through_merges() {
     let (folder, all) = (tempfile::tempdir().unwrap(), Vec::from_iter((0..3880).map(each)));
     let mut store = Store::open(folder.path(), 1 << 20).unwrap();
     for number in 0..30 {
-        store.append(number * HOUR, (number + 1) * HOUR, &mut sums_of(&all)).unwrap();
+        store.append(number * HOUR, (number + 1) * HOUR, sums_of(&all)).unwrap();
     }
     assert!(folder.path().join("periods.index").exists() && was_merged_and_summarised(folder.path()).1);
     assert!(top(folder.path(), Dimension::Statement, Filter::default()).into_values().eq([30 * 970; 40]));
@@ -219,8 +219,8 @@ fn a_statement_that_was_blocked_before_it_had_an_id_is_not_taken_to_be_whole() {
     // Statement 0 has its heavy row without an id, and statement 1 its light one.
     let own =
         [row(without_id(0), 90_000), row(statement(0), 1), row(statement(1), 90_000), row(without_id(1), 1)];
-    let mut sums = Sums::of(own.into_iter().chain((2..3000).map(|index| row(statement(index), 10))));
-    Store::open(folder.path(), 256 << 10).unwrap().append(0, SECOND, &mut sums).unwrap();
+    let sums = Sums::of(own.into_iter().chain((2..3000).map(|index| row(statement(index), 10))));
+    Store::open(folder.path(), 256 << 10).unwrap().append(0, SECOND, sums).unwrap();
     for index in [0, 1] {
         let condition = [(Dimension::Statement, (statement(index).queryid as i64).to_string())];
         let ours = top(folder.path(), User, filter(&condition));
@@ -250,7 +250,7 @@ proptest! {
         let (folder, all) = (tempfile::tempdir().unwrap(), periods.concat());
         let mut store = Store::open(folder.path(), kilobytes << 10).unwrap();
         for (number, period) in (0..).zip(&periods) {
-            store.append(number * 10 * SECOND, (number + 1) * 10 * SECOND, &mut sums_of(period)).unwrap();
+            store.append(number * 10 * SECOND, (number + 1) * 10 * SECOND, sums_of(period)).unwrap();
         }
         for (by, mask, example) in questions {
             let named = DIMENSIONS.into_iter().enumerate().filter(|(bit, _)| mask >> bit & 1 != 0).take(1 + mask % 3);

@@ -129,7 +129,7 @@ impl Night {
                 let query = Some(load.query).filter(|&query| query != 0);
                 rows.push(Row { origin: Some(origin), query, ..Row::plain(statement, key, amount) });
             }
-            store.append(minute * MINUTE, (minute + 1) * MINUTE, &mut Sums::of(rows)).unwrap();
+            store.append(minute * MINUTE, (minute + 1) * MINUTE, Sums::of(rows)).unwrap();
         }
         let request = Request {
             window: Window { since: 0, until: 480 * MINUTE },

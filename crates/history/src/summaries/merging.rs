@@ -1,0 +1,74 @@
+//! Adds up stored periods, to make one longer period of them.
+
+use std::io;
+
+use foldhash::HashSet;
+
+use super::grouping::Grouping;
+use super::kind::Kind;
+use super::projection::Projection;
+use super::ranking::Ranking;
+use super::stored::{Part, Summary};
+use super::sums::{MOST_ROWS, Sums};
+use super::table::Table;
+use crate::model::items::Items;
+use crate::support::memory::try_collect;
+
+/// Of each kind, which is more than the default size has room for.
+const MOST_PAIRS: usize = 6000;
+
+/// `parts` refer to `items`. The result has their detail if all have one, and it has a chance to fit in `budget` bytes.
+pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
+    const LEAST_ROW_BYTES: u64 = 5;
+    let mut sums = Sums::default();
+    sums.items = items.try_clone()?;
+    if let Some(detail) = add_details(parts, ((budget / LEAST_ROW_BYTES) as usize).clamp(1000, MOST_ROWS))? {
+        sums.detail = detail;
+        return Ok(sums);
+    }
+    sums.spill()?;
+    let grouping = Grouping::new(items)?;
+    for kind in Kind::COARSE {
+        let is_usable = |source: &&Summary| source.is_complete || source.kind == kind;
+        let sources = try_collect(parts.iter().map(|part| part.best_for(kind.columns()).filter(is_usable)))?;
+        let projection = Projection::new(items, kind, &sums.tables)?;
+        if kind.is_pair() {
+            // There are too many to add them all up, and one part does not show which are heavy. So they are read twice.
+            let rows = || projection.apply(sources.iter().flatten().flat_map(|source| source.amounts()));
+            let ranking = Ranking::new(items, &sums.tables[Kind::Totals as usize])?;
+            let mut groups = ranking.groups(kind, rows(), &sums.tables)?;
+            groups.sort_unstable_by(|one, other| other.priority.total_cmp(&one.priority));
+            let kept = HashSet::from_iter(groups.into_iter().take(MOST_PAIRS).map(|group| group.id));
+            sums.tables[kind as usize] = Table::of_groups(rows(), kept, kind, &grouping)?;
+        } else {
+            for source in sources.iter().flatten() {
+                projection.add(source.amounts(), &mut sums.tables[kind as usize])?;
+                // Shrinking the totals would change owners in all tables, which are not filled yet.
+                (kind != Kind::Totals).then(|| sums.shrink(kind)).transpose()?;
+            }
+        }
+        for source in sources.into_iter().filter(|source| !source.is_some_and(|source| source.is_complete)) {
+            let mut spared = HashSet::default();
+            for row in source.iter().flat_map(|source| source.rows()).filter(|row| row.is_whole) {
+                spared.try_reserve(1)?;
+                spared.insert(grouping.group(kind, row.key));
+            }
+            sums.tables[kind as usize].note_loss(spared);
+        }
+    }
+    Ok(sums)
+}
+
+fn add_details(parts: &[&Part], most_rows: usize) -> io::Result<Option<Table>> {
+    let Some(details) = parts.iter().map(|part| part.detail()).collect::<Option<Vec<_>>>() else {
+        return Ok(None);
+    };
+    let mut table = Table::default();
+    for (key, amount) in details.into_iter().flat_map(Summary::amounts) {
+        table.add(key, amount)?;
+        if table.len() > most_rows {
+            return Ok(None);
+        }
+    }
+    Ok(Some(table))
+}
