@@ -60,6 +60,14 @@ impl Deltas {
         !self.remainders.is_empty()
     }
 
+    /// Each comes at least once.
+    pub fn events(&self) -> impl Iterator<Item = EventKey> {
+        self.entries
+            .iter()
+            .map(|entry| entry.key)
+            .chain(self.remainders.keys().map(|remainder| remainder.key))
+    }
+
     /// The deltas of each subject. There is at least one.
     pub fn by_subject(&self) -> impl Iterator<Item = impl Iterator<Item = Delta<u64>>> {
         let subjects =

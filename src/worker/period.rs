@@ -159,7 +159,7 @@ impl Period {
         let (earlier, mut new) = (std::mem::take(&mut self.unnamed), Deltas::default());
         let may_wait = earlier.len() < MOST_UNNAMED;
         let mut name = |deltas: &Deltas, unnamed: &mut Deltas| {
-            let mut sums = Sums::default();
+            let mut sums = Sums::for_rows(deltas.len());
             writer.add_rows(&mut sums, deltas, may_wait.then_some(unnamed));
             self.named.absorb(&sums);
             sums

@@ -165,7 +165,7 @@ impl Writer {
     /// Gives deltas their names, and adds them to `sums`. Those that lack any go to `unnamed` instead, if that is given.
     pub fn add_rows(&mut self, sums: &mut Sums, deltas: &Deltas, mut unnamed: Option<&mut Deltas>) {
         let (names, mut events) = (Names::new(self.ledger), HashMap::default());
-        for key in deltas.iter().map(|delta| delta.key.key) {
+        for key in deltas.events() {
             events.entry(key).or_insert_with(|| self.ledger.named(key, |event| names.of(event)));
         }
         for mut subject in deltas.by_subject() {

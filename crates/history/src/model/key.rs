@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::ops::{BitOr, Index, IndexMut};
 
-/// Files store columns in this order, and rows are sorted by it, so it is part of the format.
+/// Files store columns in this order, so it is part of the format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {
     Application,
@@ -74,7 +74,7 @@ impl BitOr for Columns {
 }
 
 /// For each column, the number of an item in [`super::items::Items`]. 0 means that the value was not kept.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Key(pub(crate) [u32; Column::ALL.len()]);
 
 impl Key {
@@ -89,6 +89,11 @@ impl Key {
             self[column] *= u32::from(columns.has(column));
         }
         self
+    }
+
+    #[inline]
+    pub fn differs_only_in_activity(self, other: Self) -> bool {
+        (0..Column::Activity as usize).fold(0, |bits, column| bits | self.0[column] ^ other.0[column]) == 0
     }
 
     /// The optional columns whose values were kept.

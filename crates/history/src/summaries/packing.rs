@@ -1,6 +1,6 @@
 //! Encodes a summary's rows. This is part of format version 3.
 //!
-//! Rows are sorted by key. Each begins with a byte that has a bit for each of the first six columns in which it differs
+//! Rows may be in any order, and are smallest if sorted by key. Each begins with a byte that has a bit for each of the first six columns in which it differs
 //! from the row before, and the bit [`IS_WHOLE`]. Then come varints: the signed difference in each such column, the
 //! activity's number, the calls and the time.
 
@@ -23,7 +23,8 @@ pub struct StoredRow {
 }
 
 pub fn pack(mut rows: Vec<StoredRow>) -> io::Result<Vec<u8>> {
-    rows.sort_unstable_by_key(|row| row.key);
+    // One number compares fastest. Where large numbers overlap in it, the order is only less compact.
+    rows.sort_unstable_by_key(|row| row.key.0.iter().fold(0, |all, &number| all << 18 ^ u128::from(number)));
     let (mut bytes, mut previous) = (Vec::new(), Key::default());
     for StoredRow { key, amount, is_whole } in rows {
         let changed = || (0..DELTA_CODED).filter(|&column| key.0[column] != previous.0[column]);

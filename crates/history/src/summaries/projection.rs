@@ -45,7 +45,8 @@ impl Projection {
 
     /// The same key can come more than once.
     pub fn apply(&self, rows: impl Iterator<Item = (Key, Amount)>) -> impl Iterator<Item = (Key, Amount)> {
-        let rows = self.includes.contains(&true).then_some(rows).into_iter().flatten();
+        // Mostly there are no lock waits, and their summaries need no look at the rows.
+        let rows = rows.take(if self.includes.contains(&true) { usize::MAX } else { 0 });
         rows.filter(|(key, _)| self.includes[key[Column::Activity] as usize]).map(|(key, amount)| {
             // A row that lacks one value of a pair loses the other too. Readers then know that it may belong to any pair.
             let mut key = key.only(if key.known().covers(self.group) { self.columns } else { Columns::NONE });

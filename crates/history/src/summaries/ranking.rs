@@ -145,7 +145,7 @@ impl Ranking {
 
     fn sum(
         &self,
-        rows: impl Iterator<Item = (Key, Amount)>,
+        mut rows: impl Iterator<Item = (Key, Amount)>,
         group_of: impl Fn(Key) -> GroupId,
     ) -> io::Result<Vec<Group>> {
         // The columns of a group's first row differ from those of the row before.
@@ -154,28 +154,37 @@ impl Ranking {
         const DEFINITION_BYTES: u64 = 48;
         let mut is_defined = try_collect((0..=self.statement_count).map(|statement| statement == 0))?;
         let (mut groups, mut indexes) = (Vec::new(), HashMap::<GroupId, u32>::default());
-        for (key, amount) in rows {
+        // Stored rows are sorted, so most are in the group of the row before.
+        let mut latest: Option<(Key, u32)> = None;
+        rows.try_for_each(|(key, amount)| {
             let share = amount.time as f64 * self.per_micro[key[Column::Activity] as usize]
                 + amount.calls as f64 * self.per_call;
-            let id = group_of(key);
-            let index = match indexes.get(&id) {
-                Some(&index) => index,
-                None if groups.len() >= MANY_GROUPS && share * (MANY_GROUPS as f64) < 1.0 => continue,
-                None => {
-                    indexes.try_reserve(1)?;
-                    try_push(
-                        &mut groups,
-                        Group { id, priority: 0.0, rows: 0, bytes: FIRST_ROW_BYTES, key, share: 0.0 },
-                    )?;
-                    *indexes.entry(id).or_insert(groups.len() as u32 - 1)
-                }
-            };
+            if !latest.is_some_and(|(latest, _)| latest.differs_only_in_activity(key)) {
+                let id = group_of(key);
+                let index = match indexes.get(&id) {
+                    Some(&index) => index,
+                    None if groups.len() >= MANY_GROUPS && share * (MANY_GROUPS as f64) < 1.0 => {
+                        return Ok(());
+                    }
+                    None => {
+                        indexes.try_reserve(1)?;
+                        try_push(
+                            &mut groups,
+                            Group { id, priority: 0.0, rows: 0, bytes: FIRST_ROW_BYTES, key, share: 0.0 },
+                        )?;
+                        *indexes.entry(id).or_insert(groups.len() as u32 - 1)
+                    }
+                };
+                latest = Some((key, index));
+            }
+            let Some((_, index)) = latest else { return Ok(()) };
             let (group, statement) = (&mut groups[index as usize], key[Column::Statement]);
             let is_new = !std::mem::replace(&mut is_defined[statement as usize], true);
             group.bytes += DEFINITION_BYTES * u64::from(is_new && statement != group.key[Column::Statement]);
             group.share += share;
             (group.rows, group.bytes) = (group.rows + 1, group.bytes + row_bytes(amount));
-        }
+            io::Result::Ok(())
+        })?;
         Ok(groups)
     }
 }

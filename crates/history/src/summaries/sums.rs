@@ -40,6 +40,13 @@ pub struct Sums {
 }
 
 impl Sums {
+    /// With room for about that many rows, if there is memory.
+    pub fn for_rows(count: usize) -> Self {
+        let mut sums = Self::default();
+        _ = sums.detail.rows.try_reserve(count);
+        sums
+    }
+
     pub fn of<'a>(rows: impl IntoIterator<Item = Row<'a>>) -> Self {
         let mut sums = Self::default();
         rows.into_iter().for_each(|row| sums.add(&row));

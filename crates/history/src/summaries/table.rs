@@ -50,22 +50,24 @@ impl Table {
     /// A row whose value a reader has to look up may turn out to belong to one of those. So it is not left out, but
     /// loses its values, and readers then know that it may belong to any group.
     pub fn of_groups(
-        rows: impl Iterator<Item = (Key, Amount)>,
+        mut rows: impl Iterator<Item = (Key, Amount)>,
         kept: HashSet<GroupId>,
         kind: Kind,
         grouping: &Grouping,
     ) -> io::Result<Self> {
         let (mut table, mut has_all) = (Self::default(), true);
-        for (key, amount) in rows {
-            if kept.contains(&grouping.group(kind, key)) {
-                table.add(key, amount)?;
-                continue;
+        let mut latest: Option<(Key, bool)> = None;
+        rows.try_for_each(|(key, amount)| {
+            let known = latest.filter(|(latest, _)| latest.differs_only_in_activity(key));
+            let (_, is_kept) =
+                *latest.insert(known.unwrap_or_else(|| (key, kept.contains(&grouping.group(kind, key)))));
+            has_all &= is_kept;
+            match is_kept {
+                true => table.add(key, amount),
+                false if grouping.needs_lookup(kind, key) => table.add(key.only(Columns::NONE), amount),
+                false => Ok(()),
             }
-            has_all = false;
-            if grouping.needs_lookup(kind, key) {
-                table.add(key.only(Columns::NONE), amount)?;
-            }
-        }
+        })?;
         table.whole_groups = (!has_all).then_some(kept);
         Ok(table)
     }
