@@ -8,9 +8,9 @@
 //! | A query, a tag | Its share |
 //! | An application | At least `PROMISED`, for the heaviest thousand |
 //! | A cause of lock waits | Ten times its share |
-//! | The n-th heaviest query of an application or a tag with a share of 1% | `PROMISED` × 10 ÷ n |
+//! | The n-th heaviest query of an application or a tag with a share of 1% to 10% | `PROMISED` × 10 ÷ n |
 //!
-//! For a share above 1%, that last figure grows with the share's square root. Below 1%, it falls with the share's square.
+//! Above 10%, that last figure grows with the share. Below 1%, it falls with the share's square, and below 0.1% with the share.
 //!
 //! The ten heaviest queries of a merged period are not among the first ten in each of its parts. So pairs have a margin,
 //! down to the priority [`MARGIN`]. Below that their priority falls steeply, and spare room goes to light queries and
@@ -31,7 +31,7 @@ use crate::model::row::Activity;
 use crate::support::memory::{try_collect, try_push};
 
 const PROMISED: f64 = 0.0005;
-pub const MARGIN: f64 = PROMISED / 5.0;
+pub const MARGIN: f64 = PROMISED / 8.0;
 const PROMISED_APPLICATIONS: usize = 1000;
 /// Beyond this many, a group is ranked only if one of its rows has more than the average share.
 const MANY_GROUPS: usize = 100_000;
@@ -113,12 +113,12 @@ impl Ranking {
                 Kind::Causes => 10.0 * group.share,
                 Kind::WaitersOfCauses => falling(2.0 * group.share),
                 Kind::Statements => group.share / 2.0,
-                Kind::ApplicationsOfTags => falling(group.share / 8.0),
+                Kind::ApplicationsOfTags => falling(group.share / 12.0),
                 Kind::QueriesOfApplications | Kind::QueriesOfTags => {
                     parents.get_mut(&parent_of(group.key)).map_or(0.0, |(share, ranked)| {
                         *ranked += 1.0;
                         let percent = 100.0 * *share;
-                        falling(percent.sqrt().min(percent * percent) * PROMISED * 10.0 / *ranked)
+                        falling((percent * percent).min(1.0).max(percent / 10.0) * PROMISED * 10.0 / *ranked)
                     })
                 }
                 _ => group.share,
