@@ -15,7 +15,7 @@ use crate::model::dimension::{Dimension, Filter, Value};
 use crate::model::key::{Column, Columns};
 use crate::model::text_key::HeaviestTexts;
 use crate::periods::segment::{Period, Segment};
-use crate::support::memory::{try_collect, try_push};
+use crate::support::memory::try_collect;
 
 #[derive(Default)]
 pub struct Group {
@@ -108,7 +108,8 @@ impl Group {
         self.micros += amount.time;
         match self.waits.iter_mut().find(|(known, _)| Rc::ptr_eq(known, event)) {
             Some((_, sum)) => *sum += amount,
-            None => try_push(&mut self.waits, (event.clone(), amount))?,
+            // There can be very many groups, and most have few events.
+            None => self.waits.try_reserve_exact(1).map(|()| self.waits.push((event.clone(), amount)))?,
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use crate::sql::support::viewer::{Viewer, WITHHELD};
 
 /// Splits a result into the pieces whose labels are loaded together. Each piece reads the journal of texts again.
 pub fn in_batches<T>(rows: &[T]) -> impl Iterator<Item = &[T]> {
-    rows.chunks((rows.len() / 8).max(10_000))
+    rows.chunks((rows.len() / 8).max(6000))
 }
 
 pub struct Labels {
