@@ -12,6 +12,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Duration;
 
 use crc32fast::Hasher;
 use thiserror::Error;
@@ -92,6 +93,25 @@ pub fn all<T: Format>(mut bytes: &[u8]) -> impl Iterator<Item = Result<Opened<'_
         };
         Some(opened)
     })
+}
+
+/// Reads a file of consecutive envelopes into `bytes`. If the last one is being appended, it waits for the rest.
+pub fn read_appended<T: Format>(mut file: &File, bytes: &mut Vec<u8>) -> io::Result<()> {
+    const PATIENCE: Duration = Duration::from_secs(2);
+    loop {
+        bytes.clear();
+        file.rewind()?;
+        file.read_to_end(bytes)?;
+        // The kernel extends a file page by page, and can suspend the writer between two pages. A file that was cut
+        // there by a crash is told apart by its age.
+        let is_being_written = bytes.len().is_multiple_of(4096)
+            && all::<T>(bytes).last().is_some_and(|last| last.is_err())
+            && file.metadata()?.modified()?.elapsed().is_ok_and(|age| age < PATIENCE);
+        if !is_being_written {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 /// Replaces `path` atomically with one envelope, whose payload is what `write` writes.

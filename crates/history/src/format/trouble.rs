@@ -1,4 +1,4 @@
-//! A problem with one file. Readers skip what they cannot read, and return these so that the caller can warn.
+//! A problem with the files. Readers skip what they cannot read, and return these so that the caller can warn.
 
 use std::io;
 use std::path::PathBuf;
@@ -13,4 +13,6 @@ pub enum Trouble {
     Unreadable(PathBuf, io::Error),
     #[error("skipping part of file \"{0}\", because {1}")]
     Unusable(PathBuf, Unusable),
+    #[error("skipping some periods, because they were merged with earlier ones while this call was reading")]
+    Overtaken,
 }

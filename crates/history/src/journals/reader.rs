@@ -5,9 +5,8 @@
 //! reading any.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -85,16 +84,24 @@ pub fn read<K: Kind>(
 ) -> io::Result<Vec<Trouble>> {
     let (mut troubles, mut bytes) = (Vec::new(), Vec::new());
     for (path, file) in open_all::<K>(folder)? {
-        match file.and_then(|file| read_with_retry::<K>(file, &mut bytes)) {
-            Ok(None) => {}
-            Ok(Some(problem)) => try_push(&mut troubles, Trouble::Unusable(path, problem))?,
+        match file.and_then(|file| envelope::read_appended::<K>(&file, &mut bytes)) {
+            Ok(()) => {}
             Err(error) if is_shortage(&error) => return Err(error),
             Err(error) => {
                 try_push(&mut troubles, Trouble::Unreadable(path, error))?;
                 continue;
             }
         }
-        entries::<K>(&bytes).flatten().try_for_each(&mut visit)?;
+        let mut problem = None;
+        for entry in entries::<K>(&bytes) {
+            match entry {
+                Ok(entry) => visit(entry)?,
+                Err(unusable) => _ = problem.get_or_insert(unusable),
+            }
+        }
+        if let Some(problem) = problem {
+            try_push(&mut troubles, Trouble::Unusable(path, problem))?;
+        }
     }
     Ok(troubles)
 }
@@ -121,19 +128,4 @@ fn open_all<K: Kind>(folder: &Path) -> io::Result<Vec<(PathBuf, io::Result<File>
         }
     }
     Ok(files)
-}
-
-/// A record that is being appended looks damaged for a moment, so a damaged file is read once more after a pause.
-fn read_with_retry<K: Kind>(mut file: File, bytes: &mut Vec<u8>) -> io::Result<Option<Unusable>> {
-    let mut read = || {
-        bytes.clear();
-        file.rewind()?;
-        file.read_to_end(bytes)?;
-        Ok(entries::<K>(bytes).find_map(Result::err))
-    };
-    match read() {
-        Ok(Some(Unusable::Damaged)) => std::thread::sleep(Duration::from_millis(20)),
-        settled => return settled,
-    }
-    read()
 }

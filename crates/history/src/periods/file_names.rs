@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::segment::Segment;
+use crate::format::envelope;
+use crate::format::v3::Record;
 use crate::support::files::{list, remove};
 
 /// The file of the period that has not ended.
@@ -38,7 +40,9 @@ impl SegmentName {
 
     pub fn read<T>(self, folder: &Path, receive: impl FnOnce(Segment) -> io::Result<T>) -> io::Result<T> {
         let [periods, keys] = self.paths(folder);
-        receive(Segment::decode(&fs::read(periods)?, || fs::read(keys))?)
+        let mut bytes = Vec::new();
+        envelope::read_appended::<Record>(&fs::File::open(periods)?, &mut bytes)?;
+        receive(Segment::decode(&bytes, || fs::read(keys))?)
     }
 
     /// Removes the `.keys` file first. Segments are found by their `.periods` file, so a lone `.keys` file would stay

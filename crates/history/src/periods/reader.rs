@@ -2,17 +2,17 @@
 //!
 //! Periods move only from a finer level to a coarser one, oldest first, and are written there before their old segment
 //! is deleted. So a reader sees each period exactly once if it goes from coarse to fine, and skips the period numbers
-//! that it has already seen. If a file disappears meanwhile, the reader lists the folder again.
+//! that it has already seen. If a file disappears meanwhile, the reader lists the folder again. Only a reader that
+//! stalls for two merges can find a period of which it has seen a part. It must skip that one, and says so.
 
+use std::cell::Cell;
 use std::io;
 use std::path::Path;
-use std::time::Duration;
 
 use super::file_names::SegmentName;
 use super::index::Index;
-use super::segment::Segment;
+use super::segment::{Period, Segment};
 use super::unfinished;
-use crate::format::envelope::Unusable;
 use crate::format::trouble::Trouble;
 use crate::support::memory::{is_shortage, try_collect, try_push};
 use crate::support::time::Window;
@@ -24,10 +24,13 @@ pub fn segments(
     window: Window,
     mut visit: impl FnMut(&Segment) -> io::Result<()>,
 ) -> io::Result<Vec<Trouble>> {
-    let (mut troubles, mut last) = (Vec::new(), 0);
+    let (mut troubles, last, mut is_overtaken) = (Vec::new(), Cell::new(0), false);
     let mut deliver = |mut segment: Segment| {
-        segment.periods.retain(|period| period.span.first > last);
-        last = segment.periods.last().map_or(last, |period| period.span.last);
+        is_overtaken |= segment.periods.iter().any(|&Period { span, .. }| {
+            (span.first..span.last).contains(&last.get()) && window.overlaps(span)
+        });
+        segment.periods.retain(|period| period.span.first > last.get());
+        last.set(segment.periods.last().map_or(last.get(), |period| period.span.last));
         segment.periods.retain(|period| window.overlaps(period.span));
         if !segment.periods.is_empty() {
             visit(&segment)?;
@@ -35,7 +38,9 @@ pub fn segments(
         Ok(segment.problem)
     };
     let latest = unfinished::read(folder)?;
-    'listing: for attempts_left in (0..10).rev() {
+    let mut fruitless_listings = 0;
+    'listing: loop {
+        let last_before = last.get();
         troubles.clear();
         let names = match list_twice(folder) {
             Ok(names) => names,
@@ -49,11 +54,12 @@ pub fn segments(
         let index = Index::read(folder);
         for name in names.into_iter().filter(|&name| !index.excludes(folder, name, window)) {
             let [path, _] = name.paths(folder);
-            match read_with_retry(name, folder, &mut deliver) {
+            match name.read(folder, &mut deliver) {
                 Ok(None) => {}
                 Ok(Some(problem)) => try_push(&mut troubles, Trouble::Unusable(path, problem))?,
                 Err(error) if is_shortage(&error) => return Err(error),
-                Err(error) if error.kind() == io::ErrorKind::NotFound && attempts_left > 0 => {
+                Err(error) if error.kind() == io::ErrorKind::NotFound && fruitless_listings < 10 => {
+                    fruitless_listings += u32::from(last.get() == last_before);
                     continue 'listing;
                 }
                 Err(error) => try_push(&mut troubles, Trouble::Unreadable(path, error))?,
@@ -62,6 +68,9 @@ pub fn segments(
         break;
     }
     deliver(unfinished::decode(&latest)?)?;
+    if is_overtaken {
+        try_push(&mut troubles, Trouble::Overtaken)?;
+    }
     Ok(troubles)
 }
 
@@ -72,20 +81,4 @@ fn list_twice(folder: &Path) -> io::Result<Vec<SegmentName>> {
     names.sort_unstable();
     names.dedup();
     Ok(names)
-}
-
-/// A record that is being appended looks damaged for a moment, so a damaged segment is read once more after a pause.
-fn read_with_retry<T>(
-    name: SegmentName,
-    folder: &Path,
-    mut receive: impl FnMut(Segment) -> io::Result<T>,
-) -> io::Result<T> {
-    let settled = name.read(folder, |segment| {
-        (segment.problem != Some(Unusable::Damaged)).then(|| receive(segment)).transpose()
-    })?;
-    if let Some(received) = settled {
-        return Ok(received);
-    }
-    std::thread::sleep(Duration::from_millis(20));
-    name.read(folder, receive)
 }

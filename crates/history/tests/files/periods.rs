@@ -2,8 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -94,13 +98,25 @@ fn a_week_fits_with_the_last_hour_in_full_while_a_reader_never_sees_a_period_twi
     let (folder, keys, limit) = (tempfile::tempdir().unwrap(), keys(), 8 << 20);
     let mut store = Store::open(folder.path(), limit).unwrap();
     let end = 8 * 24 * HOUR;
+    // During one reading, an hour passes at most. A reader that is slower than that can be overtaken.
+    let (next, stop_at) = (AtomicI64::new(0), AtomicI64::new(i64::MAX));
     std::thread::scope(|scope| {
-        let writer =
-            scope.spawn(|| (0..end / (10 * SECOND)).for_each(|number| append(&mut store, &keys, number, 63)));
+        let writer = scope.spawn(|| {
+            for number in 0..end / (10 * SECOND) {
+                while number >= stop_at.load(SeqCst) {
+                    std::thread::yield_now();
+                }
+                append(&mut store, &keys, number, 63);
+                next.store(number + 1, SeqCst);
+            }
+        });
         while !writer.is_finished() {
-            let (spans, troubles) = read(folder.path(), 63 * 4);
-            assert!(is_unbroken(&spans) && troubles == 0);
-            std::thread::sleep(std::time::Duration::from_millis(50));
+            stop_at.store(next.load(SeqCst) + 360, SeqCst);
+            let reading = std::panic::catch_unwind(|| read(folder.path(), 63 * 4));
+            stop_at.store(i64::MAX, SeqCst);
+            let (spans, troubles) = reading.unwrap();
+            assert!(is_unbroken(&spans) && troubles == 0, "{troubles} troubles in {spans:?}");
+            std::thread::sleep(Duration::from_millis(50));
         }
     });
     let (spans, _) = read(folder.path(), 63 * 4);
@@ -108,6 +124,74 @@ fn a_week_fits_with_the_last_hour_in_full_while_a_reader_never_sees_a_period_twi
     assert!(spans.iter().all(|span| span.end <= end - HOUR || span.first == span.last));
     let sizes = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len());
     assert!(sizes.sum::<u64>() <= limit);
+}
+
+/// Reads a small history of six hours. After each segment, `stall` gets the folder, the last period that was read, and a
+/// function that appends one more.
+fn read_slowly(mut stall: impl FnMut(&Path, Span, &mut dyn FnMut())) -> (Vec<Span>, Vec<Trouble>) {
+    let (folder, keys, mut spans) = (tempfile::tempdir().unwrap(), keys(), Vec::new());
+    let (mut store, mut numbers) = (Store::open(folder.path(), 1 << 20).unwrap(), 0..);
+    let mut append_one = || append(&mut store, &keys, numbers.next().unwrap(), 10);
+    (0..6 * 360).for_each(|_| append_one());
+    let troubles = scan(folder.path(), Window::ALL, |segment| {
+        spans.extend(segment.periods.iter().map(|period| period.span));
+        stall(folder.path(), *spans.last().unwrap(), &mut append_one);
+    });
+    (spans, troubles)
+}
+
+#[test]
+fn a_reader_whose_next_file_is_merged_again_and_again_sees_every_period_once() {
+    let mut merges = 0;
+    let (spans, troubles) = read_slowly(|folder, read, append_one| {
+        let next_file = folder.join(format!("0-{:012}.periods", read.last + 1));
+        if merges < 30 && next_file.exists() {
+            while next_file.exists() {
+                append_one();
+            }
+            merges += 1;
+        }
+    });
+    assert!(merges == 30 && is_unbroken(&spans) && troubles.is_empty(), "{merges} {troubles:?}");
+}
+
+#[test]
+fn a_reader_that_stalls_for_a_day_says_that_it_missed_periods() {
+    let mut has_stalled = false;
+    let (spans, troubles) = read_slowly(|_, read, append_one| {
+        if !has_stalled && read.first == read.last && read.end % (600 * SECOND) != 0 {
+            (0..24 * 360).for_each(|_| append_one());
+            has_stalled = true;
+        }
+    });
+    assert!(!is_unbroken(&spans) && matches!(troubles[..], [Trouble::Overtaken]), "{troubles:?}");
+}
+
+#[test]
+fn a_record_whose_writer_is_suspended_between_two_pages_is_not_taken_for_damage() {
+    let (folder, keys) = (tempfile::tempdir().unwrap(), keys());
+    let path = folder.path().join("0-000000000001.periods");
+    let mut store = Store::open(folder.path(), 64 << 20).unwrap();
+    let last = (0..).find(|&number| {
+        append(&mut store, &keys, number, 63);
+        path.metadata().unwrap().len() > 4096
+    });
+    let (bytes, mut file) = (fs::read(&path).unwrap(), fs::File::create(&path).unwrap());
+    file.write_all(&bytes[..4096]).unwrap();
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(|| read(folder.path(), 63 * 4));
+        // The suspended writer. The reader may come before or after its end.
+        for _ in 0..20 {
+            file.set_modified(std::time::SystemTime::now()).unwrap();
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        file.write_all(&bytes[4096..]).unwrap();
+        let (spans, troubles) = reader.join().unwrap();
+        assert_eq!((spans.len() as i64, troubles), (last.unwrap() + 1, 0));
+    });
+    file.set_len(4096).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!(read(folder.path(), 63 * 4).1, 1);
 }
 
 /// Statement 0 with a second in each period, and `count` that never come again with a microsecond.
