@@ -14,8 +14,7 @@ use crate::journals::events::{Event, Mark, Slow, events};
 use crate::journals::lock_waits::{LockWait, Outcome, WAITING, last_waiting};
 use crate::journals::reader::{Heading, Kind};
 use crate::journals::writer::Journal;
-use crate::model::key::Column;
-use crate::model::row::{COLUMNS_WITH_TEXTS, text_keys};
+use crate::model::row::text_keys;
 use crate::model::text_key::TextKey;
 use crate::periods::reader::segments;
 use crate::periods::store::Store;
@@ -246,17 +245,10 @@ impl Archive {
         let folder = &self.folder;
         self.texts.make_room(folder, |weigh| {
             segments(folder, Window::ALL, |segment| {
-                let mut subjects = Table::default();
-                for part in segment.periods.iter().flat_map(|period| &period.parts) {
-                    let summaries = part
-                        .0
-                        .iter()
-                        .filter(|one| part.detail().is_none_or(|detail| detail.kind == one.kind));
-                    for mut row in summaries.flat_map(|summary| summary.rows()) {
-                        row.key[Column::Activity] = 0;
-                        subjects.add(row.key.only(COLUMNS_WITH_TEXTS), row.amount)?;
-                    }
-                }
+                let summaries = segment.periods.iter().flat_map(|period| &period.parts).flat_map(|part| {
+                    part.0.iter().filter(|one| part.detail().is_none_or(|detail| detail.kind == one.kind))
+                });
+                let subjects = Table::of_subjects(summaries.flat_map(|summary| summary.amounts()))?;
                 for (key, amount) in subjects.iter() {
                     let ids = text_keys(&segment.items, key).map(|key| key.id);
                     ids.chain([segment.subject(key).pending]).for_each(|id| weigh(id, amount.time));

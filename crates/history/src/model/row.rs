@@ -5,7 +5,7 @@ use std::io;
 use waitaccum_ledger::{Amount, EventName, NamedKey, Origin, Phase, Statement};
 
 use super::items::Items;
-use super::key::{Column, Columns, Key};
+use super::key::{Column, Key};
 use super::text_key::{NOT_RECORDED, TextKey};
 use crate::format::v2::{self, NamedCause, NamedOrigin};
 use crate::format::v3;
@@ -163,8 +163,6 @@ impl Activity {
         self.key.event.kind == "Lock"
     }
 }
-
-pub const COLUMNS_WITH_TEXTS: Columns = Columns::of(&[Column::Cause, Column::Query, Column::Statement]);
 
 /// The keys of all texts that a stored row refers to.
 pub fn text_keys(items: &Items, key: Key) -> impl Iterator<Item = TextKey> + use<> {

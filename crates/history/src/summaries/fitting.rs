@@ -2,8 +2,6 @@
 
 use std::io;
 
-use foldhash::HashSet;
-
 use super::kind::Kind;
 use super::packing::{StoredRow, row_bytes};
 use super::ranking::{MARGIN, Ranking};
@@ -11,7 +9,7 @@ use super::sums::Sums;
 use super::table::Table;
 use crate::model::items::Items;
 use crate::model::key::{Column, Columns, Key};
-use crate::support::memory::{try_collect, try_push};
+use crate::support::memory::{try_collect, try_collect_set, try_push};
 
 /// However small the budget is, the heaviest groups get this much beside the totals.
 const LEAST_BYTES: u64 = 1024;
@@ -117,14 +115,13 @@ fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> i
 
     groups.retain(|(_, group)| {
         let fits = cost.bytes + group.bytes <= budget;
-        fits.then(|| cost.add(group.key, group.bytes)).is_some()
+        if fits {
+            cost.add(group.key, group.bytes);
+        }
+        fits
     });
     for kind in Kind::COARSE.into_iter().skip(1).filter(|&kind| is_other(kind) || !has_all_statements) {
-        let mut kept = HashSet::default();
-        for (_, group) in groups.iter().filter(|(its, _)| *its == kind) {
-            kept.try_reserve(1)?;
-            kept.insert(group.id);
-        }
+        let kept = try_collect_set(groups.iter().filter(|(its, _)| *its == kind).map(|(_, group)| group.id))?;
         let table = table(kind).with_only(kept, kind, &ranking.grouping)?;
         let is_whole = |key| table.is_whole(|| ranking.grouping.group(kind, key));
         let rows = try_collect(table.iter().map(|(key, amount)| StoredRow {

@@ -2,8 +2,6 @@
 
 use std::io;
 
-use foldhash::HashSet;
-
 use super::grouping::Grouping;
 use super::kind::Kind;
 use super::projection::Projection;
@@ -12,7 +10,7 @@ use super::stored::{Part, Summary};
 use super::sums::{MOST_ROWS, Sums};
 use super::table::Table;
 use crate::model::items::Items;
-use crate::support::memory::try_collect;
+use crate::support::memory::{try_collect, try_collect_set};
 
 /// Of each kind, which is more than the default size has room for.
 const MOST_PAIRS: usize = 6000;
@@ -38,7 +36,7 @@ pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
             let ranking = Ranking::new(items, &sums.tables[Kind::Totals as usize])?;
             let mut groups = ranking.groups(kind, rows(), &sums.tables)?;
             groups.sort_unstable_by(|one, other| other.priority.total_cmp(&one.priority));
-            let kept = HashSet::from_iter(groups.into_iter().take(MOST_PAIRS).map(|group| group.id));
+            let kept = try_collect_set(groups.into_iter().take(MOST_PAIRS).map(|group| group.id))?;
             sums.tables[kind as usize] = Table::of_groups(rows(), kept, kind, &grouping)?;
         } else {
             for source in sources.iter().flatten() {
@@ -48,11 +46,8 @@ pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
             }
         }
         for source in sources.into_iter().filter(|source| !source.is_some_and(|source| source.is_complete)) {
-            let mut spared = HashSet::default();
-            for row in source.iter().flat_map(|source| source.rows()).filter(|row| row.is_whole) {
-                spared.try_reserve(1)?;
-                spared.insert(grouping.group(kind, row.key));
-            }
+            let whole = source.iter().flat_map(|source| source.rows()).filter(|row| row.is_whole);
+            let spared = try_collect_set(whole.map(|row| grouping.group(kind, row.key)))?;
             sums.tables[kind as usize].note_loss(spared);
         }
     }

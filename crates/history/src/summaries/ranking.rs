@@ -28,7 +28,7 @@ use super::table::Table;
 use crate::model::items::Items;
 use crate::model::key::{Column, Key};
 use crate::model::row::Activity;
-use crate::support::memory::{try_collect, try_push};
+use crate::support::memory::{try_collect, try_collect_set, try_push};
 
 const PROMISED: f64 = 0.0005;
 pub const MARGIN: f64 = PROMISED / 8.0;
@@ -136,11 +136,8 @@ impl Ranking {
     ) -> io::Result<HashSet<u32>> {
         let mut owners = self.sum(totals.iter(), |key| key[Column::Owner].into())?;
         owners.sort_unstable_by(|one, other| other.share.total_cmp(&one.share).then(one.id.cmp(&other.id)));
-        let mut kept = HashSet::default();
-        kept.try_reserve(owners.len())?;
         let heaviest = owners.iter().enumerate().take_while(|&(rank, owner)| has_room(owner) || rank < least);
-        kept.extend(heaviest.map(|(_, owner)| owner.key[Column::Owner]));
-        Ok(kept)
+        try_collect_set(heaviest.map(|(_, owner)| owner.key[Column::Owner]))
     }
 
     fn sum(

@@ -14,9 +14,9 @@ use super::ranking::Ranking;
 use super::table::Table;
 use crate::model::items::{Items, Renumbering};
 use crate::model::key::{Column, Key};
-use crate::model::row::{COLUMNS_WITH_TEXTS, Row, text_keys};
+use crate::model::row::{Row, text_keys};
 use crate::model::text_key::TextKey;
-use crate::support::memory::{try_collect, try_push};
+use crate::support::memory::{try_collect, try_collect_set, try_push};
 
 /// The rows of a detail that is still complete, and of a table with one column.
 pub(crate) const MOST_ROWS: usize = 100_000;
@@ -113,11 +113,8 @@ impl Sums {
 
     /// The texts that its rows refer to and that `is_wanted` accepts, the heaviest rows' first.
     pub(crate) fn text_keys(&self, is_wanted: impl Fn(&TextKey) -> bool) -> io::Result<Vec<TextKey>> {
-        let (mut subjects, mut keys) = (Table::default(), Vec::new());
-        for (mut key, amount) in self.tables.iter().chain([&self.detail]).flat_map(Table::iter) {
-            key[Column::Activity] = 0;
-            subjects.add(key.only(COLUMNS_WITH_TEXTS), amount)?;
-        }
+        let subjects = Table::of_subjects(self.tables.iter().chain([&self.detail]).flat_map(Table::iter))?;
+        let mut keys = Vec::new();
         for (key, amount) in subjects.iter() {
             let mut wanted = text_keys(&self.items, key).filter(&is_wanted);
             wanted.try_for_each(|key| try_push(&mut keys, ((amount.time, amount.calls), key)))?;
@@ -179,16 +176,13 @@ impl Sums {
         }
         let mut groups = ranking.groups(kind, self.tables[kind as usize].iter(), &self.tables)?;
         groups.sort_unstable_by(|one, other| other.priority.total_cmp(&one.priority));
-        let (mut growing, mut kept) = (HashSet::default(), HashSet::default());
-        growing.try_reserve(self.growing.len())?;
-        growing.extend(
+        let growing = try_collect_set(
             self.growing.iter().filter(|_| !kind.is_pair()).map(|&key| ranking.grouping.group(kind, key)),
-        );
+        )?;
         groups.retain(|group| {
             has_room(group.rows) || group.rows <= MOST_GROWING_ROWS && growing.contains(&group.id)
         });
-        kept.try_reserve(groups.len())?;
-        kept.extend(groups.iter().map(|group| group.id));
+        let kept = try_collect_set(groups.iter().map(|group| group.id))?;
         self.tables[kind as usize] = self.tables[kind as usize].with_only(kept, kind, &ranking.grouping)?;
         Ok(())
     }

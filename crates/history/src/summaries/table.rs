@@ -7,8 +7,8 @@ use waitaccum_ledger::Amount;
 
 use super::grouping::{GroupId, Grouping};
 use super::kind::Kind;
-use crate::model::key::{Columns, Key};
-use crate::support::memory::try_add;
+use crate::model::key::{Column, Columns, Key};
+use crate::support::memory::{try_add, try_collect_set};
 
 #[derive(Default)]
 pub struct Table {
@@ -72,11 +72,20 @@ impl Table {
         Ok(table)
     }
 
+    /// Adds up `rows` by the columns that refer to texts.
+    pub fn of_subjects(rows: impl Iterator<Item = (Key, Amount)>) -> io::Result<Self> {
+        const WITH_TEXTS: Columns = Columns::of(&[Column::Cause, Column::Query, Column::Statement]);
+        let mut subjects = Self::default();
+        for (mut key, amount) in rows {
+            key[Column::Activity] = 0;
+            subjects.add(key.only(WITH_TEXTS), amount)?;
+        }
+        Ok(subjects)
+    }
+
     /// A copy with only the groups in `kept`.
     pub fn with_only(&self, kept: HashSet<GroupId>, kind: Kind, grouping: &Grouping) -> io::Result<Self> {
-        let mut whole = HashSet::default();
-        whole.try_reserve(kept.len())?;
-        whole.extend(kept.iter().filter(|&&group| self.is_whole(|| group)));
+        let whole = try_collect_set(kept.iter().copied().filter(|&group| self.is_whole(|| group)))?;
         let mut copy = Self::of_groups(self.iter(), kept, kind, grouping)?;
         if !self.is_complete() {
             copy.whole_groups = Some(whole);

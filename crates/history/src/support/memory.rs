@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::io;
 use std::ops::AddAssign;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 pub fn try_push<T>(list: &mut Vec<T>, item: T) -> io::Result<()> {
     list.try_reserve(1)?;
@@ -18,6 +18,16 @@ pub fn try_collect<T>(items: impl IntoIterator<Item = T>) -> io::Result<Vec<T>> 
     list.try_reserve_exact(items.size_hint().0)?;
     items.try_for_each(|item| try_push(&mut list, item))?;
     Ok(list)
+}
+
+pub fn try_collect_set<T: Hash + Eq>(items: impl IntoIterator<Item = T>) -> io::Result<HashSet<T>> {
+    let (mut set, items) = (HashSet::default(), items.into_iter());
+    set.try_reserve(items.size_hint().0)?;
+    for item in items {
+        set.try_reserve(1)?;
+        set.insert(item);
+    }
+    Ok(set)
 }
 
 /// Adds `amount` to the sum of `key`.
