@@ -2,7 +2,6 @@
 
 use std::io;
 
-use super::grouping::Grouping;
 use super::kind::Kind;
 use super::projection::Projection;
 use super::ranking::Ranking;
@@ -25,33 +24,38 @@ pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
         return Ok(sums);
     }
     sums.spill()?;
-    let grouping = Grouping::new(items)?;
+    // The totals come first, because groups are ranked by their shares of those.
+    let totals = sources(parts, Kind::Totals)?.into_iter().flatten().flat_map(Summary::amounts);
+    Projection::new(items, Kind::Totals, &[])?.add(totals, &mut sums.tables[Kind::Totals as usize])?;
+    let ranking = Ranking::new(items, &sums.tables[Kind::Totals as usize])?;
     for kind in Kind::COARSE {
-        let is_usable = |source: &&Summary| source.is_complete || source.kind == kind;
-        let sources = try_collect(parts.iter().map(|part| part.best_for(kind.columns()).filter(is_usable)))?;
-        let projection = Projection::new(items, kind, &sums.tables)?;
+        let (sources, projection) = (sources(parts, kind)?, Projection::new(items, kind, &sums.tables)?);
         if kind.is_pair() {
             // There are too many to add them all up, and one part does not show which are heavy. So they are read twice.
             let rows = || projection.apply(sources.iter().flatten().flat_map(|source| source.amounts()));
-            let ranking = Ranking::new(items, &sums.tables[Kind::Totals as usize])?;
             let mut groups = ranking.groups(kind, rows(), &sums.tables)?;
             groups.sort_unstable_by(|one, other| other.priority.total_cmp(&one.priority));
             let kept = try_collect_set(groups.into_iter().take(MOST_PAIRS).map(|group| group.id))?;
-            sums.tables[kind as usize] = Table::of_groups(rows(), kept, kind, &grouping)?;
-        } else {
+            sums.tables[kind as usize] = Table::of_groups(rows(), kept, kind, &ranking.grouping)?;
+        } else if kind != Kind::Totals {
             for source in sources.iter().flatten() {
                 projection.add(source.amounts(), &mut sums.tables[kind as usize])?;
-                // Shrinking the totals would change owners in all tables, which are not filled yet.
-                (kind != Kind::Totals).then(|| sums.shrink(kind)).transpose()?;
+                sums.shrink(kind)?;
             }
         }
         for source in sources.into_iter().filter(|source| !source.is_some_and(|source| source.is_complete)) {
             let whole = source.iter().flat_map(|source| source.rows()).filter(|row| row.is_whole);
-            let spared = try_collect_set(whole.map(|row| grouping.group(kind, row.key)))?;
+            let spared = try_collect_set(whole.map(|row| ranking.grouping.group(kind, row.key)))?;
             sums.tables[kind as usize].note_loss(spared);
         }
     }
     Ok(sums)
+}
+
+/// For each part, the summary that gives its rows of `kind`, if it has one.
+fn sources<'a, 'file>(parts: &[&'a Part<'file>], kind: Kind) -> io::Result<Vec<Option<&'a Summary<'file>>>> {
+    let is_usable = |source: &&Summary| source.is_complete || source.kind == kind;
+    try_collect(parts.iter().map(|part| part.best_for(kind.columns()).filter(is_usable)))
 }
 
 fn add_details(parts: &[&Part], most_rows: usize) -> io::Result<Option<Table>> {
