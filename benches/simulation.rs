@@ -50,7 +50,7 @@ impl<'a> Simulation<'a> {
                 bytes
             }));
             archive.keep_texts(0, &[TextKey::of_role(id, AUTHOR.dbid, AUTHOR.userid)], &[]).unwrap();
-            archive.end_period();
+            archive.expire_texts();
             queries.push(query_key(0, bytes));
         }
         let (witnesses, incident) = Default::default();

@@ -221,7 +221,7 @@ impl Writer {
             let later_ids = std::mem::take(&mut self.later_ids);
             let shortfall = keys.and_then(|keys| archive.keep_texts(time.end, &keys, &later_ids));
             if is_whole {
-                archive.end_period();
+                archive.expire_texts();
             }
             // A lack of memory has its own log message.
             shortfall.or_else(|error| {

@@ -192,8 +192,8 @@ impl Archive {
         self.texts.query_of(id, dbid, userid)
     }
 
-    /// Drops the buffered texts that arrived before the period that is ending.
-    pub fn end_period(&mut self) {
+    /// Drops the buffered texts that arrived before the previous call. Call it when a period ends.
+    pub fn expire_texts(&mut self) {
         self.texts.expire_buffer();
         (self.recent_since, self.recent_text_bytes) = (None, 0);
     }
@@ -221,7 +221,7 @@ impl Archive {
         later_ids: &[(u64, u64)],
     ) -> io::Result<Shortfall> {
         if at.abs_diff(*self.recent_since.get_or_insert(at)) >= BUFFER_MICROS {
-            self.end_period();
+            self.expire_texts();
         }
         let named = later_ids.iter().map(|&(_, queryid)| TextKey::of_anyone(queryid, 0, 0));
         let keys = &try_collect(named.chain(keys.iter().copied()))?;

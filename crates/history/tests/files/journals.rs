@@ -71,7 +71,7 @@ fn period(archive: &mut Archive, number: i64, statements: impl Iterator<Item = (
     let missing = archive.missing_texts(&[&sums], usize::MAX).unwrap();
     archive.periods().append(number * 10 * SECOND, (number + 1) * 10 * SECOND, sums).unwrap();
     let shortfall = archive.keep_texts(0, &missing, &[]).unwrap();
-    archive.end_period();
+    archive.expire_texts();
     shortfall.dropped
 }
 
