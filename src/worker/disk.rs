@@ -77,6 +77,10 @@ impl Disk {
     pub fn take_failure(&mut self) -> Option<Failure> {
         self.failure.take()
     }
+
+    pub fn take_memory_shortage(&mut self) -> bool {
+        self.archive.as_mut().is_some_and(|archive| archive.periods().take_memory_shortage())
+    }
 }
 
 fn cannot_write(folder: &Path, error: &io::Error) -> Message {

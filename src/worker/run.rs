@@ -188,7 +188,7 @@ impl Worker {
             return;
         }
         open.collect_cpu();
-        let outcome = if open.has_been_short_of_memory() { Err(()) } else { Ok(()) };
+        let was_short = open.has_been_short_of_memory();
         if is_due {
             open.end(interval, writer);
         }
@@ -197,6 +197,8 @@ impl Worker {
             (_, Some(occasion)) => open.save(occasion, writer),
             _ => {}
         }
+        // Ending a period takes memory too.
+        let outcome = if writer.take_memory_shortage() || was_short { Err(()) } else { Ok(()) };
         memory.note(&outcome, |()| {
             short_of_memory("History will have whole totals, but not every statement, until there is more.")
         });

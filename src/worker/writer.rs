@@ -162,6 +162,10 @@ impl Writer {
         self.disk.take_failure()
     }
 
+    pub fn take_memory_shortage(&mut self) -> bool {
+        self.disk.take_memory_shortage()
+    }
+
     /// Gives deltas their names, and adds them to `sums`. Those that lack any go to `unnamed` instead, if that is given.
     pub fn add_rows(&mut self, sums: &mut Sums, deltas: &Deltas, mut unnamed: Option<&mut Deltas>) {
         let (names, mut events) = (Names::new(self.ledger), HashMap::default());

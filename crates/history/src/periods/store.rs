@@ -70,6 +70,7 @@ pub struct Store {
     /// `Some` while the unfinished period's file can be appended to.
     unfinished: Option<Unfinished>,
     recovered_end: Option<i64>,
+    has_been_short_of_memory: bool,
 }
 
 impl Store {
@@ -95,6 +96,7 @@ impl Store {
             index,
             unfinished: None,
             recovered_end: None,
+            has_been_short_of_memory: false,
         };
         store.measure()?;
         Ok(store)
@@ -125,6 +127,11 @@ impl Store {
         written.and(remove(&self.folder.join(UNFINISHED)))?;
         let is_tidy = self.open[0].files.is_some() && self.has_headroom();
         if is_tidy { Ok(()) } else { self.tidy() }
+    }
+
+    /// Whether a period that was written or merged since the last call lost statements for want of memory.
+    pub fn take_memory_shortage(&mut self) -> bool {
+        std::mem::take(&mut self.has_been_short_of_memory)
     }
 
     /// Replaces the unfinished period's file. `sums` and `rest` together must be everything since the period began.
@@ -295,6 +302,7 @@ impl Store {
             sums.keep_only_totals();
             open.encoder.encode(span, &mut sums, budget)
         })?;
+        self.has_been_short_of_memory |= sums.has_been_short_of_memory;
         let bytes = records.iter().map(|record| record.len() as u64).sum();
         self.reserve(bytes, open.name())?;
         self.last_period[level] = span.last;

@@ -194,6 +194,18 @@ fn a_record_whose_writer_is_suspended_between_two_pages_is_not_taken_for_damage(
     assert_eq!(read(folder.path(), 63 * 4).1, 1);
 }
 
+#[test]
+fn a_period_that_was_short_of_memory_is_reported_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let (mut store, mut short) = (Store::open(folder.path(), 1 << 20).unwrap(), Sums::default());
+    short.has_been_short_of_memory = true;
+    store.append(0, 10, Sums::default()).unwrap();
+    assert!(!store.take_memory_shortage());
+    store.append(10, 20, short).unwrap();
+    store.append(20, 30, Sums::default()).unwrap();
+    assert!(store.take_memory_shortage() && !store.take_memory_shortage());
+}
+
 /// Statement 0 with a second in each period, and `count` that never come again with a microsecond.
 fn flood(key: &NamedKey, period: i64, count: u64) -> Vec<Row<'_>> {
     let passing = (1..=count)
