@@ -223,7 +223,13 @@ impl Writer {
             (is_written, self.has_summarised_parts) = (true, archive.periods().has_summarised_unfinished());
             is_incomplete |= is_flood;
             let later_ids = std::mem::take(&mut self.later_ids);
-            let shortfall = keys.and_then(|keys| archive.keep_texts(time.end, &keys, &later_ids));
+            let shortfall = keys.and_then(|keys| {
+                let mut shortfall = archive.keep_texts(time.end, &keys, &later_ids)?;
+                if !is_flood {
+                    shortfall.dropped += archive.keep_further_ids(time.end)?;
+                }
+                Ok(shortfall)
+            });
             if is_whole {
                 archive.expire_texts();
             }

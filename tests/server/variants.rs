@@ -3,7 +3,7 @@
 
 use harness::{Running, Server, Session, major};
 
-use crate::history::start;
+use crate::history::{await_worker, start};
 use crate::savepoints::{PROTOCOLS, send};
 use crate::wire::Wire;
 
@@ -104,6 +104,30 @@ fn a_waiter_and_its_root_have_their_own_texts_and_the_servers_id() {
         let blockers: Vec<String> = session.column("SELECT key FROM pg_waitaccum_top(by => 'blocker')");
         assert!(blockers.contains(&roots_id.to_string()), "{blockers:?}");
     }
+}
+
+#[test]
+fn events_have_the_texts_of_statements_that_first_ran_long_before() {
+    let server = start("pg_waitaccum.slow_min_wait = 100ms\npg_waitaccum.blocking_min_wait = 0");
+    let (mut session, mut root, mut waiter) = (server.connect(), server.connect(), server.connect());
+    session.run(TABLES);
+    let on = |table: &str| format!("SELECT pg_advisory_xact_lock(x) FROM {table} t");
+    session.run(&on("other"));
+    waiter.run(&on("b"));
+    let roots = ["BEGIN".into(), on("s1.t"), on("a")];
+    roots.iter().for_each(|sql| root.run(sql));
+    // The worker keeps what sessions have sent for two periods.
+    (0..2).for_each(|_| await_worker(&mut session));
+    let waiter = block(&mut session, waiter.spawn(&on("b")));
+    let own = format!("WHERE pid = {}", waiter.pid);
+    session.wait_until(&format!("(SELECT waited_us > 100000 FROM pg_waitaccum_blocking() {own})"));
+    root.run("COMMIT");
+    waiter.succeed();
+    let row = &session.rows(&format!("SELECT query, root_queries FROM pg_waitaccum_blocking() {own}"))[0];
+    assert_eq!((row.get(0), row.get(1)), (Some(on("b")), roots.map(Some).to_vec()));
+    let slow: Vec<Option<String>> =
+        session.column(&format!("SELECT DISTINCT query FROM pg_waitaccum_slow() {own}"));
+    assert_eq!(slow, [Some(on("b"))]);
 }
 
 #[test]

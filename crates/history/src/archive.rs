@@ -240,6 +240,11 @@ impl Archive {
         self.texts.append(&records).map(|()| shortfall)
     }
 
+    /// Writes the other ids that sessions have sent for stored texts. Returns how many texts were dropped for them.
+    pub fn keep_further_ids(&mut self, at: i64) -> io::Result<u64> {
+        self.keep_texts(at, &self.texts.further_ids()?, &[]).map(|shortfall| shortfall.dropped)
+    }
+
     /// Frees space in the journal of texts. A text's weight is the time of all rows and events that refer to it.
     fn drop_texts(&mut self) -> io::Result<u64> {
         let folder = &self.folder;

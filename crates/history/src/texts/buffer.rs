@@ -62,6 +62,11 @@ impl Buffer {
         self.usages.get(&id).map_or(&[], Vec::as_slice)
     }
 
+    /// Each with its id, and again with its query key.
+    pub fn all_usages(&self) -> impl Iterator<Item = (u64, Usage)> {
+        self.usages.iter().flat_map(|(&id, usages)| usages.iter().map(move |&usage| (id, usage)))
+    }
+
     pub fn query_of(&self, id: u64, author: Author, standing: Standing) -> Option<u64> {
         let is_same = |usage: &&Usage| (usage.author, usage.standing) == (author, standing);
         self.usages(id).iter().find(is_same).map(|usage| usage.query)

@@ -3,6 +3,9 @@
 //! A text is buffered in memory until history refers to it, so that a flood of light statements does not displace the
 //! text of a heavy one. When the journal is full, it keeps the texts of the heaviest statements that history still
 //! refers to. Each distinct text is stored once, however many ids and authors it has.
+//!
+//! A stored text gets all its ids, even those that history does not refer to yet. Periods do not keep the variant of a
+//! statement whose query is known, but a lock wait or a slow execution may name it hours after its text was sent.
 
 use std::cmp::Reverse;
 use std::io;
@@ -19,7 +22,7 @@ use crate::format::envelope;
 use crate::journals::reader::{Entry, Heading};
 use crate::journals::writer::Journal;
 use crate::model::text_key::{Author, TextKey};
-use crate::support::memory::try_collect;
+use crate::support::memory::{try_collect, try_push};
 
 const MOST_ASKED_FOR: usize = 20_000;
 /// A missing text is asked for once in this time. It may never come, and asking makes all sessions send all their texts.
@@ -161,6 +164,15 @@ impl TextWriter {
             || buffered.any(|&usage| !self.stored.has_record(key.id, &TextRecord::Usage(usage)))
     }
 
+    /// The buffered ids of texts that are stored only under other ids.
+    pub fn further_ids(&self) -> io::Result<Vec<TextKey>> {
+        let is_further = |&(id, usage): &(u64, Usage)| {
+            self.stored.texts.contains(&usage.query) && !self.stored.has_record(id, &TextRecord::Usage(usage))
+        };
+        let further = self.buffers.iter().flat_map(Buffer::all_usages).filter(is_further);
+        try_collect(further.map(|(id, _)| TextKey::of_anyone(id, 0, 0)))
+    }
+
     /// Encodes the records that are missing for `later_ids` and for `keys`, as far as they fit. `keys` must be heaviest
     /// first.
     pub fn records(
@@ -273,6 +285,12 @@ impl TextWriter {
                 None => dropped += u64::from(weights.remove(id).is_some() && is_text(id)),
             }
         }
+        for id in unused_ids(folder, &weights)? {
+            let (Some(size), false) = (stored.sizes.get(&id), weights.contains_key(&id)) else { continue };
+            let Some(left) = room.checked_sub(*size) else { break };
+            room = left;
+            weights.insert(id, 0);
+        }
         let is_kept = |entry: Entry| {
             let query = match AnyVersion::of(entry) {
                 Some(AnyVersion::Current(TextRecord::Usage(usage))) => Some(usage.query),
@@ -286,4 +304,19 @@ impl TextWriter {
         crate::journals::reader::read::<TextRecord>(folder, |entry| stored.add_entry(entry))?;
         Ok(dropped)
     }
+}
+
+/// The ids that are not in `kept` although their text is, the newest first. An event may still come that needs one.
+fn unused_ids(folder: &Path, kept: &HashMap<u64, u64>) -> io::Result<Vec<u64>> {
+    let mut ids = Vec::new();
+    crate::journals::reader::read::<TextRecord>(folder, |entry| match AnyVersion::of(entry) {
+        Some(AnyVersion::Current(TextRecord::Usage(Usage { query, .. })))
+            if kept.contains_key(&query) && !kept.contains_key(&entry.heading.number) =>
+        {
+            try_push(&mut ids, entry.heading.number)
+        }
+        _ => Ok(()),
+    })?;
+    ids.reverse();
+    Ok(ids)
 }

@@ -70,9 +70,10 @@ fn period(archive: &mut Archive, number: i64, statements: impl Iterator<Item = (
     let sums = sums(&rows);
     let missing = archive.missing_texts(&[&sums], usize::MAX).unwrap();
     archive.periods().append(number * 10 * SECOND, (number + 1) * 10 * SECOND, sums).unwrap();
-    let shortfall = archive.keep_texts(0, &missing, &[]).unwrap();
+    let dropped =
+        archive.keep_texts(0, &missing, &[]).unwrap().dropped + archive.keep_further_ids(0).unwrap();
     archive.expire_texts();
-    shortfall.dropped
+    dropped
 }
 
 #[test]
@@ -136,6 +137,34 @@ fn a_text_that_nothing_refers_to_is_not_written_and_a_second_writer_is_kept_out(
     period(&mut archive, 0, [(2, 5)].into_iter());
     assert_eq!([1, 2].map(|index| text_of(folder.path(), index)), [None, Some("2".into())]);
     assert_eq!(Archive::open(folder.path(), LIMIT).err().unwrap().to_string(), "another server writes there");
+}
+
+#[test]
+fn a_stored_text_gets_its_other_ids_and_a_flood_of_them_displaces_only_the_oldest() {
+    const EACH_PERIOD: u64 = 200;
+    let folder = tempfile::tempdir().unwrap();
+    let mut archive = Archive::open(folder.path(), LIMIT).unwrap();
+    period(&mut archive, 0, [(2, 1)].into_iter());
+    let text = format!("{:<500}", 1);
+    for number in 1..=100 {
+        let indexes = |number| (0..EACH_PERIOD).map(move |index| number * EACH_PERIOD + index);
+        for index in indexes(number) {
+            let (id, bytes) = (statement(index).queryid, text.as_bytes());
+            assert!(archive.offer_text(SentText {
+                id,
+                author: AUTHOR,
+                standing: Standing::Own,
+                encoding: 0,
+                bytes
+            }));
+        }
+        assert_eq!(period(&mut archive, number as i64, [(1, 1000)].into_iter()), 0);
+        // These have left the worker's memory.
+        if let Some(earlier @ 1..) = number.checked_sub(3) {
+            assert_eq!(text_of(folder.path(), earlier * EACH_PERIOD).as_deref(), Some("1"), "{number}");
+        }
+    }
+    assert_eq!([2, EACH_PERIOD].map(|index| text_of(folder.path(), index)), [Some("2".into()), None]);
 }
 
 #[test]
