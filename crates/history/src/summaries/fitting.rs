@@ -4,7 +4,7 @@ use std::io;
 
 use super::kind::Kind;
 use super::packing::{StoredRow, row_bytes};
-use super::ranking::{MARGIN, Ranking};
+use super::ranking::{MARGIN, Ranking, UNNAMED};
 use super::sums::Sums;
 use super::table::Table;
 use crate::model::items::Items;
@@ -13,6 +13,8 @@ use crate::support::memory::{try_collect, try_collect_set, try_push};
 
 /// However small the budget is, the heaviest groups get this much beside the totals.
 const LEAST_BYTES: u64 = 1024;
+/// Every summary repeats the rows that have no names, such as CPU times. Up to this much of them is added to that least room.
+const UNNAMED_BYTES: u64 = 2048;
 const LEAST_OWNERS: usize = 8;
 /// A detail with no more rows is read as fast as any summary.
 const FEW_ROWS: usize = 64;
@@ -96,7 +98,8 @@ fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> i
         other.priority.total_cmp(&one.priority).then(one.id.cmp(&other.id))
     });
     let (mut in_full, mut cost) = (&[Kind::Totals][..], cost_of(&[Kind::Totals])?);
-    let budget = budget.max(cost.bytes + LEAST_BYTES);
+    let unnamed = groups.iter().filter(|(_, group)| group.priority == UNNAMED).map(|(_, group)| group.bytes);
+    let budget = budget.max(cost.bytes + unnamed.sum::<u64>().min(UNNAMED_BYTES) + LEAST_BYTES);
 
     // Most queries have one statement each. If all statements fit beside what matters more, they serve for both.
     let (with_statements, is_other) = (cost_of(&[Kind::Totals, Kind::Statements])?, |kind| {

@@ -32,6 +32,8 @@ use crate::support::memory::{try_collect, try_collect_set, try_push};
 
 const PROMISED: f64 = 0.0005;
 pub const MARGIN: f64 = PROMISED / 8.0;
+/// What reached the worker without names may belong to any group, so readers need it.
+pub const UNNAMED: f64 = f64::INFINITY;
 const PROMISED_APPLICATIONS: usize = 1000;
 /// Beyond this many, a group is ranked only if one of its rows has more than the average share.
 const MANY_GROUPS: usize = 100_000;
@@ -107,8 +109,7 @@ impl Ranking {
         for (rank, group) in groups.iter_mut().enumerate() {
             let is_named = kind.group().iter().any(|dimension| group.key.known().has(dimension.column()));
             group.priority = match kind {
-                // What reached the worker without names may belong to any group, so readers need it.
-                _ if !is_named => f64::INFINITY,
+                _ if !is_named => UNNAMED,
                 Kind::Applications if rank < PROMISED_APPLICATIONS => group.share.max(PROMISED),
                 Kind::Causes => 10.0 * group.share,
                 Kind::WaitersOfCauses => falling(2.0 * group.share),

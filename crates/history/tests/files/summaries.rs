@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use waitaccum_history::Dimension::{self, Application, Query, Tag, User};
 use waitaccum_history::{Filter, Name, NamedOrigin, Row, Store, Sums, Value, Window};
-use waitaccum_ledger::{Amount, Statement};
+use waitaccum_ledger::{Amount, NamedKey, Phase, Statement};
 
 use crate::origins::top;
 use crate::periods::{HOUR, SECOND, keys, scan, statement};
@@ -164,6 +164,27 @@ fn a_period_with_more_rows_than_memory_has_room_for_keeps_every_application_tag_
             assert_eq!(ours.get(&Some(query)), Some(&micros), "{condition:?}");
         }
     }
+}
+
+#[test]
+fn rows_without_names_leave_the_least_room_to_the_heaviest_statements() {
+    let (folder, [key, ..]) = (tempfile::tempdir().unwrap(), keys());
+    let execution = |statement| {
+        let micros = if statement < 5 { 100_000 } else { 100 };
+        Execution { application: 0, tag: 0, statement, query: statement, role: 0, micros }
+    };
+    let all = Vec::from_iter((0..500).map(execution));
+    let mut sums = sums_of(&all);
+    // Each process type's CPU time is like this. Every summary repeats it.
+    for number in 0..25 {
+        let key =
+            NamedKey { process_type: format!("worker {number}"), phase: Phase::Untracked, ..key.clone() };
+        let row = Row::plain(Statement::NONE, &key, Amount { calls: 1, time: 1_000_000 });
+        sums.add(&Row { origin: None, ..row });
+    }
+    Store::open(folder.path(), 64 << 10).unwrap().append(0, 10 * SECOND, sums).unwrap();
+    assert_eq!(was_merged_and_summarised(folder.path()), (false, true));
+    assert_exact_from(folder.path(), &all, 0.1);
 }
 
 #[test]
