@@ -52,19 +52,17 @@ fn text_of(folder: &Path, index: u64) -> Option<String> {
     Some(str::from_utf8(bytes).unwrap().trim_end().into())
 }
 
+fn offer(archive: &mut Archive, index: u64, text: &str) {
+    let (id, bytes) = (statement(index).queryid, text.as_bytes());
+    assert!(archive.offer_text(SentText { id, author: AUTHOR, standing: Standing::Own, encoding: 0, bytes }));
+}
+
 /// A period in which each of those statements takes so long, with a text of 500 bytes. Gives the texts that were dropped.
 fn period(archive: &mut Archive, number: i64, statements: impl Iterator<Item = (u64, u64)>) -> u64 {
     let [key, ..] = keys();
     let mut rows = Vec::new();
     for (index, time) in statements {
-        let (id, text) = (statement(index).queryid, format!("{index:<500}"));
-        assert!(archive.offer_text(SentText {
-            id,
-            author: AUTHOR,
-            standing: Standing::Own,
-            encoding: 0,
-            bytes: text.as_bytes()
-        }));
+        offer(archive, index, &format!("{index:<500}"));
         rows.push(Row::plain(statement(index), &key, Amount { calls: 1, time }));
     }
     let sums = sums(&rows);
@@ -127,13 +125,7 @@ fn floods_keep_within_the_size_spare_the_other_kinds_and_keep_the_longest() {
 fn a_text_that_nothing_refers_to_is_not_written_and_a_second_writer_is_kept_out() {
     let folder = tempfile::tempdir().unwrap();
     let mut archive = Archive::open(folder.path(), LIMIT).unwrap();
-    archive.offer_text(SentText {
-        id: statement(1).queryid,
-        author: AUTHOR,
-        standing: Standing::Own,
-        encoding: 0,
-        bytes: b"unused",
-    });
+    offer(&mut archive, 1, "unused");
     period(&mut archive, 0, [(2, 5)].into_iter());
     assert_eq!([1, 2].map(|index| text_of(folder.path(), index)), [None, Some("2".into())]);
     assert_eq!(Archive::open(folder.path(), LIMIT).err().unwrap().to_string(), "another server writes there");
@@ -147,17 +139,7 @@ fn a_stored_text_gets_its_other_ids_and_a_flood_of_them_displaces_only_the_oldes
     period(&mut archive, 0, [(2, 1)].into_iter());
     let text = format!("{:<500}", 1);
     for number in 1..=100 {
-        let indexes = |number| (0..EACH_PERIOD).map(move |index| number * EACH_PERIOD + index);
-        for index in indexes(number) {
-            let (id, bytes) = (statement(index).queryid, text.as_bytes());
-            assert!(archive.offer_text(SentText {
-                id,
-                author: AUTHOR,
-                standing: Standing::Own,
-                encoding: 0,
-                bytes
-            }));
-        }
+        (0..EACH_PERIOD).for_each(|index| offer(&mut archive, number * EACH_PERIOD + index, &text));
         assert_eq!(period(&mut archive, number as i64, [(1, 1000)].into_iter()), 0);
         // These have left the worker's memory.
         if let Some(earlier @ 1..) = number.checked_sub(3) {
