@@ -6,3 +6,18 @@ DROP FUNCTION pg_waitaccum_report_0_1;
 COMMENT ON COLUMN pg_stat_waitaccum_slow.query IS 'Its text with every literal as $n, up to 1 kB';
 
 COMMENT ON FUNCTION pg_waitaccum_top IS 'Where a window''s time went, heaviest first, by statement, top_statement, query, event, event_type, phase, backend_type, application, tag, user, database, blocker, blocker_application or relation; by default in the last 15 minutes';
+
+COMMENT ON FUNCTION pg_waitaccum_blocking IS 'Lock waits past pg_waitaccum.blocking_min_wait that overlap the window, finished or not, each with its costliest root, or its present one; by default in the last 15 minutes';
+
+
+CREATE FUNCTION pg_waitaccum_roots(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, last interval DEFAULT NULL,
+    OUT started_at timestamptz, OUT ended_at timestamptz,
+    OUT pid int, OUT usename text, OUT datname text, OUT application_name text, OUT client_addr inet, OUT tag text,
+    OUT backend_type text, OUT state text, OUT xact_start timestamptz,
+    OUT object text, OUT lock_query text, OUT queries text[],
+    OUT waits bigint, OUT peak_sessions int, OUT waited_us bigint)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'pg_waitaccum_roots_wrapper'
+LANGUAGE C VOLATILE PARALLEL RESTRICTED ROWS 100;
+
+COMMENT ON FUNCTION pg_waitaccum_roots IS 'Transactions and session-level locks that kept others waiting for longer than pg_waitaccum.blocking_min_wait, costliest first; by default in the last 15 minutes';

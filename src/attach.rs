@@ -71,11 +71,11 @@ impl Inactive {
     }
 }
 
-/// Makes the `edit` along with the rewriting. Returns false if the attempt was made before.
-pub fn attempt_once(edit: fn() -> Result<Edit, String>) -> bool {
+/// Makes the `edits` along with the rewriting. Returns false if the attempt was made before.
+pub fn attempt_once(edits: fn() -> Result<Vec<Edit>, String>) -> bool {
     let is_first = OUTCOME.get().is_none();
     if is_first {
-        OUTCOME.get_or_init(|| attach(edit()?));
+        OUTCOME.get_or_init(|| attach(edits()?));
         if let Err(inactive) = status() {
             inactive.message().warn();
         }
@@ -113,7 +113,7 @@ pub fn blind_spots(attached: &Attached) -> Vec<PathBuf> {
 
 /// An error means that nothing has changed: the executable is rewritten first, wholly or not at all,
 /// and what follows that cannot fail.
-fn attach(edit: Edit) -> Result<Attached, String> {
+fn attach(edits: Vec<Edit>) -> Result<Attached, String> {
     let (source, concern) = clock::choose(settings::requested_clock());
     let calibration = Calibration::begin(source);
     let handlers = capture::handlers(source);
@@ -121,7 +121,7 @@ fn attach(edit: Edit) -> Result<Attached, String> {
     let loaded = process::loaded_objects();
     let executable = (loaded.iter().find(|object| object.is_executable()))
         .ok_or("the dynamic linker does not list the server's executable")?;
-    let server = divert(executable, handlers, vec![edit])
+    let server = divert(executable, handlers, edits)
         .map_err(|refusal| format!("could not attach to \"{}\": {refusal}", executable.path().display()))?;
     Ok(complete(server, &loaded, handlers, (source, concern, calibration)))
 }

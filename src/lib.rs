@@ -6,7 +6,7 @@ extern crate pgrx19 as pgrx;
 mod attach;
 mod capture;
 mod death;
-mod lock_wait;
+mod locks;
 mod marks;
 mod names;
 mod node_waits;
@@ -20,7 +20,7 @@ mod worker;
 
 use pgrx::{pg_guard, pg_sys};
 
-use crate::pg::{compat, reserve, settings};
+use crate::pg::{builtins, compat, reserve, settings};
 use crate::queues::Queues;
 use crate::worker::mailbox::Mailbox;
 
@@ -42,22 +42,24 @@ pub extern "C-unwind" fn _PG_init() {
         sql::bare_name::install();
         sql::explain::install();
         worker::register();
-        shmem::request::<{ size_of::<Mailbox>() + size_of::<Queues>() }>(start);
+        shmem::request(|| size_of::<Mailbox>() + size_of::<Queues>() + locks::shared::bytes(), start);
     }
 }
 
 /// Runs when shared memory is made, and again after each crash. By then every preloaded
 /// library is there to be rewritten too, and our hooks come outside all of theirs.
 fn start() {
-    let is_first_start = attach::attempt_once(sql::reset::builtin_edit);
+    let is_first_start =
+        attach::attempt_once(|| capture::builtin_edits().chain([sql::reset::builtin_edit()]).collect());
     let Ok(attached) = attach::status() else { return };
     save::restore_and_arrange(shmem::create_ledger(attached.clock));
     Mailbox::create();
     Queues::create();
+    locks::shared::create();
     marks::note_start(is_first_start);
     death::arrange();
     if is_first_start {
-        sql::reset::install();
+        builtins::install();
         capture::install();
         death::install();
     }

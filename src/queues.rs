@@ -4,11 +4,12 @@ use std::cell::Cell;
 
 use pgrx::pg_sys;
 use serde::{Deserialize, Serialize};
-use waitaccum_history::{MarkKind, NamedCause, NamedOrigin, Outcome};
+use waitaccum_history::{Author, MarkKind, NamedCause, NamedOrigin, ObjectName, Outcome, SentText, Standing};
 use waitaccum_ledger::{Cause, Origin, Queue, SentSet};
 
 use crate::node_waits;
 use crate::pg::local::Local;
+use crate::pg::{settings, sys};
 
 pub struct Queues {
     /// Of `SentText`.
@@ -18,7 +19,8 @@ pub struct Queues {
     pub sent_names: SentSet,
     /// Of `SlowStatement`, without its text.
     pub slow: Queue<{ 512 << 10 }>,
-    pub locks: Queue<{ 1 << 20 }>,
+    /// Of `EndedWait`.
+    pub locks: Queue<{ 3 << 19 }>,
     /// Where parallel workers leave their waits for a leader that explains.
     pub node_waits: [node_waits::Entry; 16_384],
     pub marks: Queue<{ 64 << 10 }>,
@@ -34,6 +36,7 @@ pub enum SentName {
     },
     /// With the variant of the root's statement.
     Cause(Cause, NamedCause, u32),
+    Object(ObjectName),
 }
 
 /// What an origin stands for.
@@ -48,8 +51,18 @@ pub struct SentOrigin {
 
 #[derive(Serialize, Deserialize)]
 pub struct EndedWait<'a> {
+    /// The waiter's slot, and the version under which it has published the record.
+    pub index: usize,
+    pub version: u64,
     pub outcome: Outcome,
-    pub micros: u64,
+    /// When it ended.
+    pub ticks: u64,
+    /// From when its root is not known, because no worker was looking.
+    pub doubtful_from: Option<u64>,
+    /// Whether a worker has found another root than the record has.
+    pub has_had_other_root: bool,
+    /// The record's root is not its first, but the other side of the deadlock that has ended it.
+    pub has_deadlock_partner: bool,
     /// A `LockWaitRecord`.
     pub record: &'a [u8],
 }
@@ -92,6 +105,30 @@ impl Queues {
     }
 }
 
+impl<'a> EndedWait<'a> {
+    pub fn new(index: usize, version: u64, outcome: Outcome, ticks: u64, record: &'a [u8]) -> Self {
+        Self {
+            index,
+            version,
+            outcome,
+            ticks,
+            doubtful_from: None,
+            has_had_other_root: false,
+            has_deadlock_partner: false,
+            record,
+        }
+    }
+
+    /// For a wait of that length. Takes no lock and allocates nothing.
+    pub fn send(&self, micros: u64) {
+        /// A wait this long may already have been shown as `waiting`, so a crowded queue must not drop its end in favour of longer ones.
+        const SHOWN_MICROS: u64 = 250_000;
+        let Some(Queues { locks, .. }) = Queues::get() else { return };
+        let is_needed = micros >= SHOWN_MICROS || self.outcome == Outcome::Deadlock;
+        _ = if is_needed { locks.push(self) } else { locks.push_weighted(self, micros) };
+    }
+}
+
 impl SentMark<'_> {
     pub fn new(kind: MarkKind, at: i64) -> Self {
         Self { kind, at, ended_at: None, detail: None, userid: None, death: None }
@@ -101,4 +138,18 @@ impl SentMark<'_> {
     pub fn send(&self) -> bool {
         Queues::get().is_some_and(|queues| queues.marks.push(self))
     }
+}
+
+/// Sends a label for a blocker that runs no statement, and returns its hash. Only roles that read all statistics see it.
+#[cold]
+#[inline(never)]
+pub fn send_label(bytes: &[u8]) -> u64 {
+    let id = sys::hash(bytes, 0).max(1);
+    if let Some(queues) = Queues::get().filter(|_| settings::saves_text()) {
+        // SAFETY: it reads a plain variable.
+        let encoding = unsafe { sys::GetDatabaseEncoding() } as u8;
+        let sent = SentText { id, author: Author::default(), standing: Standing::Own, encoding, bytes };
+        queues.sent_texts.send_once([id, 0], || queues.texts.push(&sent));
+    }
+    id
 }

@@ -15,15 +15,17 @@ use crate::pg::{compat, settings};
 type Startup = (pg_sys::shmem_startup_hook_type, fn());
 
 static STARTUP: Local<OnceCell<Startup>> = Local(OnceCell::new());
+static MORE: Local<Cell<fn() -> usize>> = Local(Cell::new(|| 0));
 #[unsafe(link_section = ".data.hot")]
 static LEDGER: Local<Cell<Option<Ledger<'static>>>> = Local(Cell::new(None));
 
-/// Asks for the ledger's memory and `MORE` bytes, and has `start` called whenever shared memory has been made.
-pub fn request<const MORE: usize>(start: fn()) {
+/// Asks for the ledger's memory and `more` bytes, and has `start` called whenever shared memory has been made.
+pub fn request(more: fn() -> usize, start: fn()) {
+    MORE.set(more);
     compat::on_shmem_request(|| {
         check_affordable();
         // SAFETY: this is the time for requests.
-        unsafe { pg_sys::RequestAddinShmemSpace(capacity().bytes() + MORE) };
+        unsafe { pg_sys::RequestAddinShmemSpace(capacity().bytes() + MORE.get()()) };
     });
     // SAFETY: hooks are set during preloading, on the only thread.
     unsafe {

@@ -7,12 +7,14 @@
 //! | `hooks` | What the server calls: its hooks, its replies, and the rewritten stores |
 //! | `process` | Attaches the recorder to a process, and follows the settings |
 //! | `machine` | Runs the state machine of `crates/attribution`, and carries out its decisions |
+//! | `takers` | Notes which statement takes which lock |
 //! | `locks`, `slow`, `explain` | Lock waits with their roots; slow executions; waits by plan node |
 //! | `texts` | Statements' texts and ids, and the session's application and tag |
+//! | `names` | The names of tables, schemas, databases and roles |
 //! | `recorder`, `server` | This process's recorder; the server's variables that every statement reads |
 //!
 //! All of this runs for every statement, some of it inside commits and signal handlers. It
-//! calls the server unguarded, keeps no destructor on the stack, and never raises.
+//! calls the server unguarded, and keeps no destructor on the stack. Only a hook's look-up of a name can raise an error, as any other can.
 //!
 //! After a context switch, each page that is touched costs a miss in the TLB, and those outweigh the instructions. So the code
 //! that an ordinary statement runs lies together in the section `.text.hot`, what only some run lies next to it in `.text.warm`, and
@@ -22,16 +24,19 @@ pub mod explain;
 mod hooks;
 mod locks;
 mod machine;
+mod names;
 mod process;
 mod recorder;
 mod server;
 mod slow;
+mod takers;
 mod texts;
 
 pub use hooks::handlers;
 pub use machine::runs_clients_statement;
 pub use process::lock_wait_threshold;
 pub use recorder::RECORDER;
+pub use takers::advisory::builtin_edits;
 
 std::arch::global_asm!(
     ".pushsection .text.hot, \"ax\", %progbits; .balign 4096; .popsection",
@@ -51,4 +56,5 @@ pub fn install() {
     hooks::install();
     process::install();
     texts::install();
+    crate::pg::replay::find_conflicts();
 }

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int};
 use pgrx::pg_sys;
 use waitaccum_attribution::Token;
 
-use crate::pg::lock_manager::Proc;
+use crate::pg::proc::Proc;
 use crate::pg::sys::{self, Timeout};
 
 /// Their addresses. The usual place for those, the global offset table, would be one more page to touch.
@@ -21,6 +21,8 @@ struct Imports {
     is_in_block: unsafe extern "C-unwind" fn() -> bool,
     query_id: unsafe extern "C-unwind" fn() -> u64,
     user: unsafe extern "C-unwind" fn() -> pg_sys::Oid,
+    command: unsafe extern "C-unwind" fn(bool) -> u32,
+    subtransaction: unsafe extern "C-unwind" fn() -> u32,
     errno: *mut c_int,
     status: *const *mut pg_sys::PgBackendStatus,
     must_die: *const c_int,
@@ -49,6 +51,8 @@ static mut IMPORTS: Imports = Imports {
     is_in_block: sys::IsTransactionBlock,
     query_id: sys::pgstat_get_my_query_id,
     user: sys::GetUserId,
+    command: sys::GetCurrentCommandId,
+    subtransaction: sys::GetCurrentSubTransactionId,
     errno: std::ptr::null_mut(),
     status: &raw const pg_sys::MyBEEntry,
     must_die: &raw const pg_sys::ProcDiePending,
@@ -171,6 +175,19 @@ pub fn is_in_parallel_mode() -> bool {
 pub fn is_in_transaction_block() -> bool {
     // SAFETY: it reads the transaction's state, which always exists.
     unsafe { import!(is_in_block)() }
+}
+
+/// The id with which a statement that starts now marks the rows that it changes.
+#[inline(always)]
+pub fn command() -> u32 {
+    // SAFETY: with that argument, it only reads a variable.
+    unsafe { import!(command)(false) }
+}
+
+#[inline(always)]
+pub fn subtransaction() -> u32 {
+    // SAFETY: it reads the transaction's state, which always exists.
+    unsafe { import!(subtransaction)() }
 }
 
 /// The query id that `pg_stat_activity` shows.

@@ -1,6 +1,7 @@
 //! All that differs between PostgreSQL's major versions.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::mem::offset_of;
 
 use pgrx::pg_sys;
 
@@ -183,7 +184,7 @@ mod before_19 {
 
     pub type Jumble = *mut pg_sys::JumbleState;
     pub type NodeInstrumentation = pg_sys::Instrumentation;
-    pub const WAIT_QUEUE_LINK: usize = std::mem::offset_of!(pg_sys::PGPROC, links);
+    pub const WAIT_QUEUE_LINK: usize = offset_of!(pg_sys::PGPROC, links);
     /// Where, from a `config_generic`, a record such as `config_bool` begins.
     pub const TYPED_SETTING: usize = 0;
     pub const LOCK_WAIT_HAS_CALLBACK: bool = false;
@@ -196,8 +197,8 @@ mod since_19 {
 
     pub type Jumble = *const pg_sys::JumbleState;
     pub type NodeInstrumentation = pg_sys::NodeInstrumentation;
-    pub const WAIT_QUEUE_LINK: usize = std::mem::offset_of!(pg_sys::PGPROC, waitLink);
-    pub const TYPED_SETTING: usize = std::mem::offset_of!(pg_sys::config_generic, __bindgen_anon_1);
+    pub const WAIT_QUEUE_LINK: usize = offset_of!(pg_sys::PGPROC, waitLink);
+    pub const TYPED_SETTING: usize = offset_of!(pg_sys::config_generic, __bindgen_anon_1);
     /// The lock manager pushes an error callback of its own before it waits.
     pub const LOCK_WAIT_HAS_CALLBACK: bool = true;
     /// Looking up an extension's then takes a spinlock, and raises an error if it is not registered.
@@ -272,6 +273,18 @@ mod before_17 {
 
     pub const WAL_SENDER_WAIT_FOR_WAL: u32 = pg_sys::WaitEventClient::WAIT_EVENT_WAL_SENDER_WAIT_WAL;
 
+    /// Where a PGPROC has the two halves of its virtual transaction id.
+    pub const VIRTUAL_ID: [usize; 2] =
+        [offset_of!(pg_sys::PGPROC, backendId), offset_of!(pg_sys::PGPROC, lxid)];
+
+    pub fn holds_lock(tag: &pg_sys::LOCKTAG, mode: c_int) -> bool {
+        unsafe extern "C-unwind" {
+            fn LockHeldByMe(tag: *const pg_sys::LOCKTAG, mode: c_int) -> bool;
+        }
+        // SAFETY: it only looks in this process's table of locks.
+        unsafe { LockHeldByMe(tag, mode) }
+    }
+
     pub fn is_custom_event(_: u32) -> bool {
         false
     }
@@ -289,6 +302,18 @@ mod since_17 {
     use super::*;
 
     pub const WAL_SENDER_WAIT_FOR_WAL: u32 = pg_sys::WaitEventClient::WAIT_EVENT_WAL_SENDER_WAIT_FOR_WAL;
+
+    /// Where a PGPROC has the two halves of its virtual transaction id.
+    pub const VIRTUAL_ID: [usize; 2] =
+        [offset_of!(pg_sys::PGPROC, vxid.procNumber), offset_of!(pg_sys::PGPROC, vxid.lxid)];
+
+    pub fn holds_lock(tag: &pg_sys::LOCKTAG, mode: c_int) -> bool {
+        unsafe extern "C-unwind" {
+            fn LockHeldByMe(tag: *const pg_sys::LOCKTAG, mode: c_int, or_stronger: bool) -> bool;
+        }
+        // SAFETY: it only looks in this process's table of locks.
+        unsafe { LockHeldByMe(tag, mode, false) }
+    }
 
     /// Whether an extension chose its name. Core raises an error for one that was never registered.
     pub fn is_custom_event(event: u32) -> bool {

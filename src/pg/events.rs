@@ -10,6 +10,15 @@ pub const CLASS_SIZE: u32 = 1 << 24;
 /// `Lock:applytransaction`, from 16 on. A parallel apply worker sleeps in it until its leader has more changes.
 pub const APPLY_TRANSACTION: u32 = pg_sys::PG_WAIT_LOCK | (pg_sys::LockTagType::LOCKTAG_ADVISORY + 1);
 
+/// What replay on a standby sleeps in while a query is in its way, other than a lock.
+pub const BUFFER_PIN: u32 = 0x0400_0000;
+pub const SNAPSHOT_CONFLICT: u32 = pg_sys::WaitEventIPC::WAIT_EVENT_RECOVERY_CONFLICT_SNAPSHOT;
+pub const TABLESPACE_CONFLICT: u32 = pg_sys::WaitEventIPC::WAIT_EVENT_RECOVERY_CONFLICT_TABLESPACE;
+
+pub const fn lock_event(kind: pg_sys::LockTagType::Type) -> u32 {
+    pg_sys::PG_WAIT_LOCK | kind
+}
+
 pub fn class_of(event: u32) -> u32 {
     event & !(CLASS_SIZE - 1)
 }

@@ -2,125 +2,57 @@
 //! the lock manager's locks, allocates nothing, raises nothing, and takes a bounded number of steps.
 
 use std::mem::offset_of;
-use std::ptr::NonNull;
 
-use pgrx::pg_sys::{self, LOCK, LOCKTAG, LWLockMode, LockTagType, PGPROC, PROCLOCK, TimestampTz};
+use pgrx::pg_sys::{self, LOCK, LOCKTAG, LWLockMode, LockTagType, PROCLOCK, TimestampTz};
 
-use super::events::APPLY_TRANSACTION;
+use super::proc::{Link, Proc};
 use super::{compat, sys};
 
 const MOST_ATTEMPTS: usize = 8;
 const UNLOCKED_STEPS: usize = 8;
 const MOST_STEPS: usize = 1024;
-/// Of so many holders, the one with the oldest transaction is named.
-const MOST_HOLDERS: i32 = 64;
+/// A waiter compares the ages of so many holders. If there are more, it leaves that to the history worker.
+const MOST_HOLDERS: i32 = 128;
 
-/// A PGPROC, which is in shared memory for good. Its process may change any field at any time.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Proc(NonNull<PGPROC>);
-
-macro_rules! field {
-    ($proc:expr, $($name:ident).+) => {
-        // SAFETY: see the type. The field is an integer or a pointer.
-        unsafe { (&raw const (*$proc.0.as_ptr()).$($name).+).read_volatile() }
-    };
+/// A process that stands in another's way.
+#[derive(Clone, Copy)]
+pub struct Blocker {
+    pub proc: Proc,
+    /// A bit for each conflicting mode in which it holds the lock. 0 if it is only ahead in the queue.
+    pub modes: u32,
 }
 
-/// `SHM_QUEUE`, and from 16 on `dlist_node`.
-#[repr(C)]
-struct Link {
-    previous: *const Link,
-    next: *const Link,
-}
-
+#[derive(Clone, Copy)]
 pub enum Obstacle {
     /// It waits for no lock, or is about to get it.
     None,
-    Proc(Proc),
+    Blocker(Blocker),
     Unknown,
 }
 
 impl Proc {
-    /// # Safety
-    ///
-    /// `proc` must be null, or one of the server's.
+    /// The oldest holder of a conflicting lock, or else the first conflicting waiter ahead of it. `since` tells a holder's age.
     #[inline(always)]
-    pub unsafe fn new(proc: *mut PGPROC) -> Option<Self> {
-        NonNull::new(proc).map(Self)
-    }
-
-    pub fn index(self) -> usize {
-        // SAFETY: every PGPROC lies in that array.
-        unsafe { self.0.as_ptr().offset_from_unsigned((*pg_sys::ProcGlobal).allProcs) }
-    }
-
-    /// 0 for a prepared transaction.
-    pub fn pid(self) -> u32 {
-        field!(self, pid) as u32
-    }
-
-    pub fn login(self) -> u32 {
-        field!(self, roleId).to_u32()
-    }
-
-    pub fn leader(self) -> Self {
-        NonNull::new(field!(self, lockGroupLeader)).map_or(self, Self)
-    }
-
-    pub fn wait_status(self) -> pg_sys::ProcWaitStatus::Type {
-        field!(self, waitStatus)
-    }
-
-    pub fn wanted_mode(self) -> u16 {
-        field!(self, waitLockMode) as u16
-    }
-
-    /// `None` once it is granted.
-    pub fn wanted(self) -> Option<LOCKTAG> {
-        self.wanted_lock().map(|(_, tag)| tag)
-    }
-
-    /// Whether this is a parallel apply worker that waits for more changes, which it does by asking to share the stream
-    /// lock. Its leader does wait for it in earnest: for that lock exclusively, or for the transaction lock.
-    pub fn is_idle_on(self, wanted: &LOCKTAG) -> bool {
-        const STREAM_LOCK: u16 = 0;
-        pg_sys::PG_WAIT_LOCK | u32::from(wanted.locktag_type) == APPLY_TRANSACTION
-            && wanted.locktag_field4 == STREAM_LOCK
-            && u32::from(self.wanted_mode()) == pg_sys::AccessShareLock
-    }
-
-    /// A holder of a conflicting lock, or else the first conflicting waiter ahead of it.
-    #[inline(always)]
-    pub fn obstacle(self, transaction_start: impl Fn(Proc) -> Option<TimestampTz>) -> Obstacle {
-        if field!(self, waitLock).is_null() { Obstacle::None } else { self.find_obstacle(transaction_start) }
+    pub fn obstacle(self, since: impl Fn(Proc, &LOCKTAG) -> TimestampTz) -> Obstacle {
+        if self.is_queued() { self.find_obstacle(since) } else { Obstacle::None }
     }
 
     #[inline(never)]
     #[unsafe(link_section = ".text.lock")]
-    fn find_obstacle(self, transaction_start: impl Fn(Proc) -> Option<TimestampTz>) -> Obstacle {
+    fn find_obstacle(self, since: impl Fn(Proc, &LOCKTAG) -> TimestampTz) -> Obstacle {
         for _ in 0..MOST_ATTEMPTS {
-            let Some((lock, tag)) = self.wanted_lock().filter(|(_, tag)| !self.is_idle_on(tag)) else {
+            let Some(wanted) = self.wanted_lock().filter(|(_, tag)| !self.is_idle_on(tag)) else {
                 return Obstacle::None;
             };
-            // SAFETY: the hash names one of the partitions' locks. Under that, a lock that still has
-            // this tag and this waiter stays as it is. The lock is released on every path.
-            unsafe {
-                let partition = sys::LockTagHashCode(&tag) % pg_sys::NUM_LOCK_PARTITIONS
-                    + pg_sys::LOCK_MANAGER_LWLOCK_OFFSET;
-                let partition = pg_sys::MainLWLockArray.add(partition as usize).cast();
-                if sys::LWLockConditionalAcquire(partition, LWLockMode::LW_SHARED) {
-                    let is_same = self
-                        .wanted_lock()
-                        .is_some_and(|(now, now_tag)| now == lock && bits(&now_tag) == bits(&tag));
-                    let found = is_same.then(|| self.obstacle_on(&*lock, &transaction_start));
-                    sys::LWLockRelease(partition);
-                    match found {
-                        Some(found) => return found.map_or(Obstacle::Unknown, Obstacle::Proc),
-                        None => continue,
-                    }
-                }
+            // SAFETY: it is called under the partition's lock, while this process waits.
+            match self.with_wanted_lock(
+                wanted,
+                #[inline(always)]
+                |lock| unsafe { self.obstacle_on(lock, &since) },
+            ) {
+                Some(found) => return found.map_or(Obstacle::Unknown, Obstacle::Blocker),
+                None => std::hint::spin_loop(),
             }
-            std::hint::spin_loop();
         }
         match self.wanted_lock() {
             Some((lock, tag)) => self.evident_obstacle(lock, &tag).unwrap_or(Obstacle::Unknown),
@@ -128,8 +60,30 @@ impl Proc {
         }
     }
 
+    /// Calls `read` under the lock of the partition, if that is free and this process still waits for the same lock.
+    /// `read` must neither raise nor panic.
+    #[inline(always)]
+    pub(super) fn with_wanted_lock<T>(
+        self,
+        (lock, tag): (*const LOCK, LOCKTAG),
+        read: impl FnOnce(&LOCK) -> T,
+    ) -> Option<T> {
+        // SAFETY: the hash names one of the partitions' locks. Under that, a lock that still has
+        // this tag and this waiter stays as it is. The lock is released on every path.
+        unsafe {
+            let partition = partition_lock(sys::LockTagHashCode(&tag));
+            sys::LWLockConditionalAcquire(partition, LWLockMode::LW_SHARED).then_some(())?;
+            let is_same =
+                self.wanted_lock().is_some_and(|(now, now_tag)| now == lock && bits(&now_tag) == bits(&tag));
+            let found = if is_same { Some(read(&*lock)) } else { None };
+            sys::LWLockRelease(partition);
+            found
+        }
+    }
+
     /// For when the partition is busy, mostly because its holder was preempted by a process that it woke. The list may
     /// be changing, so no pointer is trusted. But an entry that names this lock and a conflicting mode does hold it.
+    /// Which of several holders is the oldest cannot be told so.
     #[cold]
     #[inline(never)]
     fn evident_obstacle(self, lock: *const LOCK, tag: &LOCKTAG) -> Option<Obstacle> {
@@ -146,7 +100,7 @@ impl Proc {
             if masks & conflicts == 0 {
                 return Some(Obstacle::None);
             }
-            let (all, count) = ((*pg_sys::ProcGlobal).allProcs, (*pg_sys::ProcGlobal).allProcCount);
+            (conflicting_grants(lock, conflicts) == 1).then_some(())?;
             let mut link: *const Link = (&raw const (*lock).procLocks).cast();
             for _ in 0..UNLOCKED_STEPS {
                 link = (&raw const (*link).next).read_volatile();
@@ -155,25 +109,16 @@ impl Proc {
                 (entry.is_aligned() && ends.iter().all(|end| sys::ShmemAddrIsValid(end.cast())))
                     .then_some(())?;
                 let PROCLOCK { tag: owner, holdMask: held, .. } = entry.read_volatile();
-                let offset = owner.myProc.addr().wrapping_sub(all.addr());
-                let is_proc = offset.is_multiple_of(size_of::<PGPROC>())
-                    && offset / size_of::<PGPROC>() < count as usize;
-                (owner.myLock.cast_const() == lock && is_proc).then_some(())?;
-                let holder = Self(NonNull::new(owner.myProc)?);
+                let holder = Self::checked(owner.myProc).filter(|_| owner.myLock.cast_const() == lock)?;
                 if held & conflicts != 0 && holder.leader() != self.leader() {
                     let is_same = (&raw const (*entry).tag.myProc).read_volatile() == owner.myProc;
-                    return (is_same && self.wanted().is_some_and(|now| bits(&now) == bits(tag)))
-                        .then_some(Obstacle::Proc(holder));
+                    return (is_same && self.wanted().is_some_and(|now| bits(&now) == bits(tag))).then_some(
+                        Obstacle::Blocker(Blocker { proc: holder, modes: (held & conflicts) as u32 }),
+                    );
                 }
             }
             None
         }
-    }
-
-    fn wanted_lock(self) -> Option<(*const LOCK, LOCKTAG)> {
-        let lock = NonNull::new(field!(self, waitLock))?.as_ptr().cast_const();
-        // SAFETY: a lock that has been freed is still in shared memory, and a tag is integers.
-        Some((lock, unsafe { (&raw const (*lock).tag).read_volatile() }))
     }
 
     /// # Safety
@@ -183,60 +128,46 @@ impl Proc {
     unsafe fn obstacle_on(
         self,
         lock: &LOCK,
-        transaction_start: impl Fn(Proc) -> Option<TimestampTz>,
-    ) -> Option<Proc> {
+        since: impl Fn(Proc, &LOCKTAG) -> TimestampTz,
+    ) -> Option<Blocker> {
         // SAFETY: the caller's promise keeps both lists as they are. The mode is one of the lock's method.
         unsafe {
             let conflicts =
                 *(*sys::GetLockTagsMethodTable(&lock.tag)).conflictTab.add(self.wanted_mode().into());
-            let shares = u32::from(lock.tag.locktag_type) != LockTagType::LOCKTAG_RELATION_EXTEND;
-            let is_other = |other: &Proc| *other != self && !(shares && other.leader() == self.leader());
-            // Waiters are in the same list, so the walk ends with the last holder.
-            // Volatile, or the compiler would use vectors, with constants from one more page.
-            let grants = (0..)
-                .zip(&lock.granted)
-                .filter(|(mode, _)| conflicts >> mode & 1 != 0)
-                .map(|(_, count)| std::ptr::read_volatile(count));
-            let mut unseen = grants.sum::<i32>().min(MOST_HOLDERS);
-            let mut holders =
-                items::<PROCLOCK>((&raw const lock.procLocks).cast(), offset_of!(PROCLOCK, lockLink));
-            let holders = std::iter::from_fn(|| {
-                let holder =
-                    &*(unseen > 0).then(|| holders.find(|&holder| (*holder).holdMask & conflicts != 0))??;
-                unseen -= (holder.holdMask & conflicts).count_ones() as i32;
-                NonNull::new(holder.tag.myProc).map(Proc)
-            });
-            let age = |holder: Proc| match holder.pid() {
-                0 => TimestampTz::MIN,
-                _ => transaction_start(holder).unwrap_or(TimestampTz::MIN + 1),
-            };
+            let is_other = |other: Proc| !self.shares_with(other, &lock.tag);
+            let mut unseen = conflicting_grants(lock, conflicts);
+            (unseen <= MOST_HOLDERS).then_some(())?;
             // A single holder's age is not needed, and would cost a miss in the cache.
-            let mut oldest: Option<(Proc, Option<TimestampTz>)> = None;
-            for holder in holders.filter(is_other) {
+            let mut oldest: Option<(Blocker, Option<TimestampTz>)> = None;
+            for holder in
+                holders(lock, conflicts, &mut unseen, MOST_STEPS).filter(|holder| is_other(holder.proc))
+            {
                 oldest = Some(match oldest {
                     None => (holder, None),
                     Some((known, its_age)) => {
-                        let (its_age, other) = (its_age.unwrap_or_else(|| age(known)), age(holder));
+                        let its_age = its_age.unwrap_or_else(|| since(known.proc, &lock.tag));
+                        let other = since(holder.proc, &lock.tag);
                         if other < its_age { (holder, Some(other)) } else { (known, Some(its_age)) }
                     }
                 });
             }
-            // A holder that the walk did not reach comes before any waiter.
+            // A holder that the walk did not reach may be older, and comes before any waiter.
+            (unseen <= 0).then_some(())?;
             oldest.map(|(holder, _)| holder).or_else(|| {
-                (unseen <= 0).then_some(())?;
-                let waiters = items::<PGPROC>((&raw const lock.waitProcs).cast(), compat::WAIT_QUEUE_LINK);
-                let ahead = waiters
-                    .filter_map(|waiter| NonNull::new(waiter.cast_mut()).map(Proc))
-                    .take_while(|&waiter| waiter != self);
-                ahead.filter(is_other).find(|waiter| conflicts >> waiter.wanted_mode() & 1 != 0)
+                let mut ahead = waiters(lock, MOST_STEPS).take_while(|&waiter| waiter != self);
+                let proc =
+                    ahead.find(|&waiter| is_other(waiter) && conflicts >> waiter.wanted_mode() & 1 != 0)?;
+                Some(Blocker { proc, modes: 0 })
             })
         }
     }
 
-    /// Releasing a lock may have reported a wait of its own, and so ended this one in `pg_stat_activity`.
-    pub fn report_again(self, event: u32) {
-        // SAFETY: it is the caller's own PGPROC.
-        unsafe { (&raw mut (*self.0.as_ptr()).wait_event_info).write_volatile(event) };
+    /// Whether the two never block each other on that lock, as a leader and its parallel workers do not.
+    #[inline(always)]
+    pub(super) fn shares_with(self, other: Proc, tag: &LOCKTAG) -> bool {
+        other == self
+            || u32::from(tag.locktag_type) != LockTagType::LOCKTAG_RELATION_EXTEND
+                && other.leader() == self.leader()
     }
 }
 
@@ -244,15 +175,77 @@ pub fn bits(tag: &LOCKTAG) -> (u32, u32, u32, u16, u8) {
     (tag.locktag_field1, tag.locktag_field2, tag.locktag_field3, tag.locktag_field4, tag.locktag_type)
 }
 
+/// For a lock's hash, or a partition's number.
+#[inline(always)]
+pub(super) fn partition_lock(hash: u32) -> *mut pg_sys::LWLock {
+    let index = hash % pg_sys::NUM_LOCK_PARTITIONS + pg_sys::LOCK_MANAGER_LWLOCK_OFFSET;
+    // SAFETY: the array has a lock for each partition from that offset on.
+    unsafe { pg_sys::MainLWLockArray.add(index as usize).cast() }
+}
+
+/// # Safety
+///
+/// `lock` must point into shared memory.
+#[inline(always)]
+pub(super) unsafe fn conflicting_grants(lock: *const LOCK, conflicts: i32) -> i32 {
+    let modes = (0..pg_sys::MAX_LOCKMODES as usize).filter(|mode| conflicts >> mode & 1 != 0);
+    // SAFETY: the caller's promise. Volatile, or the compiler would use vectors, with constants from one more page.
+    modes.map(|mode| unsafe { (&raw const (*lock).granted[mode]).read_volatile() }).fold(0, i32::wrapping_add)
+}
+
+/// Those who hold the lock in one of the modes of `conflicts`. Waiters are in the same list, so the walk ends when it
+/// has counted `unseen` grants down to 0.
+///
+/// # Safety
+///
+/// The caller must hold the lock of `lock`'s partition while it uses the result.
+#[inline(always)]
+pub(super) unsafe fn holders(
+    lock: &LOCK,
+    conflicts: i32,
+    unseen: &mut i32,
+    most_steps: usize,
+) -> impl Iterator<Item = Blocker> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut entries =
+            items::<PROCLOCK>((&raw const lock.procLocks).cast(), offset_of!(PROCLOCK, lockLink), most_steps);
+        std::iter::from_fn(move || {
+            let holder =
+                &*(*unseen > 0).then(|| entries.find(|&entry| (*entry).holdMask & conflicts != 0))??;
+            let modes = (holder.holdMask & conflicts) as u32;
+            *unseen -= modes.count_ones() as i32;
+            Some(Blocker { proc: Proc::new(holder.tag.myProc)?, modes })
+        })
+    }
+}
+
+/// # Safety
+///
+/// As for [`holders`].
+#[inline(always)]
+pub(super) unsafe fn waiters(lock: &LOCK, most_steps: usize) -> impl Iterator<Item = Proc> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        items::<pg_sys::PGPROC>((&raw const lock.waitProcs).cast(), compat::WAIT_QUEUE_LINK, most_steps)
+            .filter_map(|waiter| Proc::new(waiter.cast_mut()))
+    }
+}
+
 /// # Safety
 ///
 /// `head` must be that of a list that does not change meanwhile, of `T`s that have their link at `offset`.
-unsafe fn items<T>(head: *const Link, offset: usize) -> impl Iterator<Item = *const T> {
+#[inline(always)]
+pub(super) unsafe fn items<T>(
+    head: *const Link,
+    offset: usize,
+    most_steps: usize,
+) -> impl Iterator<Item = *const T> {
     let next = move |link: *const Link| {
         // SAFETY: the caller's promise.
         Some(unsafe { (*link).next }).filter(|&next| !next.is_null() && next != head)
     };
     std::iter::successors(next(head), move |&link| next(link))
-        .take(MOST_STEPS)
+        .take(most_steps)
         .map(move |link| link.wrapping_byte_sub(offset).cast())
 }

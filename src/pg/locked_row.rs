@@ -1,8 +1,11 @@
-//! The table and the row that a lock is for. Safe to call from inside a lock wait.
+//! The row that this process waits for, and how it is locked. Safe to call from inside a lock wait.
 
 use std::cell::Cell;
+use std::mem::offset_of;
+use std::ops::RangeInclusive;
 
-use pgrx::pg_sys::{self, ItemPointerData, LOCKTAG, LockTagType, RelationData};
+use pgrx::pg_sys::{self, HeapTupleData, ItemPointerData, RelationData};
+use waitaccum_locks::RowLock;
 
 use super::local::Local;
 use super::{compat, sys};
@@ -23,31 +26,26 @@ struct XactLockTableWaitInfo {
 #[unsafe(link_section = ".data.hot")]
 static KNOWN_CALLBACK: Local<Cell<usize>> = Local(Cell::new(0));
 
-/// A database and an OID, and a block and an offset. Zeros are what is not known.
-#[inline(always)]
-pub fn locked_by(tag: &LOCKTAG) -> ([u32; 2], [u32; 2]) {
-    let relation = [tag.locktag_field1, tag.locktag_field2];
-    let is = |kinds: &[LockTagType::Type]| kinds.contains(&tag.locktag_type.into());
-    if is(&[LockTagType::LOCKTAG_TRANSACTION]) {
-        return row_of_this_wait().unwrap_or_default();
-    }
-    let row = if is(&[LockTagType::LOCKTAG_TUPLE]) {
-        [tag.locktag_field3, tag.locktag_field4.into()]
-    } else {
-        [0; 2]
-    };
-    let has_relation = is(&[
-        LockTagType::LOCKTAG_RELATION,
-        LockTagType::LOCKTAG_RELATION_EXTEND,
-        LockTagType::LOCKTAG_PAGE,
-        LockTagType::LOCKTAG_TUPLE,
-    ]);
-    (if has_relation { relation } else { [0; 2] }, row)
+/// The first values of `XLTW_Oper`. With these, the row's address is part of the server's `HeapTupleData` for it.
+const UPDATE_DELETE_OR_LOCK: RangeInclusive<u32> = 1..=4;
+const FETCH_UPDATED: u32 = 7;
+/// The OID of the usual access method for tables.
+const HEAP: u32 = 2;
+
+pub struct LockedRow<'a> {
+    /// A database and an OID.
+    pub table: [u32; 2],
+    /// A block and an offset, or zeros for a duplicate key.
+    pub row: [u32; 2],
+    pub lock: RowLock,
+    /// The table's row of `pg_class`, if that is at hand.
+    pub class: Option<&'a pg_sys::FormData_pg_class>,
 }
 
-/// Only the argument of the error callback around the lock manager's tells, if `XactLockTableWait` pushed it.
+/// For a wait for the transaction `xid`. Only the argument of the error callback around the lock manager's tells, if
+/// `XactLockTableWait` pushed it. The result is valid while this process waits.
 #[inline(always)]
-fn row_of_this_wait() -> Option<([u32; 2], [u32; 2])> {
+pub fn row_of_this_wait<'a>(xid: u32) -> Option<LockedRow<'a>> {
     // SAFETY: the stack of callbacks is valid, and the code is followed by more code. The callback that this
     // function names is given that struct, whose relation is open and whose pointer is valid while it waits.
     unsafe {
@@ -60,17 +58,59 @@ fn row_of_this_wait() -> Option<([u32; 2], [u32; 2])> {
             waitaccum_patch::mentions(code, waiter.addr() as u64, callback as u64)
                 .then(|| KNOWN_CALLBACK.set(callback))?;
         }
-        let XactLockTableWaitInfo { relation, row, .. } = *context.arg.cast();
+        let XactLockTableWaitInfo { operation, relation, row: address } = *context.arg.cast();
         let (relation, ItemPointerData { ip_blkid: block, ip_posid: offset }) =
-            (relation.as_ref()?, *row.as_ref()?);
+            (relation.as_ref()?, *address.as_ref()?);
         let database = relation.rd_lockInfo.lockRelId.dbId.to_u32();
         Some(match relation.rd_index.as_ref() {
             // The row that a unique index passes is the waiter's own.
-            Some(index) => ([database, index.indrelid.to_u32()], [0; 2]),
-            None => (
-                [database, relation.rd_id.to_u32()],
-                [u32::from(block.bi_hi) << 16 | u32::from(block.bi_lo), offset.into()],
-            ),
+            Some(index) => LockedRow {
+                table: [database, index.indrelid.to_u32()],
+                row: [0; 2],
+                lock: RowLock::DuplicateKey,
+                class: None,
+            },
+            None => {
+                let is_heap = relation.rd_rel.as_ref().is_some_and(|class| class.relam.to_u32() == HEAP);
+                let has_header =
+                    is_heap && (UPDATE_DELETE_OR_LOCK.contains(&operation) || operation == FETCH_UPDATED);
+                LockedRow {
+                    table: [database, relation.rd_id.to_u32()],
+                    row: [u32::from(block.bi_hi) << 16 | u32::from(block.bi_lo), offset.into()],
+                    lock: match has_header {
+                        true => lock_in_header(address, xid),
+                        false if is_heap => RowLock::DuplicateKey,
+                        false => RowLock::Unknown,
+                    },
+                    class: relation.rd_rel.as_ref(),
+                }
+            }
         })
+    }
+}
+
+/// The buffer is not locked, and so the header is believed only if it still names that transaction.
+///
+/// # Safety
+///
+/// `address` must be the field `t_self` of a `HeapTupleData`.
+#[inline(always)]
+unsafe fn lock_in_header(address: *const ItemPointerData, xid: u32) -> RowLock {
+    // SAFETY: the caller's promise. The header is checked to lie in shared memory, and consists of integers.
+    let (xmax, command, flags) = unsafe {
+        let header = (*address.byte_sub(offset_of!(HeapTupleData, t_self)).cast::<HeapTupleData>()).t_data;
+        if !header.is_aligned() || !sys::ShmemAddrIsValid(header.cast()) {
+            return RowLock::Unknown;
+        }
+        let fields = (&raw const (*header).t_choice.t_heap).read_volatile();
+        (fields.t_xmax, fields.t_field3.t_cid, u32::from((&raw const (*header).t_infomask).read_volatile()))
+    };
+    let has = |flag| flags & flag != 0;
+    match has(pg_sys::HEAP_XMAX_LOCK_ONLY) {
+        _ if xmax.into_inner() != xid || has(pg_sys::HEAP_XMAX_IS_MULTI) => RowLock::Unknown,
+        true if has(pg_sys::HEAP_XMAX_EXCL_LOCK) => RowLock::Locked,
+        true => RowLock::KeyShared,
+        false if has(pg_sys::HEAP_COMBOCID) => RowLock::Unknown,
+        false => RowLock::Changed(command),
     }
 }

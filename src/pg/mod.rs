@@ -1,5 +1,7 @@
 //! PostgreSQL made safe. Nothing here imports from the rest of the extension.
 
+pub mod builtins;
+pub mod catalog;
 pub mod compat;
 pub mod control;
 pub mod encoding;
@@ -7,8 +9,12 @@ pub mod events;
 pub mod lists;
 pub mod local;
 pub mod lock_manager;
+pub mod lock_queue;
 pub mod locked_row;
 pub mod message;
+pub mod own_locks;
+pub mod proc;
+pub mod replay;
 pub mod reserve;
 pub mod servers_settings;
 pub mod settings;

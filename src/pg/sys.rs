@@ -53,6 +53,7 @@ pub fn hash(bytes: &[u8], seed: u64) -> u64 {
 unsafe extern "C-unwind" {
     pub static mut PqCommMethods: *const PQcommMethods;
     pub static fmgr_builtins: [FmgrBuiltin; 0];
+    pub static max_prepared_xacts: c_int;
     pub static fmgr_nbuiltins: c_int;
     pub static mut query_id_enabled: bool;
 
@@ -63,9 +64,18 @@ unsafe extern "C-unwind" {
     pub fn GetLockTagsMethodTable(tag: *const pg_sys::LOCKTAG) -> pg_sys::LockMethod;
     pub fn LockTagHashCode(tag: *const pg_sys::LOCKTAG) -> u32;
     pub fn LWLockConditionalAcquire(lock: *mut pg_sys::LWLock, mode: pg_sys::LWLockMode::Type) -> bool;
+    pub fn LWLockAcquire(lock: *mut pg_sys::LWLock, mode: pg_sys::LWLockMode::Type) -> bool;
     pub fn LWLockRelease(lock: *mut pg_sys::LWLock);
     pub fn ShmemAddrIsValid(address: *const c_void) -> bool;
     pub fn XactLockTableWait();
+    pub fn GetConflictingVirtualXIDs(limit: u32, database: Oid) -> *const [u32; 2];
+    pub fn GetStartupBufferPinWaitBufId() -> c_int;
+    pub fn HoldingBufferPinThatDelaysRecovery() -> bool;
+    pub fn RecoveryInProgress() -> bool;
+    pub fn GetCurrentCommandId(is_used: bool) -> u32;
+    pub fn GetCurrentSubTransactionId() -> u32;
+    pub fn IsTransactionState() -> bool;
+    pub fn RegisterXactCallback(callback: pg_sys::XactCallback, argument: *mut c_void);
     pub fn get_timeout_indicator(timeout: Timeout, reset: bool) -> bool;
     pub fn get_timeout_start_time(timeout: Timeout) -> pg_sys::TimestampTz;
     pub fn get_timeout_finish_time(timeout: Timeout) -> pg_sys::TimestampTz;
@@ -83,6 +93,12 @@ unsafe extern "C-unwind" {
     pub fn IsTransactionBlock() -> bool;
     pub fn FetchPreparedStatement(name: *const c_char, raise: bool) -> *mut pg_sys::PreparedStatement;
     pub fn GetPortalByName(name: *const c_char) -> pg_sys::Portal;
+
+    pub fn SearchSysCache1(cache: c_int, key: Datum) -> pg_sys::HeapTuple;
+    pub fn ReleaseSysCache(row: pg_sys::HeapTuple);
+    pub fn get_namespace_oid(name: *const c_char, may_lack: bool) -> Oid;
+    pub fn get_relname_relid(name: *const c_char, schema: Oid) -> Oid;
+    pub fn RelnameGetRelid(name: *const c_char) -> Oid;
 
     pub fn palloc(bytes: usize) -> *mut c_void;
     pub fn MemoryContextAllocZero(memory: pg_sys::MemoryContext, bytes: usize) -> *mut c_void;

@@ -1,4 +1,4 @@
-//! The names that sessions have sent for origins and causes, in bounded memory.
+//! The names that sessions have sent for origins, causes and objects, in bounded memory.
 
 use std::hash::Hash;
 
@@ -6,6 +6,8 @@ use foldhash::HashMap;
 use waitaccum_history::{Archive, NOT_RECORDED, NamedCause, NamedOrigin, Row, Subject};
 use waitaccum_ledger::{Amount, Cause, HistoryKey, Identity, NamedKey, Origin, Statement};
 
+use super::object_names::ObjectNames;
+use crate::pg::time::now;
 use crate::queues::{SentName, SentOrigin};
 
 /// Once there are this many origins, or causes, those that are not in use are forgotten.
@@ -56,6 +58,7 @@ pub struct Dictionary {
     origins: Names<(Origin, u32), SentOrigin>,
     /// Each with the variant of its root's statement.
     causes: Names<Cause, (NamedCause, u32)>,
+    pub objects: ObjectNames,
 }
 
 impl Dictionary {
@@ -64,6 +67,10 @@ impl Dictionary {
         match sent {
             SentName::Origin { origin, dbid, sent } => self.origins.add((origin, dbid), sent),
             SentName::Cause(cause, names, variant) => self.causes.add(cause, (names, variant)),
+            SentName::Object(name) => {
+                self.objects.add(name, now());
+                true
+            }
         }
     }
 

@@ -5,6 +5,7 @@ mod deltas;
 mod dictionary;
 mod disk;
 pub mod mailbox;
+mod object_names;
 mod period;
 mod run;
 mod watch;

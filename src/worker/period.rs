@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use pgrx::pg_sys::{self, TimestampTz};
 use waitaccum_history::{Rounding, Sums};
-use waitaccum_ledger::{Collector, Ledger};
+use waitaccum_ledger::{Cause, Collector, Ledger};
 
 use super::deltas::Deltas;
 use super::writer::{Extent, Writer};
@@ -123,6 +123,12 @@ impl Period {
         self.collector.collect(|delta| self.unsaved.add(self.rounding.in_micros(delta)));
         let keys = self.unsaved.iter().chain(self.unnamed.iter()).map(|delta| delta.key);
         writer.after_collecting(&mut self.collector, keys);
+    }
+
+    /// Gives the rest of a lock wait another cause, if `is_same` confirms that the wait goes on. False if it has not.
+    pub fn change_cause(&mut self, slot: usize, change: (u64, Cause), is_same: &dyn Fn() -> bool) -> bool {
+        self.collector
+            .change_cause(slot, change, is_same, |delta| self.unsaved.add(self.rounding.in_micros(delta)))
     }
 
     /// Call this before it is saved or ends. With many processes it takes long, so it comes after their waits.

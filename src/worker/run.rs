@@ -24,6 +24,8 @@ use crate::shmem;
 /// How often the worker empties the queues: normally, and while they are filling fast.
 const POLL: Duration = Duration::from_millis(250);
 const FLOODED_POLL: Duration = Duration::from_millis(20);
+/// How often it looks at the roots of lock waits.
+const LOOK: Duration = Duration::from_millis(50);
 /// How often it writes what the unfinished period has added. A crash loses this much, and the time that a write takes.
 const SAVE: Duration = Duration::from_millis(750);
 /// About the CPU time that it takes to sleep and to be woken.
@@ -71,6 +73,7 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
             let mark = watch::reload(worker.has_reserve());
             if settings::has_history() && worker.has_reserve() {
                 // A crash is dated by the last write before it, so its mark must be written before this one.
+                worker.look();
                 worker.writer.collect(false);
                 worker.writer.mark(&mark);
                 // Texts may be wanted that were not before.
@@ -88,6 +91,9 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
         let interval = settings::history_interval().filter(|_| !is_stopping);
         let now = worker.serve(mailbox, interval);
         if is_stopping {
+            if worker.has_reserve() {
+                worker.writer.shut_down();
+            }
             mailbox.close();
             // SAFETY: nothing is left to write. With this status, it is started again unless the server stops.
             unsafe { pg_sys::proc_exit(1) };
@@ -98,7 +104,7 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
         let rest = rest.or_else(|| mailbox.requests().has_any.then_some(Duration::ZERO));
         let regular =
             interval.map(|interval| now.until_round(interval).min(worker.poll).min(worker.until_save()));
-        sleep(regular.into_iter().chain(rest).min());
+        worker.follow_locks_for(regular.into_iter().chain(rest).min());
     }
 }
 
@@ -144,6 +150,8 @@ impl Worker {
             let is_flooded =
                 self.writer.is_flooded() || self.period.as_ref().is_some_and(Period::must_collect);
             self.poll = if is_flooded { FLOODED_POLL } else { (self.poll * 2).min(POLL) };
+            // First, so that no time is collected under a root that has left.
+            self.look();
             self.advance(now, interval, occasion);
             self.collect(is_answering);
         }
@@ -157,6 +165,29 @@ impl Worker {
             self.allowance.spend(cpu_time().saturating_sub(used) + WAKE_UP);
         }
         now
+    }
+
+    /// Sleeps for that long or until it is woken, and meanwhile looks at lock waits if history is on.
+    fn follow_locks_for(&mut self, timeout: Option<Duration>) {
+        let start = Instant::now();
+        while let Some(left) = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()))
+            && self.period.is_some()
+            // The next serving looks too, and a little late is better than another wake-up.
+            && left > LOOK + LOOK / 5
+        {
+            if sleep(Some(LOOK)) {
+                return;
+            }
+            self.look();
+        }
+        sleep(timeout.map(|timeout| timeout.saturating_sub(start.elapsed())));
+    }
+
+    fn look(&mut self) {
+        let period = &mut self.period;
+        self.writer.look(|slot, change, is_same| {
+            period.as_mut().is_some_and(|period| period.change_cause(slot, change, is_same))
+        });
     }
 
     fn until_save(&self) -> Duration {
@@ -210,8 +241,8 @@ fn short_of_memory(consequence: &str) -> Message {
         .detail(consequence)
 }
 
-/// Reports no wait event, so that the worker does not show in its own totals.
-fn sleep(timeout: Option<Duration>) {
+/// Reports no wait event, so that the worker does not show in its own totals. Returns true if it was woken.
+fn sleep(timeout: Option<Duration>) -> bool {
     // The latch counts in whole milliseconds. It is given less, and the rest is slept in the next call.
     if let Some(rest) = timeout.filter(|timeout| timeout.as_millis() == 0) {
         std::thread::sleep(rest);
@@ -222,7 +253,13 @@ fn sleep(timeout: Option<Duration>) {
     let milliseconds = timeout.map_or(-1, |timeout| (timeout.as_millis() - timeout.as_millis() / 500) as i64);
     // SAFETY: the latch is this process's own.
     unsafe {
-        pg_sys::WaitLatch(pg_sys::MyLatch, events as i32, milliseconds, 0);
-        pg_sys::ResetLatch(pg_sys::MyLatch);
+        let is_woken = pg_sys::WaitLatch(pg_sys::MyLatch, events as i32, milliseconds, 0) as u32
+            & pg_sys::WL_LATCH_SET
+            != 0;
+        // Otherwise a wake-up that comes just now would be lost between two looks.
+        if is_woken {
+            pg_sys::ResetLatch(pg_sys::MyLatch);
+        }
+        is_woken
     }
 }

@@ -1,6 +1,7 @@
 //! Gives names to what has been collected and to what sessions have sent, and writes it to disk.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -9,26 +10,29 @@ use foldhash::HashMap;
 use pgrx::pg_sys::{self, TimestampTz};
 use serde::Deserialize;
 use waitaccum_history::{
-    Archive, Event, Keeps, LockWait, Mark, MarkKind, Row, Shortfall, Slow, Sums, cpu, try_collect, try_push,
+    Archive, Event, HoldUp, Keeps, Lasting, LockWait, Mark, MarkKind, ObjectName, Outcome, Row, Shortfall,
+    Slow, Sums, cpu, try_collect, try_collect_set, try_push,
 };
 use waitaccum_ledger::{
-    Amount, Collector, Delta, HistoryKey, Ledger, Queue, SlowStatement, Statement, cores,
+    Amount, Cause, Collector, Delta, HistoryKey, Ledger, Queue, SlowStatement, Statement, cores,
 };
 
 use super::deltas::Deltas;
 use super::dictionary::Dictionary;
 use super::disk::Disk;
 use super::mailbox::Failure;
-use crate::lock_wait::{LockWaitRecord, going_on};
+use crate::locks::follower::{Change, Follower};
 use crate::names::Names;
+use crate::pg::settings;
 use crate::pg::time::now;
-use crate::pg::{reserve, settings};
-use crate::queues::{EndedWait, Queues, SentMark};
+use crate::queues::{EndedWait, Queues, SentMark, SentName};
 use crate::slow_event::slow_event;
 
 /// The least time between two requests to sessions to send their texts and names again.
 const RESEND_PAUSE: Duration = Duration::from_secs(5);
-const WAITING_PAUSE: Duration = Duration::from_millis(200);
+/// Between two writes of the events in progress, it lets pass this many times as long as one took, within those limits.
+const IN_PROGRESS_RATIO: u32 = 100;
+const IN_PROGRESS_PAUSE: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(700)];
 /// In a flood of texts, only this many are written before the period ends or a reader asks.
 const TEXTS_IN_A_FLOOD: usize = 100;
 
@@ -57,8 +61,9 @@ pub struct Writer {
     has_incomplete_parts: bool,
     has_summarised_parts: bool,
     asked_to_resend: Option<Instant>,
-    /// While there is a file of lock waits that are going on.
-    wrote_waiting: Option<Instant>,
+    follower: Follower,
+    /// While there are files of events in progress, when they are to be written again.
+    in_progress_due: Option<Instant>,
 }
 
 impl Writer {
@@ -76,7 +81,8 @@ impl Writer {
             has_incomplete_parts: false,
             has_summarised_parts: false,
             asked_to_resend: None,
-            wrote_waiting: None,
+            follower: Follower::new(ledger),
+            in_progress_due: None,
         }
     }
 
@@ -100,31 +106,39 @@ impl Writer {
         self.ledger.forget_handles();
     }
 
-    /// Empties the queues, and writes the single events.
+    /// Finds the present roots of lock waits. `change_cause` is as [`Collector::change_cause`].
+    pub fn look(&mut self, mut change_cause: impl FnMut(usize, (u64, Cause), &dyn Fn() -> bool) -> bool) {
+        let (dictionary, mut named) = (&mut self.dictionary, None);
+        self.follower.look(Some(&mut |Change { index, from, cause, names, variant }, is_same| {
+            if named.replace(cause) != Some(cause) {
+                dictionary.add(SentName::Cause(cause, names, variant));
+            }
+            change_cause(index, (from, cause), is_same)
+        }));
+    }
+
+    /// Empties the queues, and writes the single events. Call this after [`Self::look`].
     pub fn collect(&mut self, is_asked: bool) {
         // These first, since the names and texts that they need were sent before them.
         let slow = self.take::<Slow, _>(&self.queues.slow);
-        let waiting =
-            try_collect(going_on(self.ledger).take_while(|_| !reserve::is_drawn_on())).unwrap_or_default();
         let locks = self.take::<LockWait, _>(&self.queues.locks);
         let marks = self.take::<Mark, _>(&self.queues.marks);
         self.collect_names();
         self.write_marks(&marks);
         let names = Names::new(self.ledger);
-        self.write_events(&slow, |sent: SlowStatement, dictionary| {
+        self.write_events(messages(&slow), |sent: SlowStatement, (dictionary, _)| {
             let origin = dictionary.origin(sent.origin, sent.dbid);
             Some(slow_event(sent, origin, &names))
         });
-        let ledger = self.ledger;
-        self.write_events(&locks, |EndedWait { outcome, micros, record }, _| {
-            Some(
-                bytemuck::try_pod_read_unaligned::<LockWaitRecord>(record)
-                    .ok()?
-                    .in_words(ledger, outcome, micros),
-            )
+        self.write_events(messages(&locks), |ended: EndedWait, (_, follower)| follower.end(ended));
+        let dictionary = &self.dictionary;
+        let [over, lasting] = self.follower.settle(&|origin, dbid| {
+            let sent = dictionary.origin(origin, dbid)?;
+            Some((sent.names.tag.clone(), sent.role))
         });
-        // With history off, their ends would not be heard of.
-        self.write_waiting(if settings::has_history() { waiting } else { Vec::new() }, is_asked);
+        self.write_events(over.into_iter(), |hold_up, _| Some(hold_up));
+        self.write_in_progress(lasting, is_asked);
+        self.write_object_names();
         if is_asked {
             self.write_dropped();
         }
@@ -133,6 +147,13 @@ impl Writer {
         {
             self.ask_to_resend();
             (self.lacks_names_or_texts, self.asked_to_resend) = (false, Some(Instant::now()));
+        }
+    }
+
+    /// For the worker's last moment. The waits that are going on are about to be canceled, unless only the worker stops.
+    pub fn shut_down(&mut self) {
+        if self.in_progress_due.is_some() {
+            self.write_waiting(Outcome::ShutDown);
         }
     }
 
@@ -172,10 +193,12 @@ impl Writer {
         for key in deltas.events() {
             events.entry(key).or_insert_with(|| self.ledger.named(key, |event| names.of(event)));
         }
+        let mut relations = BTreeSet::new();
         for mut subject in deltas.by_subject() {
             let Some(first @ Delta { key, amount, has_cell }) = subject.next() else { continue };
             let (row, is_named) = self.dictionary.row(key, &events[&key.key], amount, self.disk.archive());
             self.has_unnamed_rows |= !is_named;
+            relations.extend(row.cause.and_then(|cause| cause.relation));
             match &mut unnamed {
                 Some(unnamed) if !is_named => subject.chain([first]).for_each(|delta| unnamed.add(delta)),
                 _ => sums.add_alike(
@@ -185,6 +208,7 @@ impl Writer {
                 ),
             }
         }
+        relations.into_iter().for_each(|relation| self.dictionary.objects.want(relation.into(), now()));
     }
 
     /// Adds the row that says how many cores the server had in that time.
@@ -282,11 +306,8 @@ impl Writer {
         self.lacks_names_or_texts |= !is_whole || dropped != 0;
     }
 
-    fn write_marks(&mut self, mut messages: &[u8]) {
-        while let Ok((SentMark { kind, mut at, ended_at, detail, userid, death }, rest)) =
-            postcard::take_from_bytes(messages)
-        {
-            messages = rest;
+    fn write_marks(&mut self, bytes: &[u8]) {
+        for SentMark { kind, mut at, ended_at, detail, userid, death } in messages(bytes) {
             let death = death.and_then(|bytes| postcard::from_bytes(bytes).ok());
             if let (MarkKind::Crash | MarkKind::Shutdown, Some(start), None) = (kind, ended_at, &death) {
                 // Without one, this is a new cluster or the copy of another.
@@ -297,53 +318,90 @@ impl Writer {
         }
     }
 
-    /// Writes the event that `make` gives for each message, and the texts that they need.
-    fn write_events<'a, Sent: Deserialize<'a>, E: Event>(
+    /// Writes the event that `make` gives for each item, and the texts that they need.
+    fn write_events<Item, E: Event>(
         &mut self,
-        mut messages: &'a [u8],
-        make: impl Fn(Sent, &Dictionary) -> Option<E>,
+        items: impl Iterator<Item = Item>,
+        make: impl Fn(Item, (&Dictionary, &mut Follower)) -> Option<E>,
     ) where
         Archive: Keeps<E>,
     {
-        if messages.is_empty() {
+        let (Self { dictionary, follower, disk, .. }, at) = (&mut *self, now());
+        let mut events = items
+            .filter_map(|item| {
+                make(item, (dictionary, follower))
+                    .inspect(|event| event.objects().for_each(|object| dictionary.objects.want(object, at)))
+            })
+            .peekable();
+        if events.peek().is_none() {
             return;
         }
-        let mut events = std::iter::from_fn(|| {
-            let sent;
-            (sent, messages) = postcard::take_from_bytes(messages).ok()?;
-            Some(make(sent, &self.dictionary))
-        })
-        .flatten();
         let (mut dropped, mut keys) = (0, Vec::new());
-        let shortfall = self.disk.write(|archive| {
+        let shortfall = disk.write(|archive| {
             for event in events.by_ref() {
                 dropped += archive.log(&event).inspect_err(|_| dropped += 1)?;
                 event.text_keys().filter(|key| key.id != 0).try_for_each(|key| try_push(&mut keys, key))?;
             }
-            archive.keep_texts(now(), &keys, &[])
+            archive.keep_texts(at, &keys, &[])
         });
         dropped += events.count() as u64;
         self.count_dropped(E::PLURAL, dropped);
         self.note(shortfall);
     }
 
-    /// Writes the lock waits that are going on, so that they survive a crash, and the texts that a reader of them will need.
-    fn write_waiting(&mut self, mut waits: Vec<LockWait>, is_asked: bool) {
-        let is_due = |written: Instant| is_asked || waits.is_empty() || written.elapsed() >= WAITING_PAUSE;
-        if !self.wrote_waiting.map_or(!waits.is_empty(), is_due) {
+    /// Writes the lock waits that are going on and their roots, for readers and so that they survive a crash.
+    fn write_in_progress(&mut self, mut roots: Vec<HoldUp>, is_asked: bool) {
+        // With history off, their ends would not be heard of.
+        let (has_any, start) = (settings::has_history() && self.follower.has_waits(), Instant::now());
+        if !self.in_progress_due.map_or(has_any, |due| is_asked || !has_any || start >= due) {
             return;
         }
-        waits.sort_unstable_by_key(|wait| wait.started_at);
+        roots.retain(|_| has_any);
+        roots.sort_unstable_by_key(|root| Reverse(root.micros));
+        let is_written = self.write_lasting(&roots) & self.write_waiting(Outcome::Waiting);
+        let [least, most] = IN_PROGRESS_PAUSE;
+        self.in_progress_due = (has_any || !is_written)
+            .then(|| start + (start.elapsed() * IN_PROGRESS_RATIO).clamp(least, most));
+    }
+
+    fn write_waiting(&mut self, outcome: Outcome) -> bool {
+        let mut waits =
+            settings::has_history().then(|| self.follower.going_on().ok()).flatten().unwrap_or_default();
+        waits.iter_mut().for_each(|wait| wait.outcome = outcome);
+        self.write_lasting(&waits)
+    }
+
+    /// With the texts and the names that a reader of them will need. False if that has failed.
+    fn write_lasting<E: Lasting>(&mut self, events: &[E]) -> bool
+    where
+        Archive: Keeps<E>,
+    {
+        let at = now();
+        events.iter().flat_map(Event::objects).for_each(|object| self.dictionary.objects.want(object, at));
         let shortfall = self.disk.write(|archive| {
-            archive.set_waiting(&waits)?;
-            archive.keep_texts(
-                now(),
-                &try_collect(waits.iter().flat_map(Event::text_keys).filter(|key| key.id != 0))?,
-                &[],
-            )
+            archive.set_in_progress(events)?;
+            let keys = try_collect_set(events.iter().flat_map(Event::text_keys).filter(|key| key.id != 0))?;
+            archive.keep_texts(at, &try_collect(keys)?, &[])
         });
-        self.wrote_waiting = (!waits.is_empty() || shortfall.is_none()).then(Instant::now);
         self.note(shortfall.map(|shortfall| Shortfall { dropped: 0, ..shortfall }));
+        shortfall.is_some()
+    }
+
+    fn write_object_names(&mut self) {
+        if self.dictionary.objects.take_has_forgotten() {
+            self.queues.sent_names.forget_all();
+        }
+        let (names, mut dropped) = (self.dictionary.objects.unwritten(), 0);
+        if !names.is_empty() {
+            self.disk.write(|archive| {
+                while let Some(name) = names.last() {
+                    dropped += archive.log(name)?;
+                    names.pop();
+                }
+                Ok(())
+            });
+            self.count_dropped(ObjectName::PLURAL, dropped);
+        }
     }
 
     fn note(&mut self, shortfall: Option<Shortfall>) {
@@ -369,4 +427,13 @@ impl Writer {
             }
         }
     }
+}
+
+/// Takes apart what [`Writer::take`] has given.
+fn messages<'a, Sent: Deserialize<'a>>(mut bytes: &'a [u8]) -> impl Iterator<Item = Sent> {
+    std::iter::from_fn(move || {
+        let sent;
+        (sent, bytes) = postcard::take_from_bytes(bytes).ok()?;
+        Some(sent)
+    })
 }

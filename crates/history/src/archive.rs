@@ -3,6 +3,7 @@
 //! Each journal is guaranteed a fixed share of the limit. Periods may use all the space that the journals are not
 //! using, and give it back when a journal grows.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,10 @@ use crate::format::encoding::{encoded, put};
 use crate::format::envelope;
 use crate::journals::death::Death;
 use crate::journals::events::{Event, Mark, Slow, events};
-use crate::journals::lock_waits::{LockWait, Outcome, WAITING, last_waiting};
+use crate::journals::hold_ups::HoldUp;
+use crate::journals::in_progress::{Lasting, in_progress};
+use crate::journals::lock_waits::LockWait;
+use crate::journals::names::ObjectName;
 use crate::journals::reader::{Heading, Kind};
 use crate::journals::writer::Journal;
 use crate::model::row::text_keys;
@@ -39,8 +43,10 @@ pub struct Archive {
     slow: Journal<Slow>,
     marks: Journal<Mark>,
     locks: Journal<LockWait>,
-    /// The size of the file that lists the lock waits in progress.
-    waiting_bytes: u64,
+    hold_ups: Journal<HoldUp>,
+    names: Journal<ObjectName>,
+    /// The size of each file that lists events in progress.
+    in_progress_bytes: BTreeMap<&'static str, u64>,
     /// Since buffered texts last expired: when texts were first asked for, and the bytes of those that were written.
     recent_since: Option<i64>,
     recent_text_bytes: u64,
@@ -51,26 +57,20 @@ pub trait Keeps<E> {
     fn journal(&mut self) -> &mut Journal<E>;
 }
 
-impl Keeps<Slow> for Archive {
-    fn journal(&mut self) -> &mut Journal<Slow> {
-        &mut self.slow
-    }
+macro_rules! keeps {
+    ($($journal:ident: $event:ty),*) => {$(
+        impl Keeps<$event> for Archive {
+            fn journal(&mut self) -> &mut Journal<$event> {
+                &mut self.$journal
+            }
+        }
+    )*};
 }
 
-impl Keeps<Mark> for Archive {
-    fn journal(&mut self) -> &mut Journal<Mark> {
-        &mut self.marks
-    }
-}
-
-impl Keeps<LockWait> for Archive {
-    fn journal(&mut self) -> &mut Journal<LockWait> {
-        &mut self.locks
-    }
-}
+keeps!(slow: Slow, marks: Mark, locks: LockWait, hold_ups: HoldUp, names: ObjectName);
 
 impl Archive {
-    /// Opens or creates the folder. Lock waits that the previous writer left in progress are logged as lost.
+    /// Opens or creates the folder. Events that the previous writer left in progress are logged as over.
     pub fn open(folder: &Path, limit: u64) -> io::Result<Self> {
         fs::create_dir_all(folder)?;
         let lock = File::open(folder)?;
@@ -86,17 +86,25 @@ impl Archive {
             slow: Journal::open(folder, |_| Ok(()))?,
             marks: Journal::open(folder, |_| Ok(()))?,
             locks: Journal::open(folder, |_| Ok(()))?,
-            waiting_bytes: 0,
+            hold_ups: Journal::open(folder, |_| Ok(()))?,
+            names: Journal::open(folder, |_| Ok(()))?,
+            in_progress_bytes: BTreeMap::new(),
             recent_since: None,
             recent_text_bytes: 0,
         };
         archive.set_limit(limit);
-        let (lost, waiting) = (last_waiting(folder)?, folder.join(WAITING));
-        [temporary(&waiting), waiting].iter().try_for_each(|path| remove(path))?;
-        for wait in lost {
-            archive.log(&LockWait { outcome: Outcome::Lost, ..wait })?;
-        }
+        archive.log_interrupted::<LockWait>()?;
+        archive.log_interrupted::<HoldUp>()?;
         Ok(archive)
+    }
+
+    fn log_interrupted<E: Lasting>(&mut self) -> io::Result<()>
+    where
+        Self: Keeps<E>,
+    {
+        let (left, path) = (in_progress::<E>(&self.folder)?, self.folder.join(E::FILE));
+        [temporary(&path), path].iter().try_for_each(|path| remove(path))?;
+        left.into_iter().try_for_each(|event| self.log(&event.interrupted()).map(drop))
     }
 
     /// Sets the size limit in bytes. If the folder is larger, the next [`Self::tidy`] shrinks it.
@@ -106,15 +114,19 @@ impl Archive {
         self.slow.set_limit(limit);
         self.marks.set_limit(limit);
         self.locks.set_limit(limit);
+        self.hold_ups.set_limit(limit);
+        self.names.set_limit(limit);
         self.periods.limit = limit.saturating_sub(self.journals_bytes());
     }
 
     /// Shrinks the folder to its limit. Returns the number of records that each journal dropped.
-    pub fn tidy(&mut self) -> io::Result<[(&'static str, u64); 4]> {
+    pub fn tidy(&mut self) -> io::Result<[(&'static str, u64); 6]> {
         let dropped = [
             (Slow::PLURAL, self.slow.make_room(0)?),
             (Mark::PLURAL, self.marks.make_room(0)?),
             (LockWait::PLURAL, self.locks.make_room(0)?),
+            (HoldUp::PLURAL, self.hold_ups.make_room(0)?),
+            (ObjectName::PLURAL, self.names.make_room(0)?),
             ("texts", if self.texts.has_room(0) { 0 } else { self.drop_texts()? }),
         ];
         self.periods().tidy().map(|()| dropped)
@@ -165,12 +177,15 @@ impl Archive {
         self.log(&mark)
     }
 
-    /// Replaces the list of lock waits in progress. If they do not all fit, the first ones are kept.
-    pub fn set_waiting(&mut self, waits: &[LockWait]) -> io::Result<()> {
-        let (mut records, path) = (Vec::new(), self.folder.join(WAITING));
-        for wait in waits {
-            let record = record(wait)?;
-            if (records.len() + record.len()) as u64 > self.locks.file_limit() {
+    /// Replaces the list of those events that are in progress. If they do not all fit, the first ones are kept.
+    pub fn set_in_progress<E: Lasting>(&mut self, events: &[E]) -> io::Result<()>
+    where
+        Self: Keeps<E>,
+    {
+        let (mut records, path) = (Vec::new(), self.folder.join(E::FILE));
+        for event in events {
+            let record = record(event)?;
+            if (records.len() + record.len()) as u64 > self.journal().file_limit() {
                 break;
             }
             records.try_reserve(record.len())?;
@@ -178,7 +193,7 @@ impl Archive {
         }
         self.reserve_for_journals(records.len() as u64)?;
         if records.is_empty() { remove(&path) } else { replace(&path, &records) }?;
-        self.waiting_bytes = records.len() as u64;
+        self.in_progress_bytes.insert(E::FILE, records.len() as u64);
         Ok(())
     }
 
@@ -260,10 +275,9 @@ impl Archive {
                 }
                 Ok(())
             })?;
-            last_waiting(folder)?
-                .iter()
-                .for_each(|wait| wait.text_keys().for_each(|key| weigh(key.id, wait.micros)));
-            weigh_events::<Slow>(folder, weigh).and_then(|()| weigh_events::<LockWait>(folder, weigh))
+            weigh_lasting::<LockWait>(folder, weigh)?;
+            weigh_lasting::<HoldUp>(folder, weigh)?;
+            weigh_events::<Slow>(folder, weigh)
         })
     }
 
@@ -278,7 +292,9 @@ impl Archive {
             + self.slow.bytes()
             + self.marks.bytes()
             + self.locks.bytes()
-            + self.waiting_bytes
+            + self.hold_ups.bytes()
+            + self.names.bytes()
+            + self.in_progress_bytes.values().sum::<u64>()
     }
 }
 
@@ -300,4 +316,11 @@ fn weigh_events<E: Event>(folder: &Path, weigh: &mut dyn FnMut(u64, u64)) -> io:
         Ok(())
     };
     events(folder, Window::ALL, visit).map(drop)
+}
+
+fn weigh_lasting<E: Lasting>(folder: &Path, weigh: &mut dyn FnMut(u64, u64)) -> io::Result<()> {
+    for event in in_progress::<E>(folder)? {
+        event.text_keys().for_each(|key| weigh(key.id, event.weight()));
+    }
+    weigh_events::<E>(folder, weigh)
 }

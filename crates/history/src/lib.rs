@@ -11,7 +11,7 @@
 //! | `periods` | How much each statement waited in each interval |
 //! | `summaries` | A period's totals by query, by application and by tag, and what to keep of them |
 //! | `texts` | The texts of statements |
-//! | `journals` | Single events: slow executions, lock waits and marks |
+//! | `journals` | Single events: slow executions, lock waits, their roots and marks; and the names that those refer to |
 //! | `model` | Rows, dimensions and the keys of texts |
 //! | `format` | The header of every record, and the released formats of periods |
 //! | `support` | File operations, allocation that can fail, and time ranges |
@@ -32,9 +32,13 @@ pub use format::trouble::Trouble;
 pub use format::v2::{Blocker, Name, NamedCause, NamedOrigin, Relation, StatementId, TAG_BYTES};
 pub use journals::death::{DeadProcess, Death, Exit, LastActivity, LastStatement};
 pub use journals::events::{Event, Mark, MarkKind, Slow, Wait, events};
-pub use journals::lock_waits::{LockWait, Outcome, Root, distinct};
+pub use journals::hold_ups::{HoldUp, by_root};
+pub use journals::in_progress::{Lasting, in_progress};
+pub use journals::lock_waits::{AdvisoryKey, Lock, LockWait, Outcome, Part, Root, RootId, distinct};
+pub use journals::names::{ObjectName, ObjectNames};
 pub use model::dimension::{Dimension, Filter, Value};
 pub use model::key::{Column, Columns, Key};
+pub use model::object::ObjectId;
 pub use model::row::{Activity, Row, Subject};
 pub use model::text_key::{Author, HeaviestTexts, NOT_RECORDED, TextKey};
 pub use periods::reader::segments;
@@ -48,7 +52,7 @@ pub use query::slice::{Group, Slice};
 pub use query::statements::by_statement;
 pub use query::values::{Reader, Values};
 pub use summaries::sums::Sums;
-pub use support::memory::{try_add, try_collect, try_push};
+pub use support::memory::{try_add, try_collect, try_collect_set, try_push};
 pub use support::time::{Span, Window};
 pub use texts::buffer::SentText;
 pub use texts::reader::{Text, Texts, later_ids};

@@ -43,4 +43,4 @@ pub use os::{CpuTimes, clock, cores, in_helper_process};
 pub use read::{Collector, DeadSlot, Delta, Interrupted, NotTraced, ProcessWaits, TraceRow};
 pub use recorder::{Listed, Mode, Recorder, SlowPathReason, WholeProfile};
 pub use shared::{QUERY_BYTES, Queue, SentSet, SlowStatement};
-pub use slot::{LISTED, LOCK_WAIT_WORDS, Owner, SessionInfo};
+pub use slot::{LISTED, Owner, SessionInfo};

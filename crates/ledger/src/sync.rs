@@ -80,6 +80,11 @@ impl RetryBudget {
         Self { sleeps_left: sized(250, 0) as u32 }
     }
 
+    /// For a caller that will try again later.
+    pub fn none() -> Self {
+        Self { sleeps_left: 0 }
+    }
+
     pub fn has_run_out(&self) -> bool {
         self.sleeps_left == 0
     }

@@ -12,6 +12,7 @@ pub mod explain_nodes;
 mod findings;
 mod json;
 mod notice;
+mod objects;
 mod output;
 mod page;
 mod report;
@@ -24,6 +25,7 @@ mod words;
 
 pub use death::{death_in_brief, death_in_full};
 pub use execution::{Execution, Waits, by_name, waits_as_json};
+pub use objects::{Named, lock_in_words};
 pub use report::report;
 pub use source::{Format, QueryText, Request, Source, Visit};
 pub use trace::trace_events;

@@ -3,7 +3,9 @@
 use std::io;
 use std::rc::Rc;
 
-use waitaccum_history::{Filter, LockWait, Mark, Reader, Relation, Segment, Slow, TextKey, Window};
+use waitaccum_history::{Filter, LockWait, Mark, ObjectId, Reader, Segment, Slow, TextKey, Window};
+
+use crate::objects::Named;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -40,7 +42,10 @@ pub trait Source {
     fn scan(&self, window: Window, visit: Visit) -> io::Result<()>;
     /// One for each key, or `None` if its text is not known.
     fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<QueryText>>>;
-    fn relation_name(&self, relation: Relation) -> Option<String>;
+    /// The name that it had at that time.
+    fn name(&self, object: ObjectId, at: i64) -> Option<Named>;
+    /// The OID of the reader's database. The report says of a table in any other where it is.
+    fn database(&self) -> u32;
     /// It must see all roles' rows.
     fn reader(&self) -> &dyn Reader;
     /// A date, a space, and a time of day to the second with its zone.

@@ -6,11 +6,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use waitaccum_history::{LockWait, Name, Relation, Root, StatementId, TextKey, Value};
+use waitaccum_history::{Lock, LockWait, Name, ObjectId, Relation, Root, StatementId, TextKey, Value};
 
 use crate::digest::Digest;
 use crate::digest::keys::{Facet, Id};
 use crate::document::Query;
+use crate::objects::{lock_in_words, relation_in_words};
 use crate::source::Source;
 use crate::units::{printable, shortened};
 
@@ -103,18 +104,30 @@ impl<'a> Words<'a> {
         })
     }
 
+    /// By its name at the window's end.
     pub fn relation(&self, relation: Relation) -> String {
-        let Relation { database, id } = relation;
-        self.source.relation_name(relation).unwrap_or_else(|| format!("relation {id} of database {database}"))
+        let at = self.digest.request.window.until;
+        relation_in_words(relation, &|object| self.source.name(object, at))
+            + &self.place(relation.database, at)
+    }
+
+    /// By the names of that time.
+    pub fn lock(&self, lock: &Lock, at: i64) -> String {
+        let database = lock.objects().next().map_or(0, |object| object.database);
+        lock_in_words(lock, &|object| self.source.name(object, at)) + &self.place(database, at)
     }
 
     /// What a wait was for.
     pub fn awaited(&self, wait: &LockWait) -> String {
-        match (wait.relation.map(|relation| self.relation(relation)), wait.row, wait.locktype.as_str()) {
-            (Some(table), Some((block, offset)), _) => format!("row ({block},{offset}) of {table}"),
-            (Some(table), None, _) => table,
-            (None, _, "transactionid" | "virtualxid") => "the end of a transaction".into(),
-            (None, _, kind) => format!("a lock of type {kind}"),
+        self.lock(&wait.lock, wait.started_at)
+    }
+
+    /// Such as ` in database shop`. It is empty for the reader's own database, and for what all share.
+    fn place(&self, database: u32, at: i64) -> String {
+        match self.source.name(ObjectId::database(database), at) {
+            _ if [0, self.source.database()].contains(&database) => String::new(),
+            Some(named) => format!(" in database {}", named.name),
+            None => format!(" in the database with OID {database}"),
         }
     }
 

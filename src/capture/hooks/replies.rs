@@ -2,7 +2,7 @@
 //! statement, also of one that failed before any hook, and before its abort begins.
 
 use std::cell::{Cell, OnceCell};
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 
 use pgrx::pg_sys::{self, ErrorData};
 use waitaccum_attribution::{Event, Reply};
@@ -14,6 +14,9 @@ use crate::capture::slow::SLOW;
 use crate::capture::texts::prepared_ids;
 use crate::pg::local::Local;
 use crate::pg::sys::{self, PQcommMethods};
+
+/// The server's function that raises the error for a deadlock.
+const DEADLOCK_REPORT: &CStr = c"DeadLockReport";
 
 type Put = unsafe extern "C-unwind" fn(c_char, *const c_char, usize) -> c_int;
 
@@ -129,7 +132,13 @@ fn replied(reply: Reply) {
 fn error_in(response: &[u8]) -> Error {
     let fields = || response.split(|&byte| byte == 0);
     let code = fields().find_map(|field| field.strip_prefix(b"C")?.try_into().ok());
-    Error { sqlstate: code.unwrap_or(*b"XX000"), is_fatal: fields().any(|field| field == b"VFATAL") }
+    let is_deadlock_report =
+        fields().any(|field| field.strip_prefix(b"R") == Some(DEADLOCK_REPORT.to_bytes()));
+    Error {
+        sqlstate: code.unwrap_or(*b"XX000"),
+        is_fatal: fields().any(|field| field == b"VFATAL"),
+        is_deadlock_report,
+    }
 }
 
 /// A client that is gone or stuck is sent no reply when its process ends, and a worker has no client.
@@ -139,7 +148,9 @@ unsafe extern "C-unwind" fn on_log(error: *mut ErrorData) {
         let sqlstate = std::array::from_fn(|digit| b'0' + ((*error).sqlerrcode >> (6 * digit) & 0x3f) as u8);
         let is_fatal = (*error).elevel == pg_sys::FATAL as c_int;
         if is_fatal || (*error).elevel == pg_sys::PGERROR as c_int {
-            locks::after_error(Error { sqlstate, is_fatal });
+            let is_deadlock_report =
+                !(*error).funcname.is_null() && CStr::from_ptr((*error).funcname) == DEADLOCK_REPORT;
+            locks::after_error(Error { sqlstate, is_fatal, is_deadlock_report });
         }
         if is_fatal {
             replied(Reply::Error(sqlstate));

@@ -14,11 +14,12 @@ use waitaccum_ledger::Identity;
 use super::chain::{Next, around, chain};
 use super::utility;
 use crate::capture::explain::{NEXT_END, NEXT_START};
-use crate::capture::locks;
 use crate::capture::machine::{ignores, send};
 use crate::capture::process::{follow_login, has_logged_in};
 use crate::capture::server::token;
+use crate::capture::takers::{notebook, plans};
 use crate::capture::texts::{self, Source, variants};
+use crate::capture::{locks, names};
 use crate::pg::compat::{self, query_id};
 use crate::pg::local::Local;
 
@@ -134,12 +135,15 @@ unsafe fn execution(query: *mut QueryDesc) -> Step {
 unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
     // SAFETY: the server passes valid arguments, which go on unchanged.
     unsafe {
+        let is_dry_run = flags as u32 & pg_sys::EXEC_FLAG_EXPLAIN_ONLY != 0;
         let to = send(|| Event::Start {
             step: execution(query),
             is_main: (*(*query).plannedstmt).canSetTag,
-            is_dry_run: flags as u32 & pg_sys::EXEC_FLAG_EXPLAIN_ONLY != 0,
+            is_dry_run,
         });
         texts::offer(move || Source::of_plan(execution(query).id, (*query).plannedstmt, (*query).sourceText));
+        names::before_start((*query).plannedstmt);
+        plans::before_start((*query).plannedstmt, is_dry_run);
         around(to, || NEXT_START.get()(query, flags));
     }
 }
@@ -193,6 +197,7 @@ compat::with_last_executor_run_parameter!(define_run);
 unsafe extern "C-unwind" fn end(query: *mut QueryDesc) {
     // SAFETY: the server passes a valid argument, which goes on unchanged.
     unsafe {
+        plans::before_end(query);
         let Some(to) = send(|| Event::End(execution(query))) else { return NEXT_END.get()(query) };
         NEXT_END.get()(query);
         send(|| Event::Returned(to));
@@ -235,7 +240,10 @@ extern "C-unwind" fn on_subtransaction(
     match event {
         SubXactEvent::SUBXACT_EVENT_START_SUB => send(|| Event::Subtransaction(id)),
         SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => send(|| Event::Subtransaction(parent)),
-        SubXactEvent::SUBXACT_EVENT_ABORT_SUB => send(|| Event::SubtransactionAborted { id, parent }),
+        SubXactEvent::SUBXACT_EVENT_ABORT_SUB => {
+            notebook::after_abort_of(id);
+            send(|| Event::SubtransactionAborted { id, parent })
+        }
         _ => None,
     };
 }

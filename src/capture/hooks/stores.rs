@@ -63,6 +63,7 @@ fn record(value: u32) {
                 checkpoints::follow();
             }
         }
+        locks::standby::before_store(value);
         let is_lock = class_of(value) == pg_sys::PG_WAIT_LOCK;
         let cause = if is_lock {
             locks::before_sleep(

@@ -14,6 +14,7 @@ use super::chain::{Next, around, chain};
 use super::{late_hook, named_commands};
 use crate::capture::machine::send;
 use crate::capture::server::token;
+use crate::capture::takers::commands;
 use crate::capture::texts::{self, Source, command_ids, variants};
 use crate::pg::compat::query_id;
 use crate::pg::local::Local;
@@ -87,8 +88,8 @@ define_utility! {
     fn utility(statement, text, call) {
         if late_hook::was_observed(text) {
             call(NEXT_UTILITY.get())
-        } else if named_commands::is_one((*statement).utilityStmt) {
-            call(named_utility)
+        } else if named_commands::is_one((*statement).utilityStmt) || commands::may_lock((*statement).utilityStmt) {
+            call(rare_utility)
         } else {
             around(before_utility(statement, text), || call(NEXT_UTILITY.get()))
         }
@@ -97,7 +98,7 @@ define_utility! {
 
 define_utility! {
     #[inline(never)]
-    fn named_utility(statement, text, call) {
+    fn rare_utility(statement, text, call) {
         observe(statement, text, &|| call(NEXT_UTILITY.get()))
     }
 }
@@ -120,7 +121,7 @@ unsafe fn observe(statement: *mut PlannedStmt, text: *const c_char, call: &dyn F
     // SAFETY: the caller's promise.
     unsafe {
         if !named_commands::run(statement, text, call) {
-            around(before_utility(statement, text), call);
+            around(before_utility(statement, text), || commands::run((*statement).utilityStmt, call));
         }
     }
 }
@@ -158,6 +159,7 @@ unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Op
         send(|| Event::Utility { step: Step { id, text: token(text), query: Token::NONE }, kind, is_main });
     // SAFETY: the caller's promise.
     unsafe {
+        commands::note_if_harmless((*statement).utilityStmt, id.queryid);
         texts::offer(move || {
             prepared((*statement).utilityStmt).unwrap_or(Source::of_plan(id, statement, text))
         });

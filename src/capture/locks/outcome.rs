@@ -13,6 +13,8 @@ use crate::pg::sys::{self, Timeout};
 pub struct Error {
     pub sqlstate: [u8; 5],
     pub is_fatal: bool,
+    /// The lock manager has found a deadlock. Others can raise an error with the same code.
+    pub is_deadlock_report: bool,
 }
 
 /// What has been noticed since the wait's last sleep began.
@@ -30,7 +32,7 @@ impl Signs {
     pub fn check(&mut self) {
         self.is_deadlock_check_due |= has_fired(Timeout::Deadlock) && !self.has_had_deadlock_check;
         if is_exit_pending() {
-            self.interrupt = Some(Outcome::Lost);
+            self.interrupt = Some(Outcome::Canceled);
         } else if is_cancel_pending() {
             let is_timeout = has_fired(Timeout::Lock) || has_fired(Timeout::Statement);
             self.interrupt = Some(if is_timeout { Outcome::Timeout } else { Outcome::Canceled });
@@ -43,6 +45,10 @@ impl Signs {
             has_had_deadlock_check: self.has_had_deadlock_check || self.is_deadlock_check_due,
             ..Self::NONE
         };
+    }
+
+    pub fn is_deadlock_check_due(&self) -> bool {
+        self.is_deadlock_check_due
     }
 
     /// Whether an interrupt is pending. The server then raises an error even though the lock has just been granted.
@@ -61,8 +67,8 @@ impl Signs {
             (pg_sys::proc_exit_inprogress, by_lock || was_due(pg_sys::StatementTimeout, Timeout::Statement))
         };
         match (error.as_ref().map(|error| &error.sqlstate), self.interrupt) {
-            _ if is_exiting || error.is_some_and(|error| error.is_fatal) => Outcome::Lost,
-            (Some(b"55P03"), _) => Outcome::Timeout,
+            (Some(b"55P03" | b"25P04"), _) => Outcome::Timeout,
+            _ if is_exiting || error.is_some_and(|error| error.is_fatal) => Outcome::Canceled,
             (Some(b"40P01"), _) => Outcome::Deadlock,
             (_, Some(interrupt)) => interrupt,
             (Some(b"57014") | None, _) if timed_out => Outcome::Timeout,

@@ -1,47 +1,49 @@
-//! This process's lock wait, from its first sleep to its outcome. All of it runs on the stubs' slow path.
+//! This process's lock wait, from its first sleep to its outcome.
 //!
 //! The server does not report an outcome. So it is read from the PGPROC at each store, and a wait that fails is ended by its
-//! error, or else by the end of its transaction. Most lock waits are over within a millisecond, so the record that is made for
-//! each is plain numbers, written in place. Only the history worker turns it into words.
+//! error, or else by the end of its transaction.
 
 use std::cell::{Cell, RefCell};
+use std::sync::atomic::Ordering::Relaxed;
 
 use pgrx::pg_sys::ProcWaitStatus;
-use waitaccum_history::{Blocker, NamedCause, Outcome, StatementId};
-use waitaccum_ledger::clock::Clock;
+use waitaccum_history::Outcome;
 use waitaccum_ledger::{Cause, Ledger, SlowPathReason};
+use waitaccum_locks::Block;
+use waitaccum_text::without_client_address;
 
+use super::doubt::{Knowledge, RECENT_MICROS};
 use super::outcome::{Error, Signs};
-use super::root;
+use super::{begin, chain, deadlock};
 use crate::capture::recorder::RECORDER;
 use crate::capture::server;
-use crate::lock_wait::{ApplicationName, LockWaitRecord, UNKNOWN, application};
-use crate::pg::compat::HAS_VARIANTS;
+use crate::locks::record::{ApplicationName, LockWaitRecord, NEVER, UNKNOWN};
+use crate::locks::shared;
 use crate::pg::events::APPLY_TRANSACTION;
 use crate::pg::local::Local;
-use crate::pg::lock_manager::{Proc, bits};
-use crate::pg::locked_row::locked_by;
+use crate::pg::lock_manager::bits;
+use crate::pg::proc::Proc;
 use crate::pg::settings;
 use crate::pg::sys::{self, Timeout};
-use crate::queues::{EndedWait, Queues, SentName};
+use crate::queues::EndedWait;
 use crate::shmem;
-
-/// A wait this long may already have been shown as `waiting`, so a crowded queue must not drop its end in favour of longer ones.
-const SHOWN_MICROS: u64 = 250_000;
-/// As a threshold: no wait gets a row of its own in history.
-const NEVER: u64 = u64::MAX;
 
 /// The present lock wait, if [`IS_OPEN`].
 struct OpenWait {
     record: LockWaitRecord,
-    cause: Cause,
+    /// Where the record is published and under which version, if waits are timed.
+    published: Option<(Block<'static>, u64)>,
     /// The lock and the start of the deadlock timer. While both stay the same, another sleep belongs to the same wait.
     tag: Option<(u32, u32, u32, u16, u8)>,
     timer_start: i64,
     /// The latest time at which it is known to have been in the queue, in ticks.
     last_seen: u64,
+    doubtful_from: Option<u64>,
+    is_asleep: bool,
+    has_slept_before: bool,
     /// Whether a wait that began in the queue is going on: a sleep, or an `LWLock` of the check for deadlocks.
     is_waiting: bool,
+    has_deadlock_partner: bool,
     signs: Signs,
 }
 
@@ -50,19 +52,19 @@ static IS_OPEN: Local<Cell<bool>> = Local(Cell::new(false));
 #[unsafe(link_section = ".data.hot")]
 static WAIT: Local<RefCell<OpenWait>> = Local(RefCell::new(OpenWait {
     record: bytemuck::zeroed(),
-    cause: Cause::NONE,
+    published: None,
     tag: None,
     timer_start: 0,
     last_seen: 0,
+    doubtful_from: None,
+    is_asleep: false,
+    has_slept_before: false,
     is_waiting: false,
+    has_deadlock_partner: false,
     signs: Signs::NONE,
 }));
-#[unsafe(link_section = ".data.hot")]
-static THRESHOLD: Local<Cell<u64>> = Local(Cell::new(NEVER));
-
-pub fn keep_from(milliseconds: i32) {
-    THRESHOLD.set(u64::try_from(milliseconds).map_or(NEVER, |milliseconds| milliseconds * 1000));
-}
+/// An error is reported twice, to the log and to the client.
+static HAS_SENT_DEADLOCK: Local<Cell<bool>> = Local(Cell::new(false));
 
 /// Keeps the record's copy of the name up to date, so that no wait has to make one.
 pub fn set_application(name: &[u8]) {
@@ -71,6 +73,20 @@ pub fn set_application(name: &[u8]) {
         copy[..length].copy_from_slice(&name[..length]);
         copy[length] = 0;
     }
+}
+
+pub fn application() -> ApplicationName {
+    WAIT.try_borrow().map_or([0; _], |wait| wait.record.application)
+}
+
+/// Tells the sessions that this one blocks how much of its `application_name` names the application, and returns that part.
+#[inline(always)]
+pub fn show_application(name: &[u8]) -> &[u8] {
+    let application = without_client_address(name);
+    if let Some(session) = RECORDER.session() {
+        session.set_address_start((application.len() < name.len()).then_some(application.len()));
+    }
+    application
 }
 
 #[inline(always)]
@@ -96,41 +112,41 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
     let (tag, timer_start) = (me.wanted(), unsafe { sys::get_timeout_start_time(Timeout::Deadlock) });
     if is_open() {
         if wait.timer_start == timer_start && tag.is_none_or(|tag| Some(bits(&tag)) == wait.tag) {
-            wait.is_waiting = true;
-            wait.signs.sleep_again();
-            return wait.cause.resumed();
+            return wait.sleep_again();
         }
         // The earlier wait was granted, because an error would have ended it.
-        wait.finish(ledger.clock, Outcome::Granted);
+        wait.finish(&ledger, me, Outcome::Granted);
     }
     let is_idle = event == APPLY_TRANSACTION && tag.is_none_or(|tag| me.is_idle_on(&tag));
     if is_idle || !RECORDER.mode().statements || !settings::has_history() {
         return Cause::NONE;
     }
-    let record = &mut wait.record;
-    let statement = describe_blockers(&ledger, me, record);
+    let (record, (blocker, root)) = (&mut wait.record, chain::find(&ledger, me));
+    (record.lock, record.threshold) = (begin::describe_lock(event, tag.as_ref()), begin::threshold());
+    record.blocker_pid = blocker.map_or(UNKNOWN, Proc::pid);
+    begin::describe_root(&ledger, me, root, record);
     me.report_again(event);
-    (record.relation, record.row) = match &tag {
-        Some(tag) => locked_by(tag),
-        None => Default::default(),
-    };
-    record.text = text();
-    record.threshold = if RECORDER.mode().timed { THRESHOLD.get() } else { NEVER };
-    if record.threshold != NEVER {
-        record.started_at = match tag {
+    let cause = record.lock.cause(&record.root);
+    (record.text, record.cause) = (text(), cause.0);
+    if !RECORDER.knows_cause(event, cause) {
+        begin::send_names(cause, &record.lock, &record.root);
+    }
+    wait.published = None;
+    if let Some(block) = shared::block(me).filter(|_| RECORDER.mode().timed) {
+        wait.record.started_at = match tag {
             // The server has just read the clock to start that timer. The startup process starts none.
             Some(_) if !server::is_startup_process() => timer_start,
             // SAFETY: it reads the clock.
             _ => unsafe { sys::GetCurrentTimestamp() },
         };
-        publish(&ledger, me, event, record);
+        wait.record.mode = me.wanted_mode();
+        begin::describe_waiter(&ledger, me, &mut wait.record);
+        wait.published = Some((block, block.wait().set(wait.record.words())));
     }
-    let cause = cause_of(record, statement);
-    if !RECORDER.knows_cause(event, cause) {
-        send_names(cause, record, statement);
-    }
-    (wait.cause, wait.tag, wait.timer_start) = (cause, tag.as_ref().map(bits), timer_start);
-    (wait.last_seen, wait.is_waiting, wait.signs) = (wait.record.start_ticks, true, Signs::NONE);
+    (wait.tag, wait.timer_start, wait.last_seen) =
+        (tag.as_ref().map(bits), timer_start, wait.record.start_ticks);
+    (wait.doubtful_from, wait.has_deadlock_partner, wait.signs) = (None, false, Signs::NONE);
+    (wait.is_asleep, wait.is_waiting, wait.has_slept_before) = (true, true, false);
     set_open(true);
     cause
 }
@@ -142,15 +158,21 @@ pub fn after_store(value: u32) {
     else {
         return;
     };
-    let status = me.wait_status();
+    let (status, sleep_start) = (me.wait_status(), wait.last_seen);
     let is_queued = status == ProcWaitStatus::PROC_WAIT_STATUS_WAITING;
     if (wait.is_waiting || is_queued) && RECORDER.mode().timed {
         wait.last_seen = RECORDER.last_change();
     }
     wait.is_waiting = is_queued && value != 0;
     wait.signs.check();
+    if std::mem::take(&mut wait.is_asleep)
+        && value == 0
+        && (is_queued || wait.micros(&ledger) >= RECENT_MICROS)
+    {
+        wait.after_long_sleep(&ledger, me, sleep_start);
+    }
     if status == ProcWaitStatus::PROC_WAIT_STATUS_OK && !wait.signs.is_interrupted() {
-        wait.finish(ledger.clock, Outcome::Granted);
+        wait.finish(&ledger, me, Outcome::Granted);
     }
 }
 
@@ -158,7 +180,10 @@ pub fn after_store(value: u32) {
 pub fn after_error(error: Error) {
     if is_open() {
         end(Some(error));
+    } else if error.is_deadlock_report && !HAS_SENT_DEADLOCK.get() {
+        send_immediate_deadlock();
     }
+    HAS_SENT_DEADLOCK.set(error.is_deadlock_report);
 }
 
 /// No wait outlasts its transaction, its subtransaction or its process.
@@ -167,6 +192,7 @@ pub fn after_transaction() {
     if is_open() {
         end(None);
     }
+    HAS_SENT_DEADLOCK.set(false);
 }
 
 #[cold]
@@ -177,102 +203,85 @@ fn end(error: Option<Error>) {
         return;
     };
     if me.wait_status() == ProcWaitStatus::PROC_WAIT_STATUS_OK && !wait.signs.is_interrupted() {
-        return wait.finish(ledger.clock, Outcome::Granted);
+        return wait.finish(&ledger, me, Outcome::Granted);
     }
     if RECORDER.mode().timed {
         wait.last_seen = ledger.clock.now();
     }
     let outcome = wait.signs.failure(error, wait.timer_start);
-    wait.finish(ledger.clock, outcome);
+    wait.finish(&ledger, me, outcome);
+}
+
+#[cold]
+fn send_immediate_deadlock() {
+    let (Some(ledger), Some(me)) = (shmem::ledger(), server::me()) else { return };
+    // SAFETY: it reads the clock.
+    let (started_at, threshold) = (unsafe { sys::GetCurrentTimestamp() }, begin::threshold());
+    let mut record =
+        LockWaitRecord { started_at, threshold, application: application(), ..bytemuck::zeroed() };
+    let is_wanted = threshold != NEVER && RECORDER.mode().statements && settings::has_history();
+    if is_wanted && deadlock::describe_immediate(&ledger, me, &mut record) {
+        begin::describe_waiter(&ledger, me, &mut record);
+        let ended =
+            EndedWait::new(me.index(), 0, Outcome::Deadlock, record.start_ticks, bytemuck::bytes_of(&record));
+        EndedWait { has_deadlock_partner: true, ..ended }.send(0);
+    }
 }
 
 impl OpenWait {
     #[inline(always)]
-    fn finish(&self, clock: Clock, outcome: Outcome) {
-        set_open(false);
-        if self.record.threshold != NEVER {
-            let micros = clock.micros(self.last_seen.saturating_sub(self.record.start_ticks));
-            if micros >= self.record.threshold {
-                self.send(outcome, micros);
-            }
-            // Only now, so that a reader who misses it in the slot finds it in the queue.
-            RECORDER.session().into_iter().for_each(|session| session.clear_lock_wait());
-        }
+    fn micros(&self, ledger: &Ledger) -> u64 {
+        ledger.clock.micros(self.last_seen.saturating_sub(self.record.start_ticks))
+    }
+
+    fn knowledge(&self) -> Option<Knowledge> {
+        self.published
+            .map(|(block, version)| Knowledge::new(block, &self.record, version, self.doubtful_from))
+    }
+
+    /// Returns the cause, which the history worker may have changed.
+    #[cold]
+    #[inline(never)]
+    fn sleep_again(&mut self) -> Cause {
+        (self.is_asleep, self.is_waiting, self.has_slept_before) = (true, true, true);
+        self.signs.sleep_again();
+        self.knowledge().map_or(Cause(self.record.cause), |known| known.cause(&self.record)).resumed()
     }
 
     #[cold]
     #[inline(never)]
-    fn send(&self, outcome: Outcome, micros: u64) {
-        let Some(Queues { locks, .. }) = Queues::get() else { return };
-        let ended = EndedWait { outcome, micros, record: bytemuck::bytes_of(&self.record) };
-        _ = if micros >= SHOWN_MICROS { locks.push(&ended) } else { locks.push_weighted(&ended, micros) };
-    }
-}
-
-/// Gives the root's statement, if there is a root.
-#[inline(always)]
-fn describe_blockers(ledger: &Ledger, me: Proc, record: &mut LockWaitRecord) -> Option<StatementId> {
-    let (blocker, root) = root::find(ledger, me);
-    record.blocker_pid = blocker.map_or(UNKNOWN, Proc::pid);
-    record.root = bytemuck::zeroed();
-    (record.root.pid, record.root_variant) = (UNKNOWN, 0);
-    let (statement, variant) = root::describe(ledger, root?, &mut record.root);
-    record.root_variant = variant;
-    Some(statement)
-}
-
-/// Completes the record, and shows it in the slot, where the history worker finds it if the wait lasts.
-#[inline(always)]
-fn publish(ledger: &Ledger, me: Proc, event: u32, record: &mut LockWaitRecord) {
-    let own = RECORDER.statement();
-    (record.queryid, record.userid, record.dbid) = (own.top_queryid, own.userid, server::database());
-    (record.pid, record.login_userid) = (me.pid(), me.login());
-    (record.locktype, record.mode) = (event as u16, me.wanted_mode());
-    if HAS_VARIANTS {
-        record.variant =
-            ledger.session(me.leader().index()).map_or(0, |(_, session)| session.top_variant(&own));
-    }
-    record.start_ticks = ledger.clock.now();
-    if let Some(session) = RECORDER.session() {
-        session.set_lock_wait(bytemuck::cast_slice(std::slice::from_ref(record)));
-    }
-}
-
-/// A hash of all that [`send_names`] tells.
-#[inline(always)]
-fn cause_of(record: &LockWaitRecord, statement: Option<StatementId>) -> Cause {
-    let mix = |hash: u64, word: u64| {
-        let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
-        (product >> 64) as u64 ^ product as u64
-    };
-    let [database, relation] = record.relation.map(u64::from);
-    let words = [
-        statement.map_or(u64::MAX, StatementId::number),
-        u64::from(record.root_variant) << 32 | u64::from(record.root.userid),
-        database << 32 | relation,
-    ];
-    let mut hash = words.into_iter().fold(1, mix);
-    // The bytes after the name's terminating zero are left over from longer names, so they are masked out.
-    for bytes in record.root.application.as_chunks::<8>().0 {
-        let word = u64::from_le_bytes(*bytes);
-        let ends = word.wrapping_sub(0x0101_0101_0101_0101) & !word & 0x8080_8080_8080_8080;
-        hash = mix(hash, word & (ends ^ ends.wrapping_sub(1)));
-        if ends != 0 {
-            break;
+    fn after_long_sleep(&mut self, ledger: &Ledger, me: Proc, sleep_start: u64) {
+        let Some(known) = self.knowledge() else { return };
+        self.doubtful_from =
+            known.after_sleep(ledger, &self.record, (sleep_start, self.last_seen), self.has_slept_before);
+        if self.signs.is_deadlock_check_due() && self.record.threshold != NEVER {
+            self.has_deadlock_partner = deadlock::describe_partner(ledger, me, &mut self.record);
         }
     }
-    Cause(hash.max(2)).first()
-}
 
-#[cold]
-#[inline(never)]
-fn send_names(cause: Cause, record: &LockWaitRecord, statement: Option<StatementId>) {
-    let Some(queues) = Queues::get() else { return };
-    queues.sent_names.send_once([cause.0, u64::MAX], || {
-        let application = application(&record.root.application);
-        let blocker =
-            statement.map(|statement| Blocker { statement, userid: record.root.userid, application });
-        let names = NamedCause { blocker, relation: record.relation() };
-        queues.names.push(&SentName::Cause(cause, names, record.root_variant))
-    });
+    #[inline(always)]
+    fn finish(&self, ledger: &Ledger, me: Proc, outcome: Outcome) {
+        set_open(false);
+        let Some((block, version)) = self.published else { return };
+        let (micros, threshold) = (self.micros(ledger), self.record.threshold);
+        if micros >= threshold || outcome == Outcome::Deadlock && threshold != NEVER {
+            self.send(me, version, outcome, micros);
+        }
+        block.granted_at().store(self.last_seen, Relaxed);
+        // Only now, so that a reader who misses it in the block finds it in the queue.
+        block.wait().clear();
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn send(&self, me: Proc, version: u64, outcome: Outcome, micros: u64) {
+        let known = self.knowledge();
+        let ended = EndedWait {
+            doubtful_from: known.as_ref().and_then(|known| known.doubtful_from),
+            has_had_other_root: known.is_some_and(|known| known.has_other_root(&self.record.root)),
+            has_deadlock_partner: self.has_deadlock_partner && outcome == Outcome::Deadlock,
+            ..EndedWait::new(me.index(), version, outcome, self.last_seen, bytemuck::bytes_of(&self.record))
+        };
+        ended.send(micros);
+    }
 }

@@ -6,8 +6,10 @@ use pgrx::pg_sys::{self, WaitEventClient};
 use waitaccum_attribution::{Actions, Execution, Keep, Watch};
 use waitaccum_ledger::{Account, Handle, Identity, Listed, Statement, Switch};
 
+use crate::capture::names;
 use crate::capture::recorder::RECORDER;
 use crate::capture::slow::SLOW;
+use crate::capture::takers::notebook;
 use crate::capture::texts::{self, LOCATION, origin};
 use crate::pg::compat::HAS_VARIANTS;
 use crate::pg::events::CLASS_SIZE;
@@ -29,6 +31,11 @@ pub fn is_watched(event: u32) -> bool {
 /// For a process that runs no statements, and so never changes what is watched.
 pub fn watch_all() {
     Recording.watch(Watch::All);
+}
+
+/// For the startup process: the classes from locks to `IPC`, which have its conflicts with queries, but not its reads and writes.
+pub fn watch_conflicts() {
+    WATCHED.set((pg_sys::PG_WAIT_LOCK, pg_sys::PG_WAIT_IPC + CLASS_SIZE - pg_sys::PG_WAIT_LOCK));
 }
 
 /// Each kind of switch has one copy of the fast path, without the branches that it does not need.
@@ -78,6 +85,7 @@ impl Actions for Recording {
         let handle = RECORDER.intern(statement, in_use)?;
         origin::send(statement.origin, statement.dbid, 0);
         if statement.queryid != 0 {
+            names::note_new_handle(handle);
             texts::note_new_handle();
         }
         Some(handle)
@@ -125,6 +133,7 @@ impl Actions for Recording {
     #[inline(always)]
     fn list(&mut self, id: Identity, listed: Listed) {
         RECORDER.list::<HAS_VARIANTS>(id, listed);
+        notebook::follow_list();
     }
 
     #[inline(always)]

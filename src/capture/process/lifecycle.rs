@@ -10,9 +10,9 @@ use waitaccum_attribution::Event;
 use waitaccum_ledger::{Account, Label, Mode, Owner, Phase, Switch};
 
 use super::last_text;
-use crate::capture::machine::{send, watch_all};
+use crate::capture::machine::{send, watch_all, watch_conflicts};
 use crate::capture::recorder::RECORDER;
-use crate::capture::server::{my_proc, my_status};
+use crate::capture::server::{is_startup_process, my_proc, my_status};
 use crate::capture::slow::SLOW;
 use crate::capture::{explain, locks};
 use crate::pg::events::{APPLY_TRANSACTION, is_idle, is_idle_in_worker};
@@ -52,6 +52,7 @@ pub fn follow_login() {
         // SAFETY: a setting's value is a C string.
         locks::show_application(unsafe { CStr::from_ptr(pg_sys::application_name) }.to_bytes());
         last_text::allow();
+        locks::standby::follow_recovery();
     }
 }
 
@@ -121,6 +122,9 @@ fn resume() {
     send(|| Event::Tracking(RECORDER.mode().statements && leader.is_none()));
     if is_checkpointer() {
         watch_all();
+    } else if is_startup_process() {
+        watch_conflicts();
+        locks::standby::follow_recovery();
     }
     if let Some(leader) = leader {
         RECORDER.work_for(leader);

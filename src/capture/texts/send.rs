@@ -11,6 +11,7 @@ use waitaccum_text::{NORMALISED_BYTES, is_one_statement, is_prepare, is_utility_
 use super::location::{LOCATION, text_from};
 use super::normalised::with_normalised;
 use super::source::Source;
+use crate::capture::names;
 use crate::capture::server::message;
 use crate::pg::local::Local;
 use crate::pg::{settings, sys};
@@ -64,20 +65,6 @@ pub fn send_bound(queryid: u64) -> Option<u32> {
     })
 }
 
-/// Sends a label for a blocker that runs no statement, and returns its hash. Only roles that read all statistics see it.
-#[cold]
-#[inline(never)]
-pub fn send_label(bytes: &[u8]) -> u64 {
-    let id = sys::hash(bytes, 0).max(1);
-    if let Some(queues) = Queues::get().filter(|_| settings::saves_text()) {
-        // SAFETY: it reads a plain variable.
-        let encoding = unsafe { sys::GetDatabaseEncoding() } as u8;
-        let sent = SentText { id, author: Author::default(), standing: Standing::Own, encoding, bytes };
-        queues.sent_texts.send_once([id, 0], || queues.texts.push(&sent));
-    }
-    id
-}
-
 /// Sends the text even if no handle has just been made.
 ///
 /// # Safety
@@ -126,6 +113,9 @@ fn send_once(identity: Identity, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[
     };
     queues.sent_texts.send_once(key, || match queues.texts.room() < ids.len() * NORMALISED_BYTES {
         true => queues.texts.drop_one(),
-        false => make(&push),
+        false => {
+            names::note_sent_text();
+            make(&push)
+        }
     });
 }

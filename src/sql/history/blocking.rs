@@ -3,24 +3,34 @@
 use std::io;
 
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
-use pgrx::{IntoDatum, direct_function_call_as_datum, pg_extern};
-use waitaccum_history::{Event, LockWait, Window, distinct, try_collect, try_push};
+use pgrx::{IntoDatum, pg_extern};
+use waitaccum_history::{Event, Lock, LockWait, Window, distinct, in_progress, try_collect_set, try_push};
 
-use super::read::labels::{Labels, relation_name};
+use super::read::labels::Labels;
+use super::read::object_names::Namer;
 use super::read::window::{scan_events, window_argument};
 use crate::attach::require_ledger;
-use crate::lock_wait::going_on;
+use crate::locks::follower::Follower;
+use crate::pg::settings::history_directory;
 use crate::pg::time::now;
-use crate::sql::support::errors::{check_interrupts, or_out_of_memory};
-use crate::sql::support::rows::{Rows, Value, argument, bigint, name, oid, queryid, text};
+use crate::sql::support::errors::or_out_of_memory;
+use crate::sql::support::rows::{Rows, argument, bigint, name, oid, parsed, queryid, text, texts};
 use crate::sql::support::viewer::{Viewer, WITHHELD};
 
 /// The lock waits in a window, finished or in progress, sorted by their start. `open` must flush history and return the
 /// window.
 pub fn lock_waits(open: impl FnOnce() -> Window) -> io::Result<(Window, Vec<LockWait>)> {
     // Read the waits in progress before the journal, so that a wait that ends in between is in at least one of them.
-    let mut waits = try_collect(going_on(require_ledger()).inspect(|_| check_interrupts()))?;
-    let window = open();
+    let mut follower = Follower::new(require_ledger());
+    follower.look(None);
+    let (mut waits, window) = (follower.going_on()?, open());
+    // Only the worker knows their earlier roots. If it has not answered, its list may have waits that are over.
+    let seen = try_collect_set(waits.iter().map(|wait| (wait.started_at, wait.pid)))?;
+    for wait in in_progress::<LockWait>(&history_directory())? {
+        if seen.contains(&(wait.started_at, wait.pid)) {
+            try_push(&mut waits, wait)?;
+        }
+    }
     waits.retain(|wait| window.holds((wait.started_at, i64::MAX)) && window.since <= now());
     scan_events(window, |wait| try_push(&mut waits, wait))?;
     distinct(&mut waits);
@@ -35,13 +45,16 @@ fn pg_waitaccum_blocking(call: FunctionCallInfo) {
             (Viewer::current(), or_out_of_memory(lock_waits(|| window_argument(call, argument(call, 2)))));
         waits.retain(|wait| viewer.sees(wait.userid));
         let labels = Labels::new(waits.iter().flat_map(Event::text_keys).map(|key| key.id));
+        let namer = Namer::default();
         for wait in waits {
             let query = if viewer.sees(wait.login_userid) {
                 labels.text_or_withheld(wait.text_key())
             } else {
                 Some(WITHHELD.into())
             };
-            let root = wait.root.as_ref().filter(|root| viewer.sees(root.userid));
+            let (part, Lock { kind, relation, row, .. }) = (wait.main_part(), &wait.lock);
+            let any_root = part.and_then(|part| part.root.as_ref());
+            let root = any_root.filter(|root| viewer.sees(root.userid));
             let pid = |pid: u32| (pid as i32).into_datum();
             rows.push_with(|| {
                 [
@@ -54,47 +67,23 @@ fn pg_waitaccum_blocking(call: FunctionCallInfo) {
                     name(&wait.application),
                     queryid(wait.statement),
                     query.and_then(|query| text(&query)),
-                    text(&wait.locktype),
-                    text(&wait.mode),
-                    wait.relation.and_then(|relation| oid(relation.id)),
-                    wait.relation.and_then(relation_name).and_then(|name| text(&name)),
-                    wait.row.and_then(tid),
-                    wait.blocker_pid.and_then(pid),
-                    wait.root.as_ref().and_then(|root| pid(root.pid)),
+                    text(kind),
+                    (!wait.mode.is_empty()).then(|| text(&wait.mode)).flatten(),
+                    relation.and_then(|relation| oid(relation.id)),
+                    relation.and_then(|relation| text(&namer.name(relation.into(), wait.started_at)?.name)),
+                    row.and_then(|(block, offset)| parsed(pg_sys::tidin, &format!("({block},{offset})"))),
+                    part.and_then(|part| pid(part.blocker_pid?)),
+                    any_root.and_then(|root| pid(root.pid)),
                     root.and_then(|root| oid(root.userid)),
                     root.and_then(|root| text(root.backend_type.as_ref()?)),
                     root.and_then(|root| name(root.application.as_ref()?)),
                     root.and_then(|root| text(root.state.as_ref()?)),
                     root.and_then(|root| root.xact_start.map(Datum::from)),
-                    root.and_then(|_| texts(wait.roots_text_keys().map(|key| labels.text_or_withheld(key)))),
+                    root.and_then(|root| {
+                        texts(root.text_keys(wait.dbid).map(|key| labels.text_or_withheld(key)))
+                    }),
                 ]
             });
         }
     })
-}
-
-fn tid((block, offset): (u32, u16)) -> Value {
-    let written = format!("({block},{offset})\0");
-    // SAFETY: the input function takes a C string.
-    unsafe { direct_function_call_as_datum(pg_sys::tidin, &[Some(written.as_ptr().into())]) }
-}
-
-fn texts(texts: impl Iterator<Item = Option<String>>) -> Value {
-    // SAFETY: each element is a text or null, and the array is made in the current memory.
-    unsafe {
-        let memory = pg_sys::CurrentMemoryContext;
-        let array = texts.map(|one| one.and_then(|one| text(&one))).fold(
-            pg_sys::initArrayResult(pg_sys::TEXTOID, memory, false),
-            |array, one| {
-                pg_sys::accumArrayResult(
-                    array,
-                    one.unwrap_or(Datum::null()),
-                    one.is_none(),
-                    pg_sys::TEXTOID,
-                    memory,
-                )
-            },
-        );
-        Some(pg_sys::makeArrayResult(array, memory))
-    }
 }

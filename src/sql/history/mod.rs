@@ -11,5 +11,6 @@ mod marks;
 mod periods;
 mod query;
 pub mod read;
+mod roots;
 mod slow;
 mod top;

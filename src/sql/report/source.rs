@@ -3,25 +3,27 @@
 use std::io;
 use std::rc::Rc;
 
-use waitaccum_history::{Event, Reader, Relation, Slow, TextKey, Window, try_collect, try_push};
+use waitaccum_history::{Event, ObjectId, Reader, Slow, TextKey, Window, try_collect, try_push};
 use waitaccum_ledger::Ledger;
-use waitaccum_report::{QueryText, Source, Visit};
+use waitaccum_report::{Named, QueryText, Source, Visit};
 
 use crate::names::Names;
 use crate::pg::time::format_time;
 use crate::slow_event::slow_event;
-use crate::sql::history::read::labels::{Labels, relation_name};
+use crate::sql::history::read::labels::Labels;
+use crate::sql::history::read::object_names::Namer;
 use crate::sql::history::read::slicer::Slicer;
 use crate::sql::history::read::window::scan;
 use crate::sql::support::errors::check_interrupts;
 
 pub struct Server {
     slicer: Slicer,
+    namer: Namer,
 }
 
 impl Default for Server {
     fn default() -> Self {
-        Self { slicer: Slicer::new() }
+        Self { slicer: Slicer::new(), namer: Namer::default() }
     }
 }
 
@@ -59,8 +61,13 @@ impl Source for Server {
         try_collect(keys.iter().inspect(|_| check_interrupts()).map(find))
     }
 
-    fn relation_name(&self, relation: Relation) -> Option<String> {
-        relation_name(relation)
+    fn name(&self, object: ObjectId, at: i64) -> Option<Named> {
+        self.namer.name(object, at)
+    }
+
+    fn database(&self) -> u32 {
+        // SAFETY: a plain variable, read on the process's only thread.
+        unsafe { pgrx::pg_sys::MyDatabaseId }.to_u32()
     }
 
     fn reader(&self) -> &dyn Reader {

@@ -43,9 +43,35 @@ pub fn queryid(statement: StatementId) -> Value {
 }
 
 pub fn jsonb(json: &str) -> Value {
-    let json = CString::new(encoding::encode(json)).expect("JSON escapes a NUL");
-    // SAFETY: the input function takes a C string.
-    unsafe { direct_function_call_as_datum(pg_sys::jsonb_in, &[Some(Datum::from(json.as_ptr()))]) }
+    parsed(pg_sys::jsonb_in, json)
+}
+
+/// The value that a type's `input` function makes of a text without a NUL.
+pub fn parsed(input: unsafe fn(FunctionCallInfo) -> Datum, text: &str) -> Value {
+    let text = CString::new(encoding::encode(text)).expect("it has no NUL");
+    // SAFETY: an input function takes a C string.
+    unsafe { direct_function_call_as_datum(input, &[Some(Datum::from(text.as_ptr()))]) }
+}
+
+/// A `text[]`.
+pub fn texts(texts: impl Iterator<Item = Option<String>>) -> Value {
+    // SAFETY: each element is a text or null, and the array is made in the current memory.
+    unsafe {
+        let memory = pg_sys::CurrentMemoryContext;
+        let array = texts.map(|one| one.and_then(|one| text(&one))).fold(
+            pg_sys::initArrayResult(pg_sys::TEXTOID, memory, false),
+            |array, one| {
+                pg_sys::accumArrayResult(
+                    array,
+                    one.unwrap_or(Datum::null()),
+                    one.is_none(),
+                    pg_sys::TEXTOID,
+                    memory,
+                )
+            },
+        );
+        Some(pg_sys::makeArrayResult(array, memory))
+    }
 }
 
 /// The columns of `pg_stat_waitaccum_summary`.

@@ -14,6 +14,7 @@ use super::reader::{self, Kind};
 use crate::format::envelope::Format;
 use crate::format::trouble::Trouble;
 use crate::format::v2::{Name, StatementId, TAG_BYTES};
+use crate::model::object::ObjectId;
 use crate::model::text_key::{Author, TextKey};
 use crate::support::time::Window;
 
@@ -30,15 +31,15 @@ pub trait Event: Kind + Serialize + DeserializeOwned {
         std::iter::empty()
     }
 
+    /// The tables, roles and other objects whose names a reader of it needs.
+    fn objects(&self) -> impl Iterator<Item = ObjectId> {
+        std::iter::empty()
+    }
+
     /// Decodes a record of the current version or an earlier one.
     fn decode(_version: u32, bytes: &[u8]) -> Option<Self> {
         postcard::from_bytes(bytes).ok()
     }
-}
-
-/// Decodes a record of an earlier version, which lacks the last `N` fields. Those must be integers, and become 0.
-pub(super) fn with_zeros<const N: usize, E: DeserializeOwned>(bytes: &[u8]) -> Option<E> {
-    postcard::from_bytes(&[bytes, &[0; N]].concat()).ok()
 }
 
 pub(super) fn text_id(statement: StatementId, variant: u32) -> u64 {
@@ -115,7 +116,12 @@ impl Event for Slow {
     }
 
     fn decode(version: u32, bytes: &[u8]) -> Option<Self> {
-        if version > 1 { postcard::from_bytes(bytes).ok() } else { with_zeros::<1, _>(bytes) }
+        // Version 1 lacks the last field, which becomes 0.
+        if version > 1 {
+            postcard::from_bytes(bytes).ok()
+        } else {
+            postcard::from_bytes(&[bytes, &[0]].concat()).ok()
+        }
     }
 }
 

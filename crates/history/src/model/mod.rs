@@ -7,5 +7,6 @@
 pub mod dimension;
 pub mod items;
 pub mod key;
+pub mod object;
 pub mod row;
 pub mod text_key;

@@ -2,7 +2,7 @@
 
 use std::alloc::Layout;
 
-use crate::model::{Amount, Epoch, HistoryKey, Statement, Ticks};
+use crate::model::{Amount, Epoch, HistoryKey, Phase, Statement, Ticks};
 use crate::os::clock::Clock;
 use crate::shared::{
     DeltaTable, Directory, Process, Queue, Ring, Row, SlowRing, SlowStatement, TRACES, Table, TableHeader,
@@ -209,8 +209,19 @@ impl<'memory> Ledger<'memory> {
         Some((slot.owner()?, &slot.session))
     }
 
-    pub fn sessions(self) -> impl Iterator<Item = &'memory SessionInfo> {
-        (0..self.slots.len()).filter_map(move |index| Some(self.session(index)?.1))
+    /// The same whether or not its process has gone.
+    pub fn session_in(&self, index: usize) -> Option<&'memory SessionInfo> {
+        Some(&self.slots.get(index)?.session)
+    }
+
+    /// The phase and the statement of that slot's open account. They may belong to different moments.
+    pub fn account(&self, index: usize) -> Option<(Phase, Statement)> {
+        Some(self.slots.get(index)?.open_account_now())
+    }
+
+    /// Makes the process in that slot take the slow path at its next update.
+    pub fn ask_for_slow_path(&self, index: usize) {
+        self.slots.get(index).into_iter().for_each(|slot| slot.alert(Alert::Question));
     }
 
     /// The statement for which the process `pid` has started parallel workers. It never waits.

@@ -23,8 +23,9 @@ impl Handle {
         Self(number << PHASE_BITS)
     }
 
+    /// It is below 64.
     #[inline(always)]
-    pub(crate) fn index(self) -> usize {
+    pub fn index(self) -> usize {
         (self.0 >> PHASE_BITS) as usize % HANDLES
     }
 }

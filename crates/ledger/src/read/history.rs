@@ -4,8 +4,8 @@
 //! leaves it in the delta table. The collector remembers no totals, and neither resets nor evictions concern it.
 
 use crate::ledger::Ledger;
-use crate::model::{Amount, EventKey, Handle, HistoryKey, Phase, Ticks};
-use crate::slot::{Cell, OpenState, Slot};
+use crate::model::{Amount, Cause, EventKey, Handle, HistoryKey, Phase, Ticks};
+use crate::slot::{Cell, CellReading, OpenState, Slot};
 use crate::sync::RetryBudget;
 
 /// What a key has gained.
@@ -66,6 +66,30 @@ impl<'memory> Collector<'memory> {
         }
     }
 
+    /// Gives the open wait of the slot `index` another cause from the tick `from` on, as far as its time has not been collected
+    /// yet. What it has had until then is passed on under its old cause. `is_same` must say whether the slot still has the
+    /// wait that the caller means. False if that has ended, or is between two sleeps.
+    pub fn change_cause(
+        &mut self,
+        index: usize,
+        (from, cause): (u64, Cause),
+        is_same: impl FnOnce() -> bool,
+        add: impl FnOnce(Delta),
+    ) -> bool {
+        let (slot, retries) = (&self.ledger.slots[index], &mut RetryBudget::none());
+        let Some(state @ OpenState { wait: Some(wait), .. }) = slot.observe(from, retries) else {
+            return false;
+        };
+        let reading = wait.cell.read(retries).filter(|reading| reading.cause != Cause::NONE);
+        let Some(reading) = reading.filter(|_| slot.sequence() == state.sequence && is_same()) else {
+            return false;
+        };
+        let key = history_key(slot, &reading);
+        let amount = wait.cell.take_delta(Amount::of_ticks(reading.total.calls, wait.total_at(from)));
+        add(Delta { key, amount, has_cell: false });
+        wait.cell.replace_cause(&reading, if reading.cause.is_resumed() { cause.resumed() } else { cause })
+    }
+
     /// Passes on the processes' times that [`Ledger::read_cpu`] has added since the last call.
     pub fn collect_cpu(&mut self, mut add: impl FnMut(Delta)) {
         for (key, amount) in self.ledger.header.directory.take_for_history(EventKey::is_cpu) {
@@ -112,11 +136,16 @@ impl<'memory> Collector<'memory> {
 fn take_delta(slot: &Slot, cell: Cell, retries: &mut RetryBudget) -> Option<(HistoryKey, Amount<Ticks>)> {
     let reading = cell.read(retries)?;
     (reading.key.phase != Phase::Untracked && cell.has_delta(reading.total)).then_some(())?;
+    let key = history_key(slot, &reading);
+    Some((key, cell.take_delta(reading.total))).filter(|(_, amount)| !amount.is_zero())
+}
+
+fn history_key(slot: &Slot, reading: &CellReading) -> HistoryKey {
     let handle = reading.account.handle();
     let mut key = HistoryKey::new(reading.key, slot.handles.statement(handle), reading.cause);
     if handle == Handle::UNNAMED && reading.key.phase.is_active() {
         key.pending = slot.handles.pending();
         slot.handles.note_collected(key.pending);
     }
-    Some((key, cell.take_delta(reading.total))).filter(|(_, amount)| !amount.is_zero())
+    key
 }

@@ -1,7 +1,7 @@
 //! Keeps the list of the transaction's statements in the slot, for the sessions that this one blocks.
 
-use super::state::{COUNT, Recorder};
-use crate::model::{Identity, Statement};
+use super::state::{Attachment, COUNT, Recorder};
+use crate::model::{Handle, Identity, Phase, Statement};
 use crate::slot::SessionInfo;
 
 /// Whether a statement may be the latest in the list already. If so, it also takes the place of one that has no id yet.
@@ -50,6 +50,28 @@ impl<'memory> Recorder<'memory> {
     #[inline(always)]
     pub fn end_transaction(&self) {
         self.listed.set(0);
+        if let Some(&Attachment { slot, .. }) = self.attachment_for::<COUNT>() {
+            // A commit's last wait is that for its flush, and so this is about when it ended. It needs no clock.
+            slot.session.end_transaction(slot.since());
+        }
+    }
+
+    /// How many statements the present transaction has had.
+    #[inline(always)]
+    pub fn listed(&self) -> u32 {
+        self.listed.get()
+    }
+
+    /// The handle of the open account.
+    #[inline(always)]
+    pub fn handle(&self) -> Option<Handle> {
+        Some(self.attachment_for::<COUNT>()?.slot.account().handle())
+    }
+
+    /// The phase of the open account.
+    #[inline(always)]
+    pub fn phase(&self) -> Phase {
+        self.attachment().map_or(Phase::Untracked, |attachment| attachment.slot.account().phase())
     }
 
     #[inline]

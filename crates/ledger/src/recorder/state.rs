@@ -28,6 +28,8 @@ impl Mode {
 pub enum SlowPathReason {
     Explaining = 1,
     LockWait = 2,
+    /// A conflict between replay and a query.
+    Recovery = 4,
 }
 
 /// The values of `Recorder::fast_path`, which say how much the fast path may do. Any but the first needs an attachment.

@@ -2,7 +2,7 @@
 
 use super::cells::has_doubled_calls;
 use super::state::{Attachment, COUNT, IGNORE, NOTHING, Recorder, TIME_WAITS, TRACE};
-use crate::model::{Cause, bounded_bucket_of};
+use crate::model::{Amount, Cause, HistoryKey, bounded_bucket_of};
 use crate::os::clock::Ticker;
 use crate::slot::{HISTOGRAMS, Slot};
 use crate::sync::{bump, cold_path};
@@ -52,6 +52,25 @@ impl<'memory> Recorder<'memory> {
         self.attachment().is_some_and(|Attachment { slot, .. }| {
             slot.cells.find_wait(slot.account(), event, cause).is_some()
         })
+    }
+
+    /// For history, gives the last `ticks` of the wait that has just ended the cause `other`, as far as they have not been collected.
+    #[cold]
+    pub fn change_cause_of_last(&self, cause: Cause, ticks: u64, other: Cause) {
+        let Some(attachment @ &Attachment { slot, ledger, .. }) = self.attachment() else { return };
+        self.update(attachment, || {
+            let handle = slot.account().handle();
+            let cells = slot.cells.of_handle(handle).filter(|cell| cell.cause() == cause);
+            // The collector may have given a second cell that cause.
+            let Some(cell) = cells.max_by_key(|cell| cell.uncollected_ticks()) else { return };
+            let (total, statement) = (cell.total(), slot.handles.statement(handle));
+            let before = total.saturating_sub(Amount::of_ticks(0, ticks));
+            for (cause, total) in
+                [(cause, before), (if cause.is_resumed() { other.resumed() } else { other }, total)]
+            {
+                ledger.send_to_history(HistoryKey::new(cell.key(), statement, cause), cell.take_delta(total));
+            }
+        });
     }
 
     /// The fast path for the start of a wait. False if it has done nothing. `T` must be the ledger's clock.

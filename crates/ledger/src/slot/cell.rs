@@ -22,6 +22,7 @@
 //!   at least that far, and the collector's delta is empty. So no delta goes under a wrong key.
 //!
 //! The recorder adds to the totals with plain stores. It makes any other change under the cell's own sequence lock, `version`.
+//! The exception is the cause of a lock wait that is going on, which the collector changes when the wait's root has changed.
 //! A reader's clock can be a few nanoseconds ahead of the recorder's, so `observed` can exceed the true total by that much.
 
 use crate::model::{Account, Amount, Cause, Charge, EventKey, Ticks};
@@ -209,6 +210,10 @@ impl Cell<'_> {
         !total.saturating_sub(self.cold.collected.get()).is_zero()
     }
 
+    pub fn uncollected_ticks(self) -> Ticks {
+        self.total().saturating_sub(self.cold.collected.get()).time
+    }
+
     /// Raises the `collected` mark to `total`, and returns by how much. The caller must have read the key by now.
     pub fn take_delta(self, total: Amount<Ticks>) -> Amount<Ticks> {
         let raise = |mark: &AtomicU64, total: u64| match mark.load(Acquire) {
@@ -227,6 +232,22 @@ impl Cell<'_> {
 impl Cell<'_> {
     pub(super) fn observe(self, ticks: u64) {
         self.cold.observed_ticks.fetch_max(ticks, Relaxed);
+    }
+
+    /// For the collector, which must have taken the delta for the old cause. `reading` must be from before that.
+    /// False, having changed nothing, if another wait has begun in the cell since.
+    pub fn replace_cause(self, reading: &CellReading, cause: Cause) -> bool {
+        let replace =
+            |old: Cause, new: Cause| self.cold.cause.compare_exchange(old.0, new.0, SeqCst, Relaxed).is_ok();
+        let is_same_wait = || self.hot.calls.load(SeqCst) == reading.total.calls;
+        if !is_same_wait() || !replace(reading.cause, cause) {
+            return false;
+        }
+        let is_done = is_same_wait();
+        if !is_done {
+            replace(cause, reading.cause);
+        }
+        is_done
     }
 
     /// `None` if the cell is free, or if the recorder has been stopped while it was changing the cell.

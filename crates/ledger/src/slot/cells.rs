@@ -20,6 +20,8 @@ pub(crate) struct Cells {
     hot: Array<HotPart, CELLS>,
     cold: Array<ColdPart, CELLS>,
     by_handle: HashIndex<CELLS>,
+    /// Under which hash each cell is in `by_key`. The collector may have changed its cause since.
+    hashes: Array<AtomicU8, CELLS>,
 }
 
 impl Cells {
@@ -82,7 +84,11 @@ impl Cells {
         cell.set_key(account, key, cause);
         match key.event {
             NOT_WAITING => self.running[account.running_index()].store(cell.index as u8, Relaxed),
-            event => self.by_key.link(hash(account, event, cause), cell.index),
+            event => {
+                let hash = hash(account, event, cause);
+                self.hashes[cell.index].store(hash, Relaxed);
+                self.by_key.link(hash, cell.index);
+            }
         }
         self.by_handle.link(account.handle().index() as u8, cell.index);
     }
@@ -91,7 +97,7 @@ impl Cells {
     pub fn free(&self, cell: Cell) {
         match cell.key().event {
             NOT_WAITING => self.running[cell.account().running_index()].store(0, Relaxed),
-            event => self.by_key.unlink(hash(cell.account(), event, cell.cause()), cell.index),
+            _ => self.by_key.unlink(self.hashes[cell.index].own(), cell.index),
         }
         self.by_handle.unlink(cell.account().handle().index() as u8, cell.index);
         cell.clear_key();

@@ -11,10 +11,10 @@ mod protocol;
 mod session_info;
 mod worker_waits;
 
-pub(crate) use cell::{COUNTER_INDEXES, Cell};
+pub(crate) use cell::{COUNTER_INDEXES, Cell, CellReading};
 pub(crate) use counters::{COUNTERS, SlotCounter};
 pub(crate) use cpu_marks::{CpuMark, CpuMarkReading};
 pub(crate) use histograms::HISTOGRAMS;
 pub use protocol::Owner;
 pub(crate) use protocol::{Alert, OpenState, Slot};
-pub use session_info::{LISTED, LOCK_WAIT_WORDS, SessionInfo};
+pub use session_info::{LISTED, SessionInfo};

@@ -30,7 +30,7 @@ use super::handles::Handles;
 use super::histograms::Histograms;
 use super::session_info::SessionInfo;
 use super::worker_waits::WorkerWaits;
-use crate::model::{Account, Epoch, EventKey, Handle, Label, Statement};
+use crate::model::{Account, Epoch, EventKey, Handle, Label, Phase, Statement};
 use crate::sync::{
     Acquire, AtomicU8, AtomicU32, AtomicU64, Own, Relaxed, Release, RetryBudget, SeqCst, bump, cold_path,
     fence,
@@ -102,6 +102,8 @@ pub(crate) enum Alert {
     Traces = 8,
     /// A parallel worker has added its waits to `worker_waits`.
     WorkerWaits = 16,
+    /// The extension has a question for the process, and answers that itself.
+    Question = 32,
 }
 
 #[derive(Clone, Copy)]
@@ -381,6 +383,12 @@ impl Slot {
             (self.parallel.load(Acquire), self.account.load(Acquire), self.parallel.load(Acquire));
         let is_overridden = before != after || after & IS_OVERRIDDEN != 0;
         self.handles.statement(if is_overridden { Handle(after as u32) } else { Account(account).handle() })
+    }
+
+    /// The phase and the statement of the open account, without the sequence lock.
+    pub fn open_account_now(&self) -> (Phase, Statement) {
+        let account = Account(self.account.load(Acquire));
+        (account.phase(), self.handles.statement(account.handle()))
     }
 
     /// The sequence number, which changes with every update.

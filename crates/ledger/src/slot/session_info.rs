@@ -1,16 +1,13 @@
-//! What a session publishes about itself: the statements of its transaction, for the sessions that it blocks, and a
-//! description of its own lock wait, for the history worker. The extension decides what the words of that description mean.
+//! What a session publishes about itself, for the sessions that it blocks: above all, the statements of its transaction.
 //!
 //! Only the owner writes. The statements are single words, and a reader checks their count before and after.
-//! The lock wait is under a sequence lock of its own.
 
 use crate::model::{Identity, Statement};
-use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Own, Relaxed, Release, fence, sized};
+use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Own, Relaxed, Release, bump, sized};
 
 /// This many of a transaction's first statements are kept, and this many of its last.
 const ENDS: usize = sized(8, 1);
 pub const LISTED: usize = 2 * ENDS;
-pub const LOCK_WAIT_WORDS: usize = sized(48, 1);
 
 #[derive(Default)]
 #[repr(C)]
@@ -29,9 +26,9 @@ pub struct SessionInfo {
     status: AtomicU64,
     /// One more than the position of a client's address in the application's name, or 0.
     address_start: AtomicU32,
-    /// Odd while `lock_wait` describes a wait.
-    lock_wait_version: AtomicU64,
-    lock_wait: Array<AtomicU64, LOCK_WAIT_WORDS>,
+    /// How many transactions the slot's owners have ended, and when the last ended, in ticks.
+    ended: AtomicU64,
+    ended_at: AtomicU64,
 }
 
 impl SessionInfo {
@@ -39,11 +36,16 @@ impl SessionInfo {
     #[inline(always)]
     pub(crate) fn add<const HAS_VARIANTS: bool>(&self, id: Identity, before: u32) {
         if before != 0 {
-            let latest = if HAS_VARIANTS { self.latest().text_id() } else { self.latest.own() };
-            self.earlier[position_of(before - 1)].store(latest, Release);
+            self.earlier[position_of(before - 1)].store(self.latest_text_id::<HAS_VARIANTS>(), Release);
         }
         self.rename::<HAS_VARIANTS>(id);
         self.count.store(before.wrapping_add(1), Release);
+    }
+
+    /// For the owner. Without `HAS_VARIANTS`, no statement may ever have one.
+    #[inline(always)]
+    pub fn latest_text_id<const HAS_VARIANTS: bool>(&self) -> u64 {
+        if HAS_VARIANTS { self.latest().text_id() } else { self.latest.own() }
     }
 
     #[inline(always)]
@@ -61,7 +63,6 @@ impl SessionInfo {
         self.set_status(0);
         self.set_address_start(None);
         self.set_text_encoding(None);
-        self.clear_lock_wait();
     }
 
     /// The hash of the latest statement's text, for as long as that has no id.
@@ -91,13 +92,13 @@ impl SessionInfo {
         }
     }
 
-    /// Copies the text ids of the present or last transaction, in order, to the start of a list of zeros. If they
-    /// keep changing, the list stays all zeros.
+    /// Copies the text ids of the present or last transaction, in order, to the start of a list of zeros, and returns
+    /// their number. If they keep changing, the list stays all zeros.
     #[inline(always)]
-    pub fn copy_statements(&self, ids: &mut [u64; LISTED]) {
+    pub fn copy_statements(&self, ids: &mut [u64; LISTED]) -> usize {
         for _ in 0..3 {
             let count = self.count.load(Acquire);
-            let Some(last) = (count as usize).min(LISTED).checked_sub(1) else { return };
+            let Some(last) = (count as usize).min(LISTED).checked_sub(1) else { break };
             let skipped = count.saturating_sub(LISTED as u32);
             for (number, id) in (0..).zip(&mut ids[..last]) {
                 *id = self.earlier[position_of(if number < ENDS as u32 { number } else { number + skipped })]
@@ -108,10 +109,11 @@ impl SessionInfo {
                 (id, _) => id.text_id(),
             };
             if self.count.load(Acquire) == count {
-                return;
+                return last + 1;
             }
             *ids = [0; LISTED];
         }
+        0
     }
 
     /// The address of the process's entry for `pg_stat_activity`.
@@ -146,24 +148,22 @@ impl SessionInfo {
         self.text_encoding.load(Relaxed).checked_sub(1)?.try_into().ok()
     }
 
-    #[inline]
-    pub fn set_lock_wait(&self, words: &[u64]) {
-        self.clear_lock_wait();
-        fence(Release);
-        self.lock_wait.iter().zip(words).for_each(|(stored, &word)| stored.store(word, Relaxed));
-        self.lock_wait_version.store(self.lock_wait_version.load(Relaxed) + 1, Release);
+    #[inline(always)]
+    pub(crate) fn end_transaction(&self, at: u64) {
+        self.ended_at.store(at, Release);
+        bump(&self.ended, 1);
     }
 
-    #[inline]
-    pub fn clear_lock_wait(&self) {
-        self.lock_wait_version.store(self.lock_wait_version.load(Relaxed).next_multiple_of(2), Release);
+    /// A number for the present transaction, or between transactions for the next.
+    #[inline(always)]
+    pub fn transaction_number(&self) -> u32 {
+        self.ended.load(Acquire) as u32
     }
 
-    pub fn lock_wait(&self) -> Option<[u64; LOCK_WAIT_WORDS]> {
-        let version = Some(self.lock_wait_version.load(Acquire)).filter(|version| version & 1 == 1)?;
-        let words = self.lock_wait.each_ref().map(|word| word.load(Relaxed));
-        fence(Acquire);
-        (self.lock_wait_version.load(Relaxed) == version).then_some(words)
+    /// When the transaction with that number ended. `None` if it goes on, or if a later one has ended too.
+    pub fn end_of(&self, number: u32) -> Option<u64> {
+        let is_last = || self.transaction_number() == number.wrapping_add(1);
+        is_last().then(|| self.ended_at.load(Acquire)).filter(|_| is_last())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Adds up a window: all of it, along its time, and in the stretches that call for an explanation.
 
+pub mod deadlocks;
 pub mod keys;
 mod notable;
 pub mod pile_ups;

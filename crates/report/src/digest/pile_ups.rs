@@ -1,18 +1,37 @@
-//! Lock waits, grouped by the transaction at their root.
+//! The parts of lock waits, grouped by the transaction at their root.
 
 use std::cmp::Reverse;
 use std::io;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use waitaccum_history::{Event, LockWait, Outcome, Root, try_collect};
+use waitaccum_history::{LockWait, Outcome, Part, Root, try_add, try_collect};
 
 const MOST_PILE_UPS: usize = 100;
 const MOST_BRANCHES: usize = 200;
 const DEEPEST: usize = 6;
+/// A root for less than this may have been given time that was another's.
+const BRIEF_MICROS: u64 = 100_000;
+
+/// A wait, for as long as it had one root.
+#[derive(Clone, Copy)]
+pub struct Waiting<'a> {
+    pub wait: &'a LockWait,
+    pub part: &'a Part,
+}
+
+impl Waiting<'_> {
+    pub fn times(self) -> (i64, i64) {
+        self.wait.times_of(self.part)
+    }
+
+    fn is_going_on(self) -> bool {
+        self.wait.outcome == Outcome::Waiting
+            && self.wait.parts.last().is_some_and(|last| std::ptr::eq(last, self.part))
+    }
+}
 
 pub struct PileUp<'a> {
-    /// As the last wait found it.
     pub root: &'a Root,
     pub is_over: bool,
     pub time: Range<i64>,
@@ -20,7 +39,8 @@ pub struct PileUp<'a> {
     pub waits: u64,
     /// The most sessions that waited at once.
     pub peak: u64,
-    pub longest: &'a LockWait,
+    /// The longest of those that waited for the table, or other object, that most of the time was waited for.
+    pub typical: Waiting<'a>,
     /// Each comes after its parent, and heavier ones first.
     pub branches: Vec<Branch<'a>>,
 }
@@ -34,33 +54,41 @@ pub struct Branch<'a> {
     parent: Option<usize>,
 }
 
-/// The heaviest, first. `waits` are in the order of their starts.
-pub fn pile_ups<'a>(waits: impl Iterator<Item = &'a LockWait>) -> io::Result<Vec<PileUp<'a>>> {
-    let mut rooted = try_collect(waits.filter_map(|wait| Some((wait.root.as_ref()?, wait))))?;
-    let transaction = |root: &Root| (root.pid, root.xact_start);
-    rooted.sort_unstable_by_key(|(root, wait)| (transaction(root), wait.started_at, wait.pid));
-    // A session that holds a lock outside any transaction starts another pile-up whenever the last has cleared.
+/// The heaviest, first.
+pub fn pile_ups(parts: Vec<Waiting>) -> io::Result<Vec<PileUp>> {
+    let mut rooted = try_collect(parts.into_iter().filter_map(|it| Some((it.part.root.as_ref()?, it))))?;
+    // By the start of the whole wait, so that each comes after the one that it has queued behind.
+    rooted.sort_unstable_by_key(|(root, it)| (root.id(), it.wait.started_at, it.wait.pid));
+    // A process that is known only by its pid starts another pile-up whenever the last has cleared.
     let mut cleared = i64::MIN;
     let groups = rooted.chunk_by(|(root, last), (other, next)| {
         cleared = cleared.max(last.times().1);
-        let goes_on = transaction(root) == transaction(other)
-            && (root.xact_start.is_some() || next.started_at <= cleared);
+        let goes_on = root.id() == other.id() && (root.id().is_unique() || next.times().0 <= cleared);
         cleared = if goes_on { cleared } else { i64::MIN };
         goes_on
     });
-    let mut groups =
-        try_collect(groups.map(|group| (group.iter().map(|(_, wait)| wait.micros).sum::<u64>(), group)))?;
-    groups.sort_unstable_by_key(|&(micros, group)| (Reverse(micros), group[0].1.started_at));
+    let groups = groups.map(|group| (group.iter().map(|(_, it)| it.part.micros).sum::<u64>(), group));
+    // The last root of a long wait may have had its turn for only a moment.
+    let is_long = |(_, group): &(u64, &[(&Root, Waiting)])| {
+        group.iter().any(|(_, it)| it.is_going_on() || it.part.micros >= BRIEF_MICROS.min(it.wait.micros / 2))
+    };
+    let mut groups = try_collect(groups.filter(is_long))?;
+    groups.sort_unstable_by_key(|&(micros, group)| (Reverse(micros), group[0].1.wait.started_at));
     groups.truncate(MOST_PILE_UPS);
     groups.into_iter().map(|(micros, group)| PileUp::new(group, micros)).collect()
 }
 
 impl<'a> PileUp<'a> {
-    fn new(group: &[(&'a Root, &'a LockWait)], micros: u64) -> io::Result<Self> {
-        let (root, _) = group[group.len() - 1];
-        let &(_, longest) = group.iter().max_by_key(|(_, wait)| wait.micros).unwrap_or(&group[0]);
-        let waits = || group.iter().map(|&(_, wait)| wait);
-        let mut steps = try_collect(waits().flat_map(|wait| [(wait.times().0, 1), (wait.times().1, -1)]))?;
+    fn new(group: &[(&'a Root, Waiting<'a>)], micros: u64) -> io::Result<Self> {
+        let parts = || group.iter().map(|&(_, it)| it);
+        let rank = |(root, it): &&(&Root, Waiting)| {
+            (it.is_going_on(), root.lock_statement.is_some(), it.part.micros)
+        };
+        let &(root, _) = group.iter().max_by_key(rank).unwrap_or(&group[0]);
+        let object = |it: Waiting| (it.wait.lock.relation, it.wait.lock.object, it.wait.lock.advisory_key);
+        let mut by_object = HashMap::default();
+        parts().try_for_each(|it| try_add(&mut by_object, object(it), it.part.micros))?;
+        let mut steps = try_collect(parts().flat_map(|it| [(it.times().0, 1), (it.times().1, -1)]))?;
         steps.sort_unstable();
         let waiting = steps.iter().scan(0_i64, |waiting, (_, step)| {
             *waiting += step;
@@ -68,13 +96,13 @@ impl<'a> PileUp<'a> {
         });
         Ok(Self {
             root,
-            is_over: waits().all(|wait| wait.outcome != Outcome::Waiting),
-            time: group[0].1.started_at..steps[steps.len() - 1].0,
+            is_over: !parts().any(Waiting::is_going_on),
+            time: steps[0].0..steps[steps.len() - 1].0,
             micros,
             waits: group.len() as u64,
             peak: waiting.fold(1, i64::max) as u64,
-            longest,
-            branches: in_order(&branches(waits())?, None),
+            typical: parts().max_by_key(|&it| (by_object[&object(it)], it.part.micros)).unwrap_or(group[0].1),
+            branches: in_order(&branches(parts())?, None),
         })
     }
 
@@ -82,24 +110,24 @@ impl<'a> PileUp<'a> {
     pub fn bottleneck(&self) -> Option<&'a LockWait> {
         let [first, rest @ ..] = &self.branches[..] else { return None };
         let behind: u64 = rest.iter().take_while(|branch| branch.depth > 0).map(|branch| branch.micros).sum();
-        (first.waits == 1 && first.first.locktype == "relation" && behind * 2 >= self.micros)
+        (first.waits == 1 && first.first.lock.kind == "relation" && behind * 2 >= self.micros)
             .then_some(first.first)
     }
 }
 
-fn branches<'a>(waits: impl Iterator<Item = &'a LockWait>) -> io::Result<Vec<Branch<'a>>> {
+fn branches<'a>(parts: impl Iterator<Item = Waiting<'a>>) -> io::Result<Vec<Branch<'a>>> {
     let mut branches: Vec<Branch> = Vec::new();
     // Each process's last wait: its branch, and its end.
     let mut latest: HashMap<u32, (usize, i64)> = HashMap::default();
-    for wait in waits {
+    for it @ Waiting { wait, part } in parts {
         let ahead =
-            wait.blocker_pid.and_then(|pid| latest.get(&pid)).filter(|&&(_, end)| end >= wait.started_at);
+            part.blocker_pid.and_then(|pid| latest.get(&pid)).filter(|&&(_, end)| end >= it.times().0);
         let parent = ahead.map(|&(branch, _)| branch);
         let parent =
             parent.and_then(|at| if branches[at].depth < DEEPEST { Some(at) } else { branches[at].parent });
         let is_same = |branch: &Branch| {
-            (branch.parent, branch.first.statement, &branch.first.application, branch.first.relation)
-                == (parent, wait.statement, &wait.application, wait.relation)
+            (branch.parent, branch.first.statement, &branch.first.application, branch.first.lock.relation)
+                == (parent, wait.statement, &wait.application, wait.lock.relation)
         };
         let at = branches.iter().position(is_same).unwrap_or(branches.len());
         if at == MOST_BRANCHES {
@@ -110,9 +138,9 @@ fn branches<'a>(waits: impl Iterator<Item = &'a LockWait>) -> io::Result<Vec<Bra
             branches.push(Branch { first: wait, depth, waits: 0, micros: 0, parent });
         }
         branches[at].waits += 1;
-        branches[at].micros += wait.micros;
+        branches[at].micros += part.micros;
         latest.try_reserve(1)?;
-        latest.insert(wait.pid, (at, wait.times().1));
+        latest.insert(wait.pid, (at, it.times().1));
     }
     Ok(branches)
 }

@@ -10,9 +10,10 @@ use waitaccum_history::cpu::Cpu;
 use waitaccum_history::{Columns, Period, Segment, Selection, Slow, Window, try_collect};
 use waitaccum_ledger::{CpuTimes, Phase};
 
+use super::deadlocks::Deadlocks;
 use super::keys::Names;
 use super::notable::Notable;
-use super::pile_ups::{PileUp, pile_ups};
+use super::pile_ups::{PileUp, Waiting, pile_ups};
 use super::profile::{Profile, View};
 use super::sifting::Sifter;
 use super::singles::{admits_lock_wait, admits_slow};
@@ -37,6 +38,7 @@ pub struct Digest<'a> {
     /// The rest of the window, which may be troubled from end to end. Its calm is what came before.
     pub rest: Option<Incident>,
     pub pile_ups: Vec<PileUp<'a>>,
+    pub deadlocks: Deadlocks<'a>,
     /// Longest first.
     pub slow: Vec<&'a Slow>,
 }
@@ -64,6 +66,13 @@ impl<'a> Digest<'a> {
         let filter = &request.filter;
         let mut slow = try_collect(request.slow.iter().filter(|slow| admits_slow(filter, source, slow)))?;
         slow.sort_unstable_by_key(|slow| (Reverse(slow.elapsed_micros), slow.ended_at, slow.pid));
+        let parts = request
+            .lock_waits
+            .iter()
+            .flat_map(|wait| wait.parts.iter().map(move |part| Waiting { wait, part }));
+        let mut parts = try_collect(parts.filter(|it| admits_lock_wait(filter, source, it.wait, it.part)))?;
+        let deadlocks = Deadlocks::new(&request.lock_waits, &parts)?;
+        parts.retain(|&part| !deadlocks.explain(part));
         let mut digest = Self {
             request,
             names: Names::default(),
@@ -74,9 +83,8 @@ impl<'a> Digest<'a> {
             stretches: Vec::new(),
             incidents: Vec::new(),
             rest: None,
-            pile_ups: pile_ups(
-                request.lock_waits.iter().filter(|wait| admits_lock_wait(filter, source, wait)),
-            )?,
+            pile_ups: pile_ups(parts)?,
+            deadlocks,
             slow,
         };
         let mut notable = Notable::default();

@@ -1,7 +1,7 @@
 //! Applies a filter to single events, as far as they tell what it asks.
 
 use waitaccum_history::Dimension::{self, *};
-use waitaccum_history::{Filter, LockWait, Name, Slow, StatementId, TextKey, Value};
+use waitaccum_history::{Filter, LockWait, Name, Part, Slow, StatementId, TextKey, Value};
 
 use crate::source::Source;
 
@@ -17,7 +17,7 @@ fn admits(filter: &Filter, dimensions: &[Dimension], value: impl Fn(Dimension) -
     dimensions.iter().all(|&dimension| filter.admits(dimension, || value(dimension)))
 }
 
-pub fn admits_lock_wait(filter: &Filter, source: &dyn Source, wait: &LockWait) -> bool {
+pub fn admits_lock_wait(filter: &Filter, source: &dyn Source, wait: &LockWait, part: &Part) -> bool {
     let told = [
         Statement,
         TopStatement,
@@ -31,16 +31,17 @@ pub fn admits_lock_wait(filter: &Filter, source: &dyn Source, wait: &LockWait) -
         BlockerApplication,
         Relation,
     ];
+    let root = part.root.as_ref();
     admits(filter, &told, |dimension| {
         Some(match dimension {
-            Event => Value::Name(format!("Lock:{}", wait.locktype).into()),
+            Event => Value::Name(format!("Lock:{}", wait.lock.kind).into()),
             EventType => Value::Name("Lock".into()),
             Application => name(source, &wait.application),
             User => Value::Oid(wait.userid),
             Database => Value::Oid(wait.dbid),
-            Blocker => Value::Statement(StatementId::Query(wait.roots_statement()?)),
-            BlockerApplication => name(source, wait.root.as_ref()?.application.as_ref()?),
-            Relation => Value::Relation(wait.relation?),
+            Blocker => Value::Statement(StatementId::Query(root?.blocker_id)),
+            BlockerApplication => name(source, root?.application.as_ref()?),
+            Relation => Value::Relation(wait.lock.relation?),
             Query => query(source, wait.statement, wait.text_key()),
             _ => Value::Statement(wait.statement),
         })

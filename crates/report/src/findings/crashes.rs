@@ -77,6 +77,7 @@ fn crash(words: &Words, mark: &Mark, repeats: u64) -> io::Result<Verdict> {
     };
     Ok(Verdict {
         function: ("pg_waitaccum_marks", String::new()),
+        condition: None,
         time: Some(mark.at..end),
         ..Verdict::new(Kind::Crash, text, mark.at, String::new())
     })

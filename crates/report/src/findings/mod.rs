@@ -3,6 +3,7 @@
 
 mod comparison;
 mod crashes;
+mod deadlocks;
 mod locks;
 mod rules;
 mod verdict;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::comparison::{Comparison, Pool};
 use super::crashes::crashes;
+use super::deadlocks::deadlocks;
 use super::verdict::Verdict;
 use super::work::Cores;
 use super::{locks, waits, work};
@@ -67,6 +68,18 @@ pub fn findings(words: &Words) -> io::Result<Vec<Finding>> {
         }
     }
 
+    if let Some(verdict) = deadlocks(words)? {
+        let time = verdict.time.clone().map_or(0..0, |time| time.start..time.end.saturating_add(1));
+        let lost = digest.deadlocks.micros_within(&(i64::MIN / 2..i64::MAX / 2)) as f64;
+        candidates.push(Candidate {
+            verdict,
+            sessions: lost / (time.end - time.start) as f64,
+            time,
+            lost,
+            repeats: 0,
+        });
+    }
+
     let order = |one: &Candidate, other: &Candidate| other.lost.total_cmp(&one.lost);
     candidates.sort_by(order);
     let mut distinct: Vec<Candidate> = Vec::new();
@@ -85,6 +98,7 @@ fn explain(incident: &Comparison) -> io::Result<Vec<Candidate>> {
     let [mut blocked, mut committing, served, mut working] =
         [Pool::Locks, Pool::Commits, Pool::Clients, Pool::Work]
             .map(|pool| incident.growth(|part| pool.holds(part)));
+    blocked -= incident.during.sessions(incident.words.digest.deadlocks.micros_within(&incident.time));
     let all = incident.growth(|part| part.is_active()).max(0.0);
     let [_, usual] = incident.sessions(|part| part.is_active());
     // With no calm to compare, only what dominates is trouble.
@@ -153,7 +167,7 @@ impl Candidate {
     }
 
     fn into_finding(self, words: &Words) -> Finding {
-        let Verdict { kind, text, function: (function, arguments), time, .. } = self.verdict;
+        let Verdict { kind, text, function: (function, arguments), condition, time, .. } = self.verdict;
         let repeats = match self.repeats {
             0 => String::new(),
             more if words.digest.is_partial() => format!(" (and at least {})", counted(more, "other time")),
@@ -161,6 +175,7 @@ impl Candidate {
         };
         let text = format!("{}{repeats}: {text}", words.span(&time.unwrap_or(self.time.clone())));
         let arguments = if arguments.is_empty() { arguments } else { format!(",\n  {arguments}") };
+        let condition = condition.map(|condition| format!("\n  WHERE {condition}")).unwrap_or_default();
         let (call, window) =
             (format!("SELECT * FROM {}.{function}(", words.digest.request.schema), words.window(&self.time));
         let separator = if call.len() + window.len() + ");".len() > QUERY_WIDTH { "\n  " } else { "" };
@@ -170,7 +185,7 @@ impl Candidate {
                 text.strip_suffix("....").map_or(text.clone(), |cut| format!("{cut}...")).as_str(),
             ),
             sessions: (self.sessions * 100.0).round() / 100.0,
-            query: format!("{call}{separator}{window}{arguments});"),
+            query: format!("{call}{separator}{window}{arguments}){condition};"),
             time: self.time,
         }
     }

@@ -12,6 +12,8 @@ pub struct Verdict {
     pub culprit: String,
     /// The function that shows more, and its arguments after the window.
     pub function: (&'static str, String),
+    /// For a `WHERE` clause on that function.
+    pub condition: Option<&'static str>,
     /// If it is known more exactly than by periods.
     pub time: Option<Range<i64>>,
 }
@@ -23,6 +25,7 @@ impl Verdict {
             text,
             culprit: culprit.to_string(),
             function: ("pg_waitaccum_top", arguments),
+            condition: None,
             time: None,
         }
     }

@@ -43,8 +43,16 @@ fn tree(words: &Words, pile_up: &PileUp) -> io::Result<Tree> {
     let queries = |keys: &[TextKey]| {
         keys.iter().filter_map(|&key| words.query(key).transpose()).collect::<io::Result<_>>()
     };
-    let roots_keys: Vec<TextKey> = root.text_keys(pile_up.longest.dbid).collect();
-    let state = root.state.as_ref().map(|state| format!(", {state}")).unwrap_or_default();
+    let mut roots_keys: Vec<TextKey> = root.text_keys(pile_up.typical.wait.dbid).collect();
+    let state = match (root.held_since, &root.state) {
+        (Some(_), _) => ", holding a lock for its session".into(),
+        (None, state) => state.as_ref().map(|state| format!(", {state}")).unwrap_or_default(),
+    };
+    // The statement that took the lock may be one of those between the first and the last.
+    let taker = root.lock_text_key(pile_up.typical.wait.dbid).filter(|key| !roots_keys.contains(key));
+    if let Some(taker) = taker {
+        roots_keys.insert(if root.held_since.is_some() { 0 } else { roots_keys.len() / 2 }, taker);
+    }
     let mut nodes = vec![Node { depth: 0, text: words.root(root) + &state, queries: queries(&roots_keys)? }];
     for &Branch { first, depth, waits, micros, .. } in shown {
         let who = match (waits, words.name(&first.application)) {
@@ -52,7 +60,8 @@ fn tree(words: &Words, pile_up: &PileUp) -> io::Result<Tree> {
             (_, name) if name.is_empty() => counted(waits, "wait"),
             (_, name) => format!("{} of {name}", counted(waits, "wait")),
         };
-        let text = format!("{who}: {} for {}", duration(micros), words.awaited(first));
+        let place = if first.is_in_commit { ", in the commit" } else { "" };
+        let text = format!("{who}: {} for {}{place}", duration(micros), words.awaited(first));
         nodes.push(Node { depth: depth + 1, text, queries: queries(&[first.text_key()])? });
     }
     if let others @ 1.. = pile_up.waits - shown.iter().map(|branch| branch.waits).sum::<u64>() {
@@ -60,7 +69,7 @@ fn tree(words: &Words, pile_up: &PileUp) -> io::Result<Tree> {
     }
     let waits = || shown.iter().map(|branch| branch.first);
     let keys = vec![
-        ("event", waits().map(|wait| format!("Lock:{}", wait.locktype)).collect()),
+        ("event", waits().map(|wait| format!("Lock:{}", wait.lock.kind)).collect()),
         (
             "query",
             waits()
@@ -75,7 +84,10 @@ fn tree(words: &Words, pile_up: &PileUp) -> io::Result<Tree> {
                 .map(|&key| words.query_key(StatementId::Query(key.id), key))
                 .collect::<io::Result<_>>()?,
         ),
-        ("relation", waits().filter_map(|wait| Some(Value::Relation(wait.relation?).to_string())).collect()),
+        (
+            "relation",
+            waits().filter_map(|wait| Some(Value::Relation(wait.lock.relation?).to_string())).collect(),
+        ),
     ];
     let heading = format!(
         "{}: {}, {} in all",

@@ -1,10 +1,8 @@
 //! Turns ids into the texts of statements, and into the names of roles, databases and tables.
 
-use std::ffi::{CStr, c_char};
+use waitaccum_history::{Dimension, ObjectId, StatementId, Text, TextKey, Texts, Value, try_collect};
 
-use pgrx::pg_sys::{self, Oid};
-use waitaccum_history::{Dimension, Relation, StatementId, Text, TextKey, Texts, Value, try_collect};
-
+use super::object_names::{Namer, present_name};
 use super::window::warn_about;
 use crate::pg::encoding;
 use crate::pg::settings::history_directory;
@@ -18,6 +16,7 @@ pub fn in_batches<T>(rows: &[T]) -> impl Iterator<Item = &[T]> {
 
 pub struct Labels {
     texts: Texts,
+    namer: Namer,
 }
 
 impl Labels {
@@ -26,7 +25,7 @@ impl Labels {
         let mut ids = or_out_of_memory(try_collect(ids));
         ids.sort_unstable();
         match ids.is_empty() {
-            true => Self { texts: Texts::default() },
+            true => Self { texts: Texts::default(), namer: Namer::default() },
             false => Self::with(|id| ids.binary_search(&id).is_ok()),
         }
     }
@@ -40,7 +39,7 @@ impl Labels {
         let may_see = |author| viewer.sees_author(author);
         let (texts, troubles) = or_out_of_memory(Texts::read(&history_directory(), is_wanted, may_see));
         warn_about(&troubles);
-        Self { texts }
+        Self { texts, namer: Namer::default() }
     }
 
     /// Loads the labels of groups. `text_key` is as for [`Self::of`].
@@ -81,44 +80,21 @@ impl Labels {
         let Some(key) = key else {
             return Some(if by.is_for_locks() { "(unknown)" } else { "(others)" }.into());
         };
-        // SAFETY: both take any OID, and give null or a C string.
-        unsafe {
-            match key {
-                Value::Statement(StatementId::Query(0)) | Value::WithoutText(StatementId::Query(0)) => {
-                    Some("(no statement)".into())
-                }
-                Value::Statement(id) | Value::WithoutText(id) => {
-                    self.text_or_withheld(text_key(id.number())?)
-                }
-                Value::Query(query) => self.text_or_withheld(TextKey::of_query(*query)),
-                Value::Name(name) => Some(name.to_string()),
-                Value::Oid(id) if by == Dimension::User => {
-                    decoded(pg_sys::GetUserNameFromId((*id).into(), true))
-                }
-                Value::Oid(id) => decoded(pg_sys::get_database_name((*id).into())),
-                Value::Relation(relation) => relation_name(*relation),
+        match key {
+            Value::Statement(StatementId::Query(0)) | Value::WithoutText(StatementId::Query(0)) => {
+                Some("(no statement)".into())
             }
+            Value::Statement(id) | Value::WithoutText(id) => self.text_or_withheld(text_key(id.number())?),
+            Value::Query(query) => self.text_or_withheld(TextKey::of_query(*query)),
+            Value::Name(name) => Some(name.to_string()),
+            Value::Oid(id) if by == Dimension::User => self.name(ObjectId::role(*id)),
+            Value::Oid(id) => self.name(ObjectId::database(*id)),
+            Value::Relation(relation) => self.name((*relation).into()),
         }
     }
-}
 
-/// The relation's qualified name. `None` if it is in another database, or has been dropped.
-pub fn relation_name(Relation { database, id }: Relation) -> Option<String> {
-    // SAFETY: these take any OID, and give null or a C string.
-    unsafe {
-        [0, pg_sys::MyDatabaseId.to_u32()].contains(&database).then_some(())?;
-        let id = Oid::from(id);
-        let (schema, name) =
-            (pg_sys::get_namespace_name(pg_sys::get_rel_namespace(id)), pg_sys::get_rel_name(id));
-        (!name.is_null()).then(|| decoded(pg_sys::quote_qualified_identifier(schema, name)))?
+    /// Its present name, which a `filter` takes, or else the last that history has.
+    fn name(&self, object: ObjectId) -> Option<String> {
+        present_name(object).or_else(|| self.namer.name(object, i64::MAX)).map(|named| named.name)
     }
-}
-
-/// # Safety
-///
-/// `name` must be null or a C string.
-unsafe fn decoded(name: *const c_char) -> Option<String> {
-    // SAFETY: the caller's promise.
-    (!name.is_null())
-        .then(|| encoding::decode_name(unsafe { CStr::from_ptr(name) }.to_bytes(), encoding::database()))
 }

@@ -6,5 +6,6 @@
 
 pub mod filter;
 pub mod labels;
+pub mod object_names;
 pub mod slicer;
 pub mod window;

@@ -1,0 +1,63 @@
+//! Finds the other side of a deadlock, while that is still waiting for this process.
+
+use pgrx::pg_sys::{self, LockTagType};
+use waitaccum_ledger::Ledger;
+
+use super::{begin, chain};
+use crate::locks::record::{LockRecord, LockWaitRecord};
+use crate::locks::root::{self, Link};
+use crate::pg::compat::holds_lock;
+use crate::pg::lock_manager::{Blocker, Obstacle};
+use crate::pg::proc::Proc;
+
+/// Call this just before the server checks for a deadlock. If the chain leads back to this process, it makes the other
+/// side the record's root, and returns true. One that only has its place in a queue is not the other side.
+#[cold]
+#[inline(never)]
+pub fn describe_partner(ledger: &Ledger, me: Proc, record: &mut LockWaitRecord) -> bool {
+    let step = |waiter: Proc| match chain::obstacle(ledger, waiter) {
+        Obstacle::Blocker(blocker) => Some(Link { waiter, blocker }),
+        _ => None,
+    };
+    let is_hard = |link: &Link| {
+        link.blocker.modes != 0
+            && link
+                .waiter
+                .wanted()
+                .is_some_and(|tag| u32::from(tag.locktag_type) != LockTagType::LOCKTAG_TUPLE)
+    };
+    let (mut first, mut partner) = (None, None);
+    for link in
+        std::iter::successors(step(me), |link| step(link.blocker.proc.queued_member()?)).take(chain::LONGEST)
+    {
+        if link.root() == me.leader() {
+            let Some((first, partner)) = first.zip(partner.or(first)) else { break };
+            describe(ledger, me, first, partner, record);
+            return true;
+        }
+        (first, partner) = (first.or(Some(link)), partner.or(Some(link).filter(is_hard)));
+    }
+    false
+}
+
+/// Two holders that both want a stronger lock are a deadlock at once, and the second never sleeps. For that one, this fills
+/// in the lock and the root. False if there is no such other holder.
+#[cold]
+#[inline(never)]
+pub fn describe_immediate(ledger: &Ledger, me: Proc, record: &mut LockWaitRecord) -> bool {
+    let is_mine = |tag: &_| (1..=pg_sys::AccessExclusiveLock as i32).any(|mode| holds_lock(tag, mode));
+    let mut upgrading = Proc::all().filter(|&proc| proc != me && proc.modes_held_while_waiting() != 0);
+    let Some((proc, tag)) = upgrading.find_map(|proc| Some((proc, proc.wanted().filter(is_mine)?))) else {
+        return false;
+    };
+    let link = Link { waiter: me, blocker: Blocker { proc, modes: proc.modes_held_while_waiting() } };
+    (record.lock, record.mode) = (LockRecord::of_tag(&tag), 0);
+    describe(ledger, me, link, link, record);
+    true
+}
+
+fn describe(ledger: &Ledger, me: Proc, first: Link, partner: Link, record: &mut LockWaitRecord) {
+    (record.blocker_pid, record.has_details) = (first.root().pid(), 0);
+    root::describe(ledger, partner, &mut record.root);
+    begin::add_details(ledger, me, partner, record);
+}

@@ -1,0 +1,57 @@
+//! Finds the statement that took a root's lock, in what the root has published. It takes no lock and allocates nothing.
+
+use pgrx::pg_sys::LockTagType::*;
+use waitaccum_ledger::LISTED;
+use waitaccum_locks::Target;
+
+use super::record::{LockRecord, RootRecord, SessionLock, SessionLockKey};
+use super::shared;
+use crate::pg::own_locks::WEAK_MODES;
+use crate::pg::proc::Proc;
+
+/// The text id of the statement, if it is known. `modes` has a bit for each mode in which `holder` has the lock.
+pub fn of_transactions_lock(holder: Proc, root: &RootRecord, lock: &LockRecord, modes: u32) -> Option<u64> {
+    let (notes, statements) = (shared::block(holder)?.notes(), root.statements());
+    let transaction = shared::transaction(root.pid, root.transaction);
+    let is_brief = [LOCKTAG_RELATION_EXTEND, LOCKTAG_PAGE, LOCKTAG_TUPLE, LOCKTAG_SPECULATIVE_TOKEN]
+        .into_iter()
+        .any(|kind| lock.is(kind));
+    // These do not outlast the statement that takes them. One that is only ahead in the queue is asking for the lock right now.
+    if is_brief || lock.is_notify_queue() || modes == 0 && lock.tag != [0; 4] {
+        return statements.last().copied().filter(|&statement| statement != 0);
+    }
+    let noted =
+        |target, needs_command| notes.taker_of_lock(transaction, statements, target, modes, needs_command);
+    if lock.is(LOCKTAG_ADVISORY) {
+        return noted((Target::Object, lock.hash()), false);
+    }
+    notes.only_statement(transaction, statements).filter(|_| statements.len() < LISTED).or_else(|| match lock
+        .relation()
+    {
+        Some(table) if lock.is(LOCKTAG_TRANSACTION) => {
+            notes.taker_of_row(transaction, statements, table.id, lock.row_lock())
+        }
+        Some(table) => noted((Target::Table, table.id), modes & WEAK_MODES == 0),
+        None => lock.object().and_then(|_| noted((Target::Object, lock.hash()), true)),
+    })
+}
+
+/// `None` unless that is an advisory lock which `holder` has taken for its session.
+pub fn of_session_lock(holder: Proc, lock: &LockRecord, modes: u32) -> Option<SessionLock> {
+    let (block, pid) = (shared::block(holder).filter(|_| lock.is(LOCKTAG_ADVISORY))?, holder.pid());
+    let find = |is_wanted: &dyn Fn(SessionLockKey) -> bool| {
+        let mut records =
+            block.session_locks().filter(|record| record.get().is_some_and(|(key, _)| is_wanted(key)));
+        records
+            .find_map(|record| record.get::<SessionLock>())
+            .map(|(lock, _)| lock)
+            .filter(|lock| is_wanted(lock.key))
+    };
+    let is_for_transaction = || {
+        let (transaction, target) =
+            (shared::transaction(pid, holder.transaction()), (Target::Object, lock.hash()));
+        block.notes().taker_of_lock(transaction, &[], target, modes, false).is_some()
+    };
+    find(&|key| key.pid == pid && key.tag == lock.tag && key.mode != 0 && modes >> key.mode & 1 != 0)
+        .or_else(|| find(&|key| key.pid == pid && key.mode == 0).filter(|_| !is_for_transaction()))
+}

@@ -1,0 +1,85 @@
+//! Names from the catalog caches, for a hook. The calls are unguarded, take no lock on the object, check no privilege, and
+//! raise no error for one that does not exist.
+
+use std::ffi::{c_char, c_int};
+
+use pgrx::pg_sys::{self, FormData_pg_class, NameData, RangeVar, SysCacheIdentifier};
+
+use super::sys;
+
+/// Whether the catalogs can be read now.
+pub fn is_readable() -> bool {
+    // SAFETY: both read plain variables.
+    unsafe { sys::IsTransactionState() && pg_sys::MyDatabaseId != pg_sys::InvalidOid }
+}
+
+pub fn bytes(name: &NameData) -> impl Iterator<Item = u8> {
+    name.data.iter().take(name.data.len() - 1).map(|&byte| byte as u8).take_while(|&byte| byte != 0)
+}
+
+/// The following need [`is_readable`].
+pub fn relation(id: u32) -> Option<FormData_pg_class> {
+    // SAFETY: that is what the cache's rows begin with.
+    unsafe { start_of_row(SysCacheIdentifier::RELOID as c_int, id) }
+}
+
+/// The name of a schema, a database or a role, where `class` is the OID of its catalog.
+pub fn name(class: u32, id: u32) -> Option<NameData> {
+    #[derive(Clone, Copy)]
+    #[repr(C)]
+    struct Named(pg_sys::Oid, NameData);
+    let cache = match class.into() {
+        pg_sys::NamespaceRelationId => SysCacheIdentifier::NAMESPACEOID,
+        pg_sys::DatabaseRelationId => SysCacheIdentifier::DATABASEOID,
+        pg_sys::AuthIdRelationId => SysCacheIdentifier::AUTHOID,
+        _ => return None,
+    };
+    // SAFETY: the rows of all three begin with the OID and the name.
+    unsafe { start_of_row::<Named>(cache as c_int, id) }.map(|Named(_, name)| name)
+}
+
+/// # Safety
+///
+/// `name` must be a C string.
+pub unsafe fn schema_named(name: *const c_char) -> Option<u32> {
+    // SAFETY: the caller's promise.
+    Some(unsafe { sys::get_namespace_oid(name, true) }.to_u32()).filter(|&id| id != 0)
+}
+
+/// # Safety
+///
+/// `name` must be a C string, and `schema` one or null.
+pub unsafe fn relation_named(schema: *const c_char, name: *const c_char) -> Option<u32> {
+    // SAFETY: the caller's promise.
+    let id = unsafe {
+        if schema.is_null() {
+            sys::RelnameGetRelid(name)
+        } else {
+            sys::get_relname_relid(name, schema_named(schema)?.into())
+        }
+    };
+    Some(id.to_u32()).filter(|&id| id != 0)
+}
+
+/// # Safety
+///
+/// `table` must be null or valid.
+pub unsafe fn relation_of(table: *const RangeVar) -> Option<u32> {
+    // SAFETY: the caller's promise.
+    unsafe { table.as_ref().and_then(|table| relation_named(table.schemaname, table.relname)) }
+}
+
+/// # Safety
+///
+/// The cache must take an OID, and its rows must begin with a `T`, except for padding at its end.
+unsafe fn start_of_row<T: Copy>(cache: c_int, id: u32) -> Option<T> {
+    // SAFETY: the caller's promise. No more is copied than the row has, and the types consist of integers.
+    unsafe {
+        let row = sys::SearchSysCache1(cache, id.into()).as_mut()?;
+        let (start, mut copy) = (usize::from((*row.t_data).t_hoff), std::mem::MaybeUninit::<T>::zeroed());
+        let length = size_of::<T>().min(row.t_len as usize - start);
+        row.t_data.cast::<u8>().add(start).copy_to_nonoverlapping(copy.as_mut_ptr().cast(), length);
+        sys::ReleaseSysCache(row);
+        Some(copy.assume_init())
+    }
+}
