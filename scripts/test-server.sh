@@ -23,7 +23,7 @@ upgrades() {
 }
 
 case $1 in
-core) server_tests server -- counts:: attribution:: between_hooks:: blocking:: lock_graphs:: lock_outcomes:: ;;
+core) server_tests server -- counts:: attribution:: between_hooks:: blocking:: lock_ ;;
 shared)
     step "$major: server tests" server_tests server
     if [[ $("$PG_CONFIG" --bindir) = /usr/lib/postgresql/* ]]; then

@@ -34,10 +34,10 @@ fn a_migration_behind_an_idle_transaction() {
     );
     let root = format!("The root was billing-cron (pid {}), idle in a transaction since", cron.pid);
     let named = [
-        "up to 9 sessions were blocked on public.orders",
+        "up to 9 sessions were blocked on table public.orders",
         &behind,
         &root,
-        "after SELECT count(*) FROM orders.",
+        "It took the lock in SELECT count(*) FROM orders.",
     ];
     assert!((6.0..=9.0).contains(&shop.expect("blocking", &named, "billing-cron")));
 }

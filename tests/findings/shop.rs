@@ -38,6 +38,12 @@ pub struct Shop {
     _turn: MutexGuard<'static, ()>,
 }
 
+/// The machine is the caller's for as long as it keeps the result.
+pub fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
 pub fn pause(seconds: u64) {
     std::thread::sleep(Duration::from_secs(seconds));
 }
@@ -45,8 +51,7 @@ pub fn pause(seconds: u64) {
 impl Shop {
     /// It has been calm for a while.
     pub fn open(settings: &str) -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let _turn = take_turn();
         let mut server = Server::create(&format!(
             "pg_waitaccum.history_interval = 200ms\nmax_connections = 80\nshared_buffers = 32MB\nfsync = on
              max_parallel_workers_per_gather = 0\n{settings}"

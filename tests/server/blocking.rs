@@ -5,9 +5,9 @@ use harness::{Running, Server, Session, Shutdown, eventually, require};
 use crate::history::{await_worker, folder, start};
 use crate::holding::hold_in_wait;
 
-const EVERY_WAIT: &str = "pg_waitaccum.blocking_min_wait = 0";
+pub const EVERY_WAIT: &str = "pg_waitaccum.blocking_min_wait = 0";
 
-fn named(server: &Server, application: &str) -> Session {
+pub fn named(server: &Server, application: &str) -> Session {
     let mut session = server.connect();
     session.run(&format!("SET application_name = '{application}'"));
     session
@@ -15,7 +15,7 @@ fn named(server: &Server, application: &str) -> Session {
 
 /// Returns once it has found its blocker.
 #[track_caller]
-fn block(watcher: &mut Session, waiter: Session, sql: &str) -> Running {
+pub fn block(watcher: &mut Session, waiter: Session, sql: &str) -> Running {
     let waiter = waiter.spawn(sql);
     watcher.wait_until(&format!(
         "EXISTS (SELECT FROM pg_waitaccum_blocking() WHERE pid = {} AND outcome = 'waiting')",
@@ -26,13 +26,13 @@ fn block(watcher: &mut Session, waiter: Session, sql: &str) -> Running {
 
 /// Those columns of the process's waits.
 #[track_caller]
-fn waits(session: &mut Session, pid: i32, columns: &str) -> Vec<String> {
+pub fn waits(session: &mut Session, pid: i32, columns: &str) -> Vec<String> {
     session.column(&format!(
         "SELECT concat_ws(' | ', {columns}) FROM pg_waitaccum_blocking('-infinity') WHERE pid = {pid}"
     ))
 }
 
-fn crash(server: &mut Server) -> Session {
+pub fn crash(server: &mut Server) -> Session {
     await_worker(&mut server.connect());
     server.stop(Shutdown::Immediate);
     server.launch();
@@ -165,7 +165,7 @@ fn each_way_of_ending_has_its_outcome() {
         waits(&mut session, waiter.pid, "outcome, queryid = 0, query, waited_us >= 40000"),
         ["timeout | f | DO $1 | t", "timeout | t | SELECT $1 FROM locked | t"]
     );
-    for (function, outcome) in [("cancel", "canceled"), ("terminate", "lost")] {
+    for (function, outcome) in [("cancel", "canceled"), ("terminate", "canceled")] {
         let waiter = block(&mut session, server.connect(), "TABLE locked");
         session.run(&format!("SELECT pg_{function}_backend({})", waiter.pid));
         let pid = waiter.fail().0.pid;

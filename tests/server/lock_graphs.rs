@@ -24,7 +24,7 @@ const WITNESS: &str = "
         SELECT unnest(pg_blocking_pids($1)) UNION SELECT unnest(pg_blocking_pids(pid)) FROM chain)
     SELECT concat_ws(' ', l.locktype, l.mode, l.relation), pg_blocking_pids($1),
            ARRAY(SELECT pid FROM chain WHERE pg_blocking_pids(pid) = '{}'),
-           EXISTS (SELECT FROM chain c WHERE c.pid IN (
+           ARRAY(SELECT pid FROM chain c WHERE c.pid IN (
                WITH RECURSIVE again (pid) AS (
                    SELECT unnest(pg_blocking_pids(c.pid)) UNION SELECT unnest(pg_blocking_pids(pid)) FROM again) TABLE again))
     FROM pg_locks l WHERE l.pid = $1 AND NOT granted";
@@ -73,11 +73,11 @@ fn every_waiter_has_a_blocker_and_a_root_that_the_server_confirms() {
             };
             let witness = watcher.client.query_one(WITNESS, &[&running.pid]).unwrap();
             let (lock, blocker, root): (String, i32, i32) = (ours.get(0), ours.get(1), ours.get(2));
-            let (blockers, roots, has_cycle): (Vec<i32>, Vec<i32>, bool) =
+            let (blockers, roots, deadlocked): (Vec<i32>, Vec<i32>, Vec<i32>) =
                 (witness.get(1), witness.get(2), witness.get(3));
             assert_eq!(lock, witness.get::<_, String>(0));
             assert!(blockers.contains(&blocker), "{blocker} is not among {blockers:?}");
-            assert!(roots.contains(&root) || has_cycle && root == blocker, "{root} is not among {roots:?}");
+            assert!(roots.contains(&root) || deadlocked.contains(&root), "{root} is not among {roots:?}");
             modes.insert(lock.split(' ').nth(1).unwrap().to_owned());
             indirect += usize::from(root != blocker);
             blocked.push(running);

@@ -104,3 +104,26 @@ fn a_timeout_that_comes_with_the_lock_is_a_timeout() {
     assert_eq!(waiter.fail().1.code().unwrap().code(), "55P03");
     assert_eq!(last_wait(&mut session, pid).0, "timeout");
 }
+
+#[test]
+fn a_waiter_that_is_terminated_is_canceled_unless_its_transaction_has_timed_out() {
+    let mut server = Server::create(SETTINGS);
+    let (server, mut clock) = WallClock::launch(&mut server);
+    let (mut session, mut holder) = (server.connect(), server.connect());
+    holder.run(LOCK);
+    let timeout = ("SET transaction_timeout = '30min'", libc::SIGALRM, "25P04", "timeout");
+    let cases = [("", libc::SIGTERM, "57P01", "canceled")]
+        .into_iter()
+        .chain((harness::major() >= 17).then_some(timeout));
+    for (setting, cause, sqlstate, outcome) in cases {
+        let mut waiter = server.connect();
+        waiter.run(&format!("SET deadlock_timeout = '1d'; {setting}"));
+        let waiter = waiter.spawn(LOCK);
+        let pid = waiter.pid;
+        hold_in_wait(&mut session, pid, "advisory", 0);
+        clock.skip_an_hour();
+        signal(pid, cause);
+        assert_eq!(waiter.fail().1.code().unwrap().code(), sqlstate);
+        assert_eq!(last_wait(&mut session, pid).0, outcome);
+    }
+}

@@ -7,6 +7,7 @@ use std::ffi::{CStr, c_char, c_int};
 use pgrx::pg_sys::{self, ErrorData};
 use waitaccum_attribution::{Event, Reply};
 
+use super::stores::note_refused_lock;
 use crate::capture::locks::{self, Error};
 use crate::capture::machine::{running_id, send};
 use crate::capture::server::{is_text_reported, message};
@@ -115,7 +116,7 @@ unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: 
             b'V' => replied(Reply::FunctionResult),
             b'E' => {
                 let error = error_in(std::slice::from_raw_parts(body.cast(), length));
-                locks::after_error(error);
+                locks::after_error(error, note_refused_lock);
                 replied(Reply::Error(error.sqlstate));
             }
             _ => {}
@@ -150,7 +151,7 @@ unsafe extern "C-unwind" fn on_log(error: *mut ErrorData) {
         if is_fatal || (*error).elevel == pg_sys::PGERROR as c_int {
             let is_deadlock_report =
                 !(*error).funcname.is_null() && CStr::from_ptr((*error).funcname) == DEADLOCK_REPORT;
-            locks::after_error(Error { sqlstate, is_fatal, is_deadlock_report });
+            locks::after_error(Error { sqlstate, is_fatal, is_deadlock_report }, note_refused_lock);
         }
         if is_fatal {
             replied(Reply::Error(sqlstate));

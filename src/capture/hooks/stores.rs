@@ -65,15 +65,7 @@ fn record(value: u32) {
         }
         locks::standby::before_store(value);
         let is_lock = class_of(value) == pg_sys::PG_WAIT_LOCK;
-        let cause = if is_lock {
-            locks::before_sleep(
-                value,
-                #[inline(always)]
-                || if RECORDER.is_clients_unnamed() { send_unnamed().unwrap_or(0) } else { 0 },
-            )
-        } else {
-            Cause::NONE
-        };
+        let cause = if is_lock { locks::before_sleep(value, text_if_unnamed) } else { Cause::NONE };
         RECORDER.record_with_cause(value, cause);
         if !is_lock && locks::is_open() {
             locks::after_store(value);
@@ -82,6 +74,18 @@ fn record(value: u32) {
             explain::after_store(value);
         }
     }
+}
+
+#[inline(always)]
+fn text_if_unnamed() -> u64 {
+    if RECORDER.is_clients_unnamed() { send_unnamed().unwrap_or(0) } else { 0 }
+}
+
+/// For a request for a lock that has failed with no store. Tells the machine all the same, and gives the hash of the
+/// statement's text if that has no id.
+pub fn note_refused_lock() -> u64 {
+    send(|| Event::Wait(Wait::TableLock));
+    text_if_unnamed()
 }
 
 /// Sends the text of the client's statement, which has no id yet, and gives its hash.

@@ -176,12 +176,12 @@ pub fn after_store(value: u32) {
     }
 }
 
-/// For an error that no function has caught.
-pub fn after_error(error: Error) {
+/// For an error that no function has caught. `text` is as for [`before_sleep`].
+pub fn after_error(error: Error, text: fn() -> u64) {
     if is_open() {
         end(Some(error));
     } else if error.is_deadlock_report && !HAS_SENT_DEADLOCK.get() {
-        send_immediate_deadlock();
+        send_immediate_deadlock(text);
     }
     HAS_SENT_DEADLOCK.set(error.is_deadlock_report);
 }
@@ -213,7 +213,7 @@ fn end(error: Option<Error>) {
 }
 
 #[cold]
-fn send_immediate_deadlock() {
+fn send_immediate_deadlock(text: fn() -> u64) {
     let (Some(ledger), Some(me)) = (shmem::ledger(), server::me()) else { return };
     // SAFETY: it reads the clock.
     let (started_at, threshold) = (unsafe { sys::GetCurrentTimestamp() }, begin::threshold());
@@ -221,6 +221,7 @@ fn send_immediate_deadlock() {
         LockWaitRecord { started_at, threshold, application: application(), ..bytemuck::zeroed() };
     let is_wanted = threshold != NEVER && RECORDER.mode().statements && settings::has_history();
     if is_wanted && deadlock::describe_immediate(&ledger, me, &mut record) {
+        record.text = text();
         begin::describe_waiter(&ledger, me, &mut record);
         let ended =
             EndedWait::new(me.index(), 0, Outcome::Deadlock, record.start_ticks, bytemuck::bytes_of(&record));

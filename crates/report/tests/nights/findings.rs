@@ -1,6 +1,6 @@
-use waitaccum_history::{LockWait, Mark, MarkKind, Outcome, Root, StatementId, Window};
+use waitaccum_history::{Lock, LockWait, Mark, MarkKind, Outcome, Part, Root, StatementId, Window};
 
-use crate::night::{Load, MINUTE, Night, ORDERS, load, name, ordinary, queued, running, scaled};
+use crate::night::{Load, MINUTE, Night, ORDERS, ORDERS_2024, load, name, ordinary, queued, running, scaled};
 
 #[track_caller]
 fn assert_only(night: &Night, start: &str, named: &[&str]) {
@@ -14,18 +14,22 @@ fn assert_only(night: &Night, start: &str, named: &[&str]) {
 /// A migration and 30 reads wait from 03:02 to 03:07.
 pub fn pile_up() -> Night {
     let mut night = Night::with(&[load(9, "Lock:relation", 1.0, 0.0), load(1, "Lock:relation", 30.0, 0.1)]);
+    let lock = Lock { kind: "relation".into(), relation: Some(ORDERS), ..Lock::default() };
     let root = Root {
         pid: 4711,
         userid: 10,
-        backend_type: None,
         application: Some(name("billing-cron")),
         state: Some("idle in transaction".into()),
         xact_start: Some(178 * MINUTE),
         statements: vec![20, 21, 22],
+        lock: Some(lock.clone()),
+        lock_statement: Some(21),
+        ..Root::default()
     };
+    let length = |pid: u32| 5 * MINUTE as u64 - u64::from(pid);
     let wait = |pid: u32| LockWait {
         started_at: 182 * MINUTE + i64::from(pid),
-        micros: 5 * MINUTE as u64 - u64::from(pid),
+        micros: length(pid),
         outcome: Outcome::Granted,
         pid,
         userid: 10,
@@ -33,14 +37,16 @@ pub fn pile_up() -> Night {
         dbid: 5,
         application: name(if pid == 1 { "migration" } else { "shop" }),
         statement: StatementId::Query(if pid == 1 { 9 } else { 1 }),
-        locktype: "relation".into(),
-        mode: String::new(),
-        relation: Some(ORDERS),
-        row: None,
-        blocker_pid: Some(if pid == 1 { 4711 } else { 1 }),
-        root: Some(root.clone()),
         variant: 0,
-        root_variant: 0,
+        is_in_commit: false,
+        lock: lock.clone(),
+        mode: String::new(),
+        parts: vec![Part {
+            during: (0, length(pid)),
+            micros: length(pid),
+            blocker_pid: Some(if pid == 1 { 4711 } else { 1 }),
+            root: Some(root.clone()),
+        }],
     };
     night.request.lock_waits = (1..=31).map(wait).collect();
     night.texts = vec![
@@ -57,8 +63,8 @@ fn a_pile_up_of_five_minutes_in_eight_hours_is_told_with_its_root() {
     assert_eq!(
         night.findings(),
         [
-            "blocking 03:02 to 03:07: up to 31 sessions were blocked on public.orders, behind ALTER TABLE orders from migration (pid 1). \
-          The root was billing-cron (pid 4711), idle in a transaction since 02:58 after SELECT ... FROM Orders."
+            "blocking 03:02 to 03:07: up to 31 sessions were blocked on table public.orders, behind ALTER TABLE orders from migration (pid 1). \
+          The root was billing-cron (pid 4711), idle in a transaction since 02:58. It took the lock in SELECT ... FROM Orders."
         ]
     );
     let finding = &night.json()["findings"][0];
@@ -245,15 +251,61 @@ fn a_stall_of_the_storage_is_found_whichever_events_share_it() {
 }
 
 #[test]
-fn a_pile_up_says_whether_it_goes_on_and_who_held_the_lock_for_most_of_it() {
+fn a_pile_up_says_that_it_goes_on_and_names_no_statement_that_is_not_known_to_have_the_lock() {
     let mut night = pile_up();
-    night.request.lock_waits[0].micros = MINUTE as u64;
     night.request.lock_waits[9].outcome = Outcome::Waiting;
+    let roots = night.request.lock_waits.iter_mut().flat_map(|wait| &mut wait.parts[0].root);
+    roots.for_each(|root| root.lock_statement = None);
     assert_only(
         &night,
         "blocking",
-        &["some still are", "(pid 1). That held the lock itself from 03:03, having waited for billing-cron"],
+        &["some still are", "02:58. Which of its statements took the lock is not known."],
     );
+}
+
+#[test]
+fn behind_the_drop_of_a_partition_the_parent_is_what_was_waited_for() {
+    let mut night = pile_up();
+    night.request.lock_waits[0].lock.relation = Some(ORDERS_2024);
+    let locks = night
+        .request
+        .lock_waits
+        .iter_mut()
+        .flat_map(|wait| &mut wait.parts[0].root)
+        .flat_map(|root| &mut root.lock);
+    locks.for_each(|lock| lock.relation = Some(ORDERS_2024));
+    assert_only(
+        &night,
+        "blocking",
+        &["blocked on table public.orders, behind", "its lock on table public.orders_2024 in SELECT"],
+    );
+}
+
+#[test]
+fn deadlocks_that_fill_five_minutes_are_no_hot_rows() {
+    let mut night = Night::with(&[load(1, "Lock:transactionid", 2.0, 2.0)]);
+    let example = pile_up().request.lock_waits.remove(0);
+    let side = |second: i64, pid: u32, outcome| {
+        let (started_at, micros) = (182 * MINUTE + second * 1_000_000, 999_000);
+        let root = Root { pid: 3 - pid, transaction: second as u32 + 1, ..Root::default() };
+        let parts = vec![Part { during: (0, micros), micros, blocker_pid: Some(root.pid), root: Some(root) }];
+        let (application, statement) =
+            (name(["checkout", "refunds"][pid as usize - 1]), StatementId::Query(pid.into()));
+        LockWait { started_at, micros, outcome, pid, application, statement, parts, ..example.clone() }
+    };
+    let deadlock = |second: i64| {
+        [
+            side(second, 1 + second as u32 % 2, Outcome::Deadlock),
+            side(second, 2 - second as u32 % 2, Outcome::Granted),
+        ]
+    };
+    night.request.lock_waits = (0..300).flat_map(deadlock).collect();
+    assert_only(
+        &night,
+        "blocking",
+        &["300 deadlocks between SELECT 1 from checkout and SELECT 2 from refunds."],
+    );
+    assert!(night.json()["findings"][0]["query"].as_str().unwrap().ends_with("WHERE outcome = 'deadlock';"));
 }
 
 #[test]

@@ -8,13 +8,14 @@ use serde_json::Value;
 use tempfile::TempDir;
 use waitaccum_history::cpu::{ON_CORE, ON_RUN_QUEUE, cores_key};
 use waitaccum_history::{
-    Filter, Name, NamedOrigin, Reader, Relation, Row, Store, Sums, TextKey, Window, segments,
+    Filter, Name, NamedOrigin, ObjectId, Reader, Relation, Row, Store, Sums, TextKey, Window, segments,
 };
 use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement};
-use waitaccum_report::{Format, QueryText, Request, Source, Visit, report};
+use waitaccum_report::{Format, Named, QueryText, Request, Source, Visit, report};
 
 pub const MINUTE: i64 = 60_000_000;
 pub const ORDERS: Relation = Relation { database: 5, id: 7 };
+pub const ORDERS_2024: Relation = Relation { database: 5, id: 8 };
 
 /// What one statement spends on one event.
 #[derive(Clone)]
@@ -192,8 +193,16 @@ impl Source for Night {
         Ok(keys.iter().map(|key| Some((key.id, text(&key.id).into()))).collect())
     }
 
-    fn relation_name(&self, relation: Relation) -> Option<String> {
-        (relation == ORDERS).then(|| "public.orders".into())
+    fn name(&self, object: ObjectId, _: i64) -> Option<Named> {
+        let names = [(ORDERS, "public.orders"), (ORDERS_2024, "public.orders_2024")];
+        names
+            .into_iter()
+            .find(|&(known, _)| object == known.into())
+            .map(|(_, name)| Named { name: name.into(), relkind: b'r' })
+    }
+
+    fn database(&self) -> u32 {
+        ORDERS.database
     }
 
     fn reader(&self) -> &dyn Reader {
