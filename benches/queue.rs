@@ -40,11 +40,12 @@ fn one_more_waiter(length: usize) {
     report("A lock wait behind 1,000 ÷ behind 10", &long.over(&short), Target::AtMost(2.0), &medians);
 }
 
-/// In each scene 1,000 sessions queue behind one that has locked a table and all its rows. `{}` is a session's number.
+/// In each scene 1,000 sessions queue behind one that has locked a table and all its rows. `{}` is a session's number,
+/// and the key of an advisory lock that it holds.
 const SCENES: [(&str, &str); 4] = [
     ("behind one root", "LOCK t IN SHARE MODE"),
     ("each for its own row", "UPDATE t SET n = 1 WHERE id = {}"),
-    ("each for the one before", "SELECT pg_advisory_xact_lock({}), pg_advisory_xact_lock({} - 1)"),
+    ("each for the one before", "SELECT pg_advisory_xact_lock({} - 1)"),
     ("that take turns of 20 ms", "SELECT pg_advisory_xact_lock(0), pg_sleep(0.02)"),
 ];
 
@@ -58,7 +59,9 @@ fn following(length: usize) {
         ));
         holder.run("BEGIN; UPDATE t SET n = 0; SELECT pg_advisory_xact_lock(0)");
         let spawn = |number: usize| {
-            server.connect().spawn(&format!("BEGIN; {}; COMMIT", sql.replace("{}", &number.to_string())))
+            let mut waiter = server.connect();
+            waiter.run(&format!("BEGIN; SELECT pg_advisory_xact_lock({number})"));
+            waiter.spawn(&format!("{}; COMMIT", sql.replace("{}", &number.to_string())))
         };
         let _waiters = Vec::from_iter((1..=WAITERS).map(spawn));
         session.wait_until(&format!("(SELECT count(*) FROM pg_locks WHERE NOT granted) = {WAITERS}"));

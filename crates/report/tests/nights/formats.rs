@@ -15,9 +15,9 @@ fn the_text_has_a_timeline_and_a_tree() {
 ";
     let branches = "\
     SELECT 22
-  `- migration (pid 1): 300 s for public.orders
+  `- migration (pid 1): 300 s for table public.orders
        ALTER TABLE orders
-     `- 30 waits of shop: 150 min for public.orders
+     `- 30 waits of shop: 150 min for table public.orders
           SELECT 1
 ";
     assert!(text.contains(tree) && text.contains(branches), "{text}");
