@@ -56,6 +56,7 @@ unsafe extern "C-unwind" fn after_analysis(
         }
         let servers_id = Some(query_id((*query).queryId)).filter(|&id| id != 0).unwrap_or(from_core);
         let id = if (*query).utilityStmt.is_null() {
+            notebook::after_analysis();
             variants::of_query(servers_id, query)
         } else {
             let Some(id) = utility::after_analysis(query, (*state).p_sourcetext, servers_id) else { return };

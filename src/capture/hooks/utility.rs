@@ -13,6 +13,7 @@ use waitaccum_ledger::Identity;
 use super::chain::{Next, around, chain};
 use super::{late_hook, named_commands};
 use crate::capture::machine::send;
+use crate::capture::names;
 use crate::capture::server::token;
 use crate::capture::takers::commands;
 use crate::capture::texts::{self, Source, command_ids, variants};
@@ -157,6 +158,9 @@ unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Op
     };
     let to =
         send(|| Event::Utility { step: Step { id, text: token(text), query: Token::NONE }, kind, is_main });
+    if !matches!(kind, Utility::Execute(_)) {
+        names::skip_handle();
+    }
     // SAFETY: the caller's promise.
     unsafe {
         commands::note_if_harmless((*statement).utilityStmt, id.queryid);

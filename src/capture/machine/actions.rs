@@ -133,12 +133,12 @@ impl Actions for Recording {
     #[inline(always)]
     fn list(&mut self, id: Identity, listed: Listed) {
         RECORDER.list::<HAS_VARIANTS>(id, listed);
-        notebook::follow_list();
     }
 
     #[inline(always)]
     fn end_transaction(&mut self) {
         RECORDER.end_transaction();
+        notebook::after_transaction();
     }
 
     #[inline(always)]

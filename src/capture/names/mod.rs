@@ -9,5 +9,5 @@ mod plans;
 mod send;
 
 pub use commands::{after_command, before_command};
-pub use plans::{before_start, note_new_handle, note_sent_text, of_awaited};
+pub use plans::{before_start, note_new_handle, note_sent_text, of_awaited, skip_handle};
 pub use send::send_once;

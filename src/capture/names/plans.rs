@@ -31,6 +31,17 @@ pub fn note_new_handle(handle: Handle) {
     [&HAS_WORK, &NEW_HANDLES].into_iter().for_each(|bits| bits.set(bits.get() | 1 << handle.index()));
 }
 
+/// For a command of which no plan will run under its own handle.
+#[inline(always)]
+pub fn skip_handle() {
+    if HAS_WORK.get() != 0
+        && let Some(handle) = RECORDER.handle()
+        && NEW_HANDLES.get() == HAS_WORK.get()
+    {
+        [&HAS_WORK, &NEW_HANDLES].into_iter().for_each(|bits| bits.set(bits.get() & !(1 << handle.index())));
+    }
+}
+
 /// For a stub. A table's name is sent at once if its row of `pg_class` is at hand, and is looked up at the next chance.
 pub fn of_awaited(object: ObjectId, class: Option<&FormData_pg_class>) {
     class.into_iter().for_each(|class| _ = send_relation(object, class, Repeat::IfDifferent));
@@ -76,7 +87,10 @@ pub unsafe fn before_start(plan: *const PlannedStmt) {
             send_once(Relation { database: server::database(), id: table.relid.to_u32() }.into())
         });
     }
-    if let Some(handle) = RECORDER.handle().filter(|handle| HAS_WORK.get() >> handle.index() & 1 != 0) {
+    if HAS_WORK.get() != 0
+        && let Some(handle) = RECORDER.handle()
+        && HAS_WORK.get() >> handle.index() & 1 != 0
+    {
         // SAFETY: the caller's promise.
         send_all(unsafe { &*plan }, handle);
     }

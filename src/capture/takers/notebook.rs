@@ -10,19 +10,24 @@ use crate::locks::shared;
 use crate::pg::compat::HAS_VARIANTS;
 use crate::pg::local::Local;
 
-/// False while the transaction has had one statement, and is no block. Whatever it holds then, that statement has taken.
+/// Whether the transaction is known to be a block. The statements of one query string are one too, from the first on.
 #[unsafe(link_section = ".data.hot")]
-static IS_NEEDED: Local<Cell<bool>> = Local(Cell::new(false));
+static IS_IN_BLOCK: Local<Cell<bool>> = Local(Cell::new(false));
 
-/// Call this when a statement has been listed.
 #[inline(always)]
-pub fn follow_list() {
-    IS_NEEDED.set(RECORDER.listed() > 1 || server::is_in_transaction_block());
+pub fn after_analysis() {
+    IS_IN_BLOCK.set(server::is_in_transaction_block());
 }
 
 #[inline(always)]
+pub fn after_transaction() {
+    IS_IN_BLOCK.set(false);
+}
+
+/// False while the transaction has had one statement, and is likely to have no other. Whatever it holds then, that statement has taken.
+#[inline(always)]
 pub fn is_needed() -> bool {
-    IS_NEEDED.get()
+    RECORDER.listed() > 1 || IS_IN_BLOCK.get()
 }
 
 #[derive(Clone, Copy)]

@@ -29,10 +29,8 @@ pub unsafe fn before_start(plan: *const PlannedStmt, is_dry_run: bool) {
 pub unsafe fn before_end(query: *const pg_sys::QueryDesc) {
     // SAFETY: the caller's promise.
     unsafe {
-        if notebook::is_needed()
-            && let Some(state) = (*query).estate.as_ref()
-            && !state.es_tuple_routing_result_relations.is_null()
-        {
+        let state = &*(*query).estate;
+        if !state.es_tuple_routing_result_relations.is_null() {
             note_partitions(&*(*query).plannedstmt, state);
         }
     }
@@ -58,7 +56,7 @@ unsafe fn note_tables(plan: &PlannedStmt, is_dry_run: bool) {
 #[cold]
 #[inline(never)]
 unsafe fn note_partitions(plan: &PlannedStmt, state: &EState) {
-    let Some(notebook) = Notebook::open() else { return };
+    let Some(notebook) = notebook::is_needed().then(Notebook::open).flatten() else { return };
     // SAFETY: the executor lists there the partitions that it has opened, and closes them only when it ends.
     unsafe {
         for partition in lists::items::<ResultRelInfo>(state.es_tuple_routing_result_relations) {
