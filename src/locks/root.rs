@@ -167,8 +167,8 @@ pub fn details(ledger: &Ledger, link: Link, lock: LockRecord, record: &RootRecor
 /// With their number, which is 0 for a Unix socket.
 fn octets(address: SockAddr) -> ([u8; 16], u32) {
     let (mut octets, storage) = ([0; 16], &raw const address.addr);
-    // SAFETY: the storage has the room and the alignment for an address of any family, and consists of integers.
     match address.addr.ss_family.into() {
+        // SAFETY: the storage has the room and the alignment for an address of any family, and consists of integers.
         libc::AF_INET => unsafe {
             octets[..4]
                 .copy_from_slice(&(*storage.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes());

@@ -44,11 +44,13 @@ impl Proc {
             let Some(wanted) = self.wanted_lock().filter(|(_, tag)| !self.is_idle_on(tag)) else {
                 return Obstacle::None;
             };
-            // SAFETY: it is called under the partition's lock, while this process waits.
             match self.with_wanted_lock(
                 wanted,
                 #[inline(always)]
-                |lock| unsafe { self.obstacle_on(lock, &since) },
+                |lock| {
+                    // SAFETY: it is called under the partition's lock, while this process waits.
+                    unsafe { self.obstacle_on(lock, &since) }
+                },
             ) {
                 Some(found) => return found.map_or(Obstacle::Unknown, Obstacle::Blocker),
                 None => std::hint::spin_loop(),

@@ -22,9 +22,9 @@ pub fn find_conflicts() {
 /// For the startup process, while it waits for a snapshot or a tablespace: the transactions that it still has to wait for.
 pub fn conflicting() -> impl Iterator<Item = Proc> {
     let list = Some(CONFLICTS.get()).filter(|list| !list.is_null());
-    // SAFETY: the list has an end, and only this process writes to it.
     let ids = move || {
         (0..).map_while(move |index| {
+            // SAFETY: the list has an end, and only this process writes to it.
             Some(unsafe { list?.add(index).read() }).filter(|&[_, number]| number != 0)
         })
     };

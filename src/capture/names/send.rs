@@ -64,14 +64,15 @@ fn send(object: ObjectId, name: impl Iterator<Item = u8>, schema: u32, relkind: 
     // SAFETY: it reads a plain variable.
     let name = Name { encoding: unsafe { sys::GetDatabaseEncoding() } as u8, bytes: name.take(63).collect() };
     let ([owner, id], hash) = (words(object), sys::hash(&name.bytes, schema.into()));
-    // SAFETY: it reads the clock.
     let push = || {
+        // SAFETY: it reads the clock.
+        let since = unsafe { sys::GetCurrentTimestamp() };
         queues.names.push(&SentName::Object(ObjectName {
             object,
             name,
             schema,
             relkind,
-            since: unsafe { sys::GetCurrentTimestamp() },
+            since,
             written_at: 0,
         }))
     };
