@@ -97,6 +97,8 @@ unsafe extern "C-unwind" {
     pub fn SearchSysCache1(cache: c_int, key: Datum) -> pg_sys::HeapTuple;
     pub fn ReleaseSysCache(row: pg_sys::HeapTuple);
     pub fn get_namespace_oid(name: *const c_char, may_lack: bool) -> Oid;
+    pub fn get_role_oid(name: *const c_char, may_lack: bool) -> Oid;
+    pub fn get_database_oid(name: *const c_char, may_lack: bool) -> Oid;
     pub fn get_relname_relid(name: *const c_char, schema: Oid) -> Oid;
     pub fn RelnameGetRelid(name: *const c_char) -> Oid;
 

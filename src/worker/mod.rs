@@ -4,6 +4,7 @@ mod allowance;
 mod deltas;
 mod dictionary;
 mod disk;
+mod events;
 pub mod mailbox;
 mod object_names;
 mod period;

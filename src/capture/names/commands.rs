@@ -38,10 +38,15 @@ pub unsafe fn before_command(command: *mut Node) -> Option<ObjectId> {
         match (*command).type_ {
             T_RenameStmt => {
                 let RenameStmt { renameType, relation, subname, .. } = *command.cast();
-                return if renameType == ObjectType::OBJECT_SCHEMA {
-                    send_schema(subname)
-                } else {
-                    send_table(relation)
+                return match renameType {
+                    ObjectType::OBJECT_SCHEMA => send_schema(subname),
+                    ObjectType::OBJECT_ROLE => {
+                        Some(ObjectId::role(sys::get_role_oid(subname, true).to_u32()))
+                    }
+                    ObjectType::OBJECT_DATABASE => {
+                        Some(ObjectId::database(sys::get_database_oid(subname, true).to_u32()))
+                    }
+                    _ => send_table(relation),
                 };
             }
             T_AlterObjectSchemaStmt => {

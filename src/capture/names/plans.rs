@@ -20,7 +20,7 @@ static NEW_HANDLES: Local<Cell<u64>> = Local(Cell::new(0));
 static AWAITED: Local<Cell<Option<ObjectId>>> = Local(Cell::new(None));
 
 /// Whether the names of the session's database and roles are to be sent.
-static OWNERS_ARE_DUE: Local<Cell<bool>> = Local(Cell::new(true));
+static OWNERS_ARE_DUE: Local<Cell<bool>> = Local(Cell::new(false));
 
 /// A text is sent for each role and database, and again when the worker has lost its names.
 pub fn note_sent_text() {
