@@ -35,11 +35,13 @@ impl View {
         self.root.as_ref().map_or(&RootRecord::UNKNOWN, |sighting| &sighting.root)
     }
 
-    /// A root loses the marks of its transaction just before it releases its locks.
     pub fn has_same_root(&self, later: &Self) -> bool {
-        let is_ending = |now: RootId| now.transaction == 0 && later.root_record().held_since == 0;
-        self.id() == later.id()
-            || self.id().zip(later.id()).is_some_and(|(before, now)| before.pid == now.pid && is_ending(now))
+        let (before, now) = (self.root_record(), later.root_record());
+        // A root loses the marks of its transaction just before it releases its locks.
+        let is_ending = (now.transaction, now.held_since) == (0, 0);
+        // Its entry of `pg_stat_activity` was being changed.
+        let is_blurred = now.state == UNKNOWN && [now.transaction, 0].contains(&before.transaction);
+        self.id() == later.id() || before.pid == now.pid && (is_ending || is_blurred)
     }
 }
 

@@ -58,13 +58,12 @@ pub struct Follower {
     harms: Harms,
     /// On the clock of the ledger, and on the wall clock.
     looked_at: (u64, i64),
-    is_asking_for_pin: bool,
 }
 
 impl Follower {
     pub fn new(ledger: Ledger<'static>) -> Self {
         let (graph, harms) = (Graph::new(ledger), Harms::new(ledger));
-        Self { ledger, graph, waits: HashMap::default(), harms, looked_at: (0, 0), is_asking_for_pin: false }
+        Self { ledger, graph, waits: HashMap::default(), harms, looked_at: (0, 0) }
     }
 
     /// Finds the present roots. Only the history worker gives `totals`, and so changes anything.
@@ -75,15 +74,11 @@ impl Follower {
             wait.is_going_on =
                 shared::block(proc).is_some_and(|block| block.wait().version() == Some(version));
         }
-        let was_asking = std::mem::take(&mut self.is_asking_for_pin);
         // Replay also waits without being in a queue. Like all auxiliary processes, it has no database.
         for proc in Proc::all().filter(|proc| proc.is_queued() || proc.database() == 0 && proc.pid() != 0) {
             if let Some(block) = shared::block(proc).filter(|_| !reserve::is_drawn_on()) {
                 self.look_at(proc, block, &mut totals);
             }
-        }
-        if was_asking && !self.is_asking_for_pin {
-            pins::withdraw();
         }
     }
 
@@ -163,7 +158,6 @@ impl Follower {
                 let question = (record.start_ticks ^ version) >> 1 | 1;
                 if may_ask {
                     pins::ask(&self.ledger, waiter, question);
-                    self.is_asking_for_pin = true;
                 }
                 pins::holder(
                     &self.ledger,

@@ -1,7 +1,7 @@
 //! Who has the pin that replay waits for. Shared memory only counts a buffer's pins, so the processes are asked.
 //!
-//! The question is a number that stands for replay's wait, and 0 if there is none. A process that finds one takes the slow
-//! path until it is withdrawn, and keeps its answer up to date: twice the question, plus 1 if it has the pin.
+//! The question is a number that stands for replay's wait. A process that finds one takes the slow path for as long as replay
+//! waits for a pin, and keeps its answer up to date: twice the question, plus 1 if it has the pin.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,18 +17,12 @@ use crate::pg::replay;
 pub fn ask(ledger: &Ledger, startup: Proc, question: u64) {
     for (proc, block) in candidates(startup).filter_map(|proc| Some((proc, shared::block(proc)?))) {
         let [asked, answer] = block.pin();
+        asked.store(question, Relaxed);
+        ledger.ask_for_slow_path(proc.index());
         if answer.load(Relaxed) >> 1 != question {
-            let is_new = asked.swap(question, Relaxed) != question;
-            ledger.ask_for_slow_path(proc.index());
-            if is_new {
-                replay::wake(proc);
-            }
+            replay::wake(proc);
         }
     }
-}
-
-pub fn withdraw() {
-    Proc::all().filter_map(shared::block).for_each(|block| block.pin()[0].store(0, Relaxed));
 }
 
 /// The oldest process that says that it has the pin. A process that never waits cannot answer. It is named if

@@ -65,6 +65,7 @@ fn a_reader_gets_the_right_answer_or_53200_and_lives() {
         "SELECT count(*)::text FROM pg_waitaccum_slow('-infinity')".into(),
         "SELECT count(*)::text FROM pg_waitaccum_marks('-infinity')".into(),
         "SELECT count(*)::text FROM pg_waitaccum_blocking('-infinity')".into(),
+        "SELECT count(*)::text FROM pg_waitaccum_roots('-infinity')".into(),
         "SELECT count(pg_waitaccum_query(id))::text FROM generate_series(1, 3) id".into(),
         "SELECT (count(*) > 0)::text FROM pg_stat_waitaccum_backends".into(),
         "SELECT status FROM pg_stat_waitaccum_info".into(),

@@ -67,7 +67,7 @@ fn is_internal(event: u32) -> bool {
     [pg_sys::PG_WAIT_LWLOCK, class_of(BUFFER_PIN)].contains(&class_of(event))
 }
 
-/// See `locks/pins.rs`. Returns whether there is a question.
+/// See `locks/pins.rs`. Returns whether the question is still open.
 fn answer(block: Block, value: u32) -> bool {
     let [question, answer] = block.pin();
     let question = question.load(Relaxed);
@@ -82,7 +82,7 @@ fn answer(block: Block, value: u32) -> bool {
     {
         answer.store(question << 1 | u64::from(has_pin), Relaxed);
     }
-    question != 0
+    question != 0 && replay::awaited_buffer().is_some()
 }
 
 /// Returns whether a wait is open.
