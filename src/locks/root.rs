@@ -6,7 +6,7 @@ use std::sync::atomic::fence;
 
 use arrayvec::ArrayVec;
 use pgrx::pg_sys::{BackendType, LOCKTAG, LockTagType, PgBackendStatus, SockAddr, TimestampTz};
-use waitaccum_ledger::{Identity, Ledger, Phase, SessionInfo};
+use waitaccum_ledger::{Identity, Label, Ledger, Phase, SessionInfo};
 
 use super::record::{
     ApplicationName, LockRecord, LockWaitRecord, RootDetails, RootRecord, SessionLock, UNKNOWN, application,
@@ -155,11 +155,17 @@ pub fn details(ledger: &Ledger, link: Link, lock: LockRecord, record: &RootRecor
     let address =
         with_status(session, root, |status| unsafe { (&raw const (*status).st_clientaddr).read_volatile() });
     (details.address, details.address_length) = address.map_or_else(Default::default, octets);
+    // A process with no client can lock rows outside any statement, as an apply worker does. Autovacuum has a label.
+    let is_list_whole = record.process_type == Label::CLIENT.0 || phase.is_active() || record.queryid == 0;
+    let statements = if is_list_whole { record.statements() } else { &[] };
     (details.taker, details.origin) = match taker::of_session_lock(root, &lock, modes) {
         Some(lock) => (taken_by(&lock), lock.origin),
         // Its list of statements is from before tracking was turned off.
         None if phase == Phase::Untracked => (0, 0),
-        None => (taker::of_transactions_lock(root, record, &lock, modes).unwrap_or(0), statement.origin.0),
+        None => (
+            taker::of_transactions_lock(root, record, statements, &lock, modes).unwrap_or(0),
+            statement.origin.0,
+        ),
     };
     details
 }

@@ -10,8 +10,27 @@ use crate::pg::own_locks::WEAK_MODES;
 use crate::pg::proc::Proc;
 
 /// The text id of the statement, if it is known. `modes` has a bit for each mode in which `holder` has the lock.
-pub fn of_transactions_lock(holder: Proc, root: &RootRecord, lock: &LockRecord, modes: u32) -> Option<u64> {
-    let (notes, statements) = (shared::block(holder)?.notes(), root.statements());
+/// `statements` are the transaction's, or none if those are not known.
+pub fn of_transactions_lock(
+    holder: Proc,
+    root: &RootRecord,
+    statements: &[u64],
+    lock: &LockRecord,
+    modes: u32,
+) -> Option<u64> {
+    // The notes of a transaction that is releasing its locks, or has ended, cannot be found any more.
+    look_up(holder, root, statements, lock, modes)
+        .filter(|_| root.transaction != 0 && holder.transaction() == root.transaction)
+}
+
+fn look_up(
+    holder: Proc,
+    root: &RootRecord,
+    statements: &[u64],
+    lock: &LockRecord,
+    modes: u32,
+) -> Option<u64> {
+    let notes = shared::block(holder)?.notes();
     let transaction = shared::transaction(root.pid, root.transaction);
     let is_brief = [LOCKTAG_RELATION_EXTEND, LOCKTAG_PAGE, LOCKTAG_TUPLE, LOCKTAG_SPECULATIVE_TOKEN]
         .into_iter()
@@ -47,11 +66,12 @@ pub fn of_session_lock(holder: Proc, lock: &LockRecord, modes: u32) -> Option<Se
             .map(|(lock, _)| lock)
             .filter(|lock| is_wanted(lock.key))
     };
-    let is_for_transaction = || {
+    let may_be_for_transaction = || {
         let (transaction, target) =
             (shared::transaction(pid, holder.transaction()), (Target::Object, lock.hash()));
-        block.notes().taker_of_lock(transaction, &[], target, modes, false).is_some()
+        block.notes().is_incomplete(transaction)
+            || block.notes().taker_of_lock(transaction, &[], target, modes, false).is_some()
     };
     find(&|key| key.pid == pid && key.tag == lock.tag && key.mode != 0 && modes >> key.mode & 1 != 0)
-        .or_else(|| find(&|key| key.pid == pid && key.mode == 0).filter(|_| !is_for_transaction()))
+        .or_else(|| find(&|key| key.pid == pid && key.mode == 0).filter(|_| !may_be_for_transaction()))
 }

@@ -189,6 +189,7 @@ mod before_19 {
     pub const TYPED_SETTING: usize = 0;
     pub const LOCK_WAIT_HAS_CALLBACK: bool = false;
     pub const SHARES_TRANCHE_NAMES: bool = false;
+    pub const CHECKS_KEYS_BY_PLAN: bool = true;
 }
 
 #[cfg(feature = "pg19")]
@@ -203,6 +204,8 @@ mod since_19 {
     pub const LOCK_WAIT_HAS_CALLBACK: bool = true;
     /// Looking up an extension's then takes a spinlock, and raises an error if it is not registered.
     pub const SHARES_TRANCHE_NAMES: bool = true;
+    /// A foreign key's check mostly reads the index itself, and so passes no hook.
+    pub const CHECKS_KEYS_BY_PLAN: bool = false;
 }
 
 #[cfg(not(any(feature = "pg18", feature = "pg19")))]

@@ -90,12 +90,10 @@ impl Proc {
     #[inline(never)]
     fn evident_obstacle(self, lock: *const LOCK, tag: &LOCKTAG) -> Option<Obstacle> {
         // SAFETY: each address is checked to lie within shared memory before it is read, and the PGPROC to be one
-        // of the array. The tag's method and the mode are checked to be ones that exist.
+        // of the array.
         unsafe {
-            let (method, mode) = (u32::from(tag.locktag_lockmethodid), self.wanted_mode());
-            ([pg_sys::DEFAULT_LOCKMETHOD, pg_sys::USER_LOCKMETHOD].contains(&method) && mode <= 8)
-                .then_some(())?;
-            let conflicts = *(*sys::GetLockTagsMethodTable(tag)).conflictTab.add(mode.into());
+            let conflicts =
+                Some(conflicting_modes(tag, self.wanted_mode()) as i32).filter(|&modes| modes != 0)?;
             // A lock that nothing stands in the way of is being granted.
             let masks = (&raw const (*lock).grantMask).read_volatile()
                 | (&raw const (*lock).waitMask).read_volatile();
@@ -175,6 +173,20 @@ impl Proc {
 
 pub fn bits(tag: &LOCKTAG) -> (u32, u32, u32, u16, u8) {
     (tag.locktag_field1, tag.locktag_field2, tag.locktag_field3, tag.locktag_field4, tag.locktag_type)
+}
+
+/// A bit for each mode that conflicts with `mode`. It is 0 if the tag or the mode, which may have been read in the middle of
+/// a change, is none that exists.
+pub fn conflicting_modes(tag: &LOCKTAG, mode: u16) -> u32 {
+    let exists = [pg_sys::DEFAULT_LOCKMETHOD, pg_sys::USER_LOCKMETHOD]
+        .contains(&tag.locktag_lockmethodid.into())
+        && u32::from(mode) <= pg_sys::AccessExclusiveLock;
+    // SAFETY: the method's table has an entry for each of its modes.
+    if exists {
+        unsafe { *(*sys::GetLockTagsMethodTable(tag)).conflictTab.add(mode.into()) as u32 }
+    } else {
+        0
+    }
 }
 
 /// For a lock's hash, or a partition's number.

@@ -3,7 +3,7 @@
 
 use pgrx::pg_sys::{LOCKTAG, TimestampTz};
 
-use super::lock_manager::{Blocker, Obstacle, conflicting_grants, holders, waiters};
+use super::lock_manager::{Blocker, Obstacle, conflicting_grants, conflicting_modes, holders, waiters};
 use super::proc::Proc;
 use super::sys;
 
@@ -38,12 +38,9 @@ impl LockQueue {
             self.holders.iter_mut().for_each(|(holder, _, age)| *age = since(holder.proc, &tag));
             self.holders.sort_by_key(|&(.., age)| age);
         }
-        // SAFETY: the tag is that of a lock that has existed. The table has an entry for each mode of its method.
-        let conflicts_of =
-            |mode: u16| unsafe { *(*sys::GetLockTagsMethodTable(&tag)).conflictTab.add(mode.into()) } as u32;
         let all_held = self.holders.iter().fold(0, |modes, (holder, ..)| modes | holder.modes);
         for (position, &(waiter, mode)) in self.waiters.iter().enumerate() {
-            let conflicts = conflicts_of(mode);
+            let conflicts = conflicting_modes(&tag, mode);
             let blocks = |other: Proc, modes: u32| modes & conflicts != 0 && !waiter.shares_with(other, &tag);
             let holder = (self.holders.iter().take_while(|_| all_held & conflicts != 0))
                 .find(|(holder, ..)| blocks(holder.proc, holder.modes))

@@ -10,7 +10,8 @@ const SCHEMA: &str = "
     CREATE TABLE log (x int); CREATE TABLE sales (id int); CREATE VIEW shelf AS TABLE stock;
     CREATE TABLE child (id int REFERENCES stock); CREATE TABLE late (id int REFERENCES stock DEFERRABLE INITIALLY DEFERRED);
     CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parts DEFAULT;
-    CREATE SCHEMA fresh;
+    CREATE SCHEMA fresh; CREATE TABLE frozen AS SELECT generate_series(1, 2) AS id;
+    CREATE TRIGGER unchanged BEFORE UPDATE ON frozen FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
     CREATE FUNCTION sell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE stock SET n = n - 1 WHERE id = NEW.id; RETURN NEW; END $$;
     CREATE TRIGGER sell AFTER INSERT ON sales FOR EACH ROW EXECUTE FUNCTION sell();
     CREATE FUNCTION reserve(int) RETURNS void LANGUAGE plpgsql AS $$ BEGIN PERFORM FROM stock WHERE id = $1 FOR UPDATE; END $$";
@@ -31,7 +32,7 @@ fn taken(server: &Server, session: &mut Session, holder: i32, waiting: &str) -> 
 }
 
 /// The statement that takes the lock is marked with `!`, and has no literal but those that `$n` stands for.
-const SCENES: [(&[&str], &str, &str); 20] = [
+const SCENES: [(&[&str], &str, &str); 24] = [
     (&["!UPDATE stock SET n = 1 WHERE id = 1"], ROW, FIRST_ROW),
     (
         &[
@@ -76,6 +77,29 @@ const SCENES: [(&[&str], &str, &str); 20] = [
         "a key of public.stock",
     ),
     (&["!INSERT INTO parts VALUES (1)"], "INSERT INTO parts VALUES (1)", "a key of public.part"),
+    (
+        &["INSERT INTO parts VALUES (1)", "COPY parts FROM PROGRAM 'echo 2'"],
+        "INSERT INTO parts VALUES (2)",
+        "a key of public.part",
+    ),
+    (
+        &[
+            "SELECT FROM stock WHERE id = 2 FOR UPDATE",
+            "INSERT INTO stock VALUES (1) ON CONFLICT (id) DO UPDATE SET n = 1 WHERE false",
+        ],
+        ROW,
+        FIRST_ROW,
+    ),
+    (
+        &["SELECT FROM frozen WHERE id = 2 FOR UPDATE", "UPDATE frozen SET id = 1 WHERE id = 1"],
+        "DELETE FROM frozen WHERE id = 1",
+        "row (0,1) of public.frozen",
+    ),
+    (
+        &["!UPDATE frozen SET id = 1 WHERE id = 1"],
+        "DELETE FROM frozen WHERE id = 1",
+        "row (0,1) of public.frozen",
+    ),
     (&["!SELECT * FROM shelf", "SELECT * FROM stock"], "TRUNCATE stock CASCADE", "table public.stock"),
     (
         &["SELECT * FROM stock", "!DELETE FROM stock WHERE id = 1"],
@@ -195,7 +219,8 @@ fn a_statement_that_is_still_running_has_taken_it_too() {
 fn a_session_level_lock_belongs_to_the_application_that_took_it() {
     let server = start("");
     let (mut session, mut pooled) = (server.connect(), named(&server, "cron"));
-    pooled.run("SELECT pg_advisory_lock(5150), pg_advisory_unlock(5150)");
+    pooled.run("SELECT pg_advisory_lock(5150), count(pg_try_advisory_lock(n)) FROM generate_series(1, 50) n");
+    pooled.run("SELECT pg_advisory_unlock_all()");
     pooled.run("SET application_name = migrate");
     pooled.run("SELECT pg_advisory_lock(5150)");
     // More than there is room for.

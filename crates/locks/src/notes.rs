@@ -22,6 +22,9 @@ const COVERS_FIRST: u64 = 1 << 25;
 /// A utility command is running, whose locks are noted only when it ends.
 const IS_IN_COMMAND: u64 = 1 << 26;
 const HAS_HAD_COMMAND: u64 = 1 << 27;
+/// Rows go to partitions that have no notes: until the running statement ends, or for good.
+const IS_ROUTING: u64 = 1 << 28;
+const HAS_ROUTED_UNNOTED: u64 = 1 << 29;
 
 /// Tells a transaction from all others that have used the block. Never 0.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +40,7 @@ pub enum Target {
     InsertedRows,
     /// As by `UPDATE`, `DELETE` or `ON CONFLICT DO UPDATE`.
     ChangedRows,
-    /// As by `SELECT FOR UPDATE`.
+    /// As by `SELECT FOR UPDATE`, or by a change that locks a row and then may leave it as it is.
     LockedRows,
     /// As by a foreign key's check.
     SharedKeys,
@@ -149,6 +152,17 @@ impl Notes<'_> {
         state & IS_IN_COMMAND != 0
     }
 
+    /// For a statement that inserts into a partitioned table, and notes the partitions when it ends.
+    pub fn set_routing(self, is_routing: bool) {
+        self.state
+            .store(self.state.load(Relaxed) & !IS_ROUTING | if is_routing { IS_ROUTING } else { 0 }, Release);
+    }
+
+    /// For one that never notes them.
+    pub fn route_unnoted(self) {
+        self.set(HAS_ROUTED_UNNOTED);
+    }
+
     /// Drops the notes of a subtransaction that has been rolled back, and of those that it began.
     pub fn roll_back(self, subtransaction: u32) {
         let state = self.state.load(Relaxed);
@@ -244,9 +258,10 @@ impl Notes<'_> {
             let has_any = |target| self.entries(state).any(|entry| entry.is_for(table, &[target]));
             let targets: &[_] = match lock {
                 RowLock::Unknown => &[ChangedRows, LockedRows, SharedKeys],
+                RowLock::DuplicateKey if state & (IS_ROUTING | HAS_ROUTED_UNNOTED) != 0 => return None,
                 RowLock::DuplicateKey => &[InsertedRows, ChangedRows],
                 RowLock::Locked if has_any(LockedRows) => &[LockedRows],
-                // An UPDATE may lock a row and then leave it as it is.
+                // An UPDATE that is still running may have locked a row, and not changed it yet.
                 RowLock::Changed(_) | RowLock::Locked => &[ChangedRows],
                 RowLock::KeyShared => &[SharedKeys],
             };
@@ -268,6 +283,11 @@ impl Notes<'_> {
                 _ => None,
             }
         })
+    }
+
+    /// Whether the transaction has locked something that has no note.
+    pub fn is_incomplete(self, transaction: Transaction) -> bool {
+        self.read(transaction, |state| Some(state & IS_INCOMPLETE)).is_some()
     }
 
     fn read(self, transaction: Transaction, find: impl FnOnce(u64) -> Option<u64>) -> Option<u64> {

@@ -7,7 +7,7 @@ use super::{begin, chain};
 use crate::locks::record::{LockRecord, LockWaitRecord};
 use crate::locks::root::{self, Link};
 use crate::pg::compat::holds_lock;
-use crate::pg::lock_manager::{Blocker, Obstacle};
+use crate::pg::lock_manager::{Blocker, Obstacle, bits, conflicting_modes};
 use crate::pg::proc::Proc;
 
 /// Call this just before the server checks for a deadlock. If the chain leads back to this process, it makes the other
@@ -45,9 +45,18 @@ pub fn describe_partner(ledger: &Ledger, me: Proc, record: &mut LockWaitRecord) 
 #[cold]
 #[inline(never)]
 pub fn describe_immediate(ledger: &Ledger, me: Proc, record: &mut LockWaitRecord) -> bool {
-    let is_mine = |tag: &_| (1..=pg_sys::AccessExclusiveLock as i32).any(|mode| holds_lock(tag, mode));
-    let mut upgrading = Proc::all().filter(|&proc| proc != me && proc.modes_held_while_waiting() != 0);
-    let Some((proc, tag)) = upgrading.find_map(|proc| Some((proc, proc.wanted().filter(is_mine)?))) else {
+    let is_blocked_by_me = |proc: Proc, tag: &_| {
+        let conflicts = conflicting_modes(tag, proc.wanted_mode());
+        (1..=pg_sys::AccessExclusiveLock)
+            .any(|mode| conflicts >> mode & 1 != 0 && holds_lock(tag, mode as i32))
+    };
+    let upgrading = Proc::all().filter(|&proc| proc != me && proc.modes_held_while_waiting() != 0);
+    let mut blocked =
+        upgrading.filter_map(|proc| Some((proc, proc.wanted().filter(|tag| is_blocked_by_me(proc, tag))?)));
+    // If they wait for different locks, nothing tells which this process has asked for.
+    let Some((proc, tag)) =
+        blocked.next().filter(|(_, tag)| blocked.all(|(_, other)| bits(&other) == bits(tag)))
+    else {
         return false;
     };
     let link = Link { waiter: me, blocker: Blocker { proc, modes: proc.modes_held_while_waiting() } };

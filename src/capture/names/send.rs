@@ -65,6 +65,10 @@ fn send(object: ObjectId, name: impl Iterator<Item = u8>, schema: u32, relkind: 
     let name = Name { encoding: unsafe { sys::GetDatabaseEncoding() } as u8, bytes: name.take(63).collect() };
     let ([owner, id], hash) = (words(object), sys::hash(&name.bytes, schema.into()));
     let push = || {
+        // The names of origins and causes matter more, and a lost one has all sessions send everything again.
+        if queues.names.is_half_full() {
+            return false;
+        }
         // SAFETY: it reads the clock.
         let since = unsafe { sys::GetCurrentTimestamp() };
         queues.names.push(&SentName::Object(ObjectName {

@@ -16,6 +16,7 @@ use crate::locks::shared;
 use crate::pg::builtins::{self, Function};
 use crate::pg::compat::holds_lock;
 use crate::pg::local::Local;
+use crate::pg::own_locks::count_advisory_locks;
 use crate::pg::sys;
 
 // The bits of a function's position in `FUNCTIONS`.
@@ -51,6 +52,8 @@ static ORIGINALS: Local<[Cell<PGFunction>; 16]> = Local([const { Cell::new(None)
 /// How many of the block's records of session-level locks this process has used, and which it has reused last.
 static USED: Local<Cell<usize>> = Local(Cell::new(0));
 static LAST_REUSED: Local<Cell<usize>> = Local(Cell::new(0));
+/// Whether the last session-level lock found no record of its own.
+static IS_FULL: Local<Cell<bool>> = Local(Cell::new(false));
 
 pub fn builtin_edits() -> impl Iterator<Item = Result<Edit, String>> {
     FUNCTIONS
@@ -125,11 +128,20 @@ fn note_session_lock(block: Block<'static>, key: SessionLockKey) {
         is_mixed: 0,
         application: locks::application(),
     };
-    let Some(record) = record_for(block, key).or_else(|| {
+    if let Some(record) = record_for(block, key) {
+        record.set(words(&lock));
+        IS_FULL.set(false);
+    } else if let Some(record) = block.session_locks().last() {
         // The last record stands for all further locks, and has only what their takers have in common.
-        let record = block.session_locks().last()?;
         lock.key = SessionLockKey { mode: 0, tag: [0; 4], ..key };
-        if let Some((others, _)) = record.get::<SessionLock>().filter(|(others, _)| others.key == lock.key) {
+        // A session that takes thousands in a row is not counted each time.
+        let has_others = IS_FULL.replace(true)
+            || server::me()
+                .and_then(count_advisory_locks)
+                .is_none_or(|held| held > USED.get() + usize::from(is_held(key)));
+        if let Some((others, _)) =
+            record.get::<SessionLock>().filter(|(others, _)| has_others && others.key == lock.key)
+        {
             lock.taken_at = others.taken_at;
             lock.is_mixed = others.is_mixed
                 | u32::from(application(&others.application) != application(&lock.application));
@@ -138,11 +150,8 @@ fn note_session_lock(block: Block<'static>, key: SessionLockKey) {
                 (lock.queryid, lock.variant) = (0, 0);
             }
         }
-        Some(record)
-    }) else {
-        return;
-    };
-    record.set(words(&lock));
+        record.set(words(&lock));
+    }
 }
 
 /// The lock's own record, or one whose lock has been released, or a new one.

@@ -111,6 +111,10 @@ unsafe fn note_named_tables(notebook: Notebook, command: *mut Node) {
             }
             NodeTag::T_CopyStmt => match *command.cast() {
                 CopyStmt { relation, is_from: true, .. } => {
+                    let class = catalog::relation_of(relation).and_then(catalog::relation);
+                    if class.is_some_and(|class| class.relkind as u8 == pg_sys::RELKIND_PARTITIONED_TABLE) {
+                        notebook.notes.route_unnoted();
+                    }
                     add(relation, Target::InsertedRows, pg_sys::RowExclusiveLock)
                 }
                 CopyStmt { relation, .. } => add(relation, Target::Table, pg_sys::AccessShareLock),

@@ -92,6 +92,10 @@ impl<const BYTES: usize> Queue<BYTES> {
         self.room() == BYTES
     }
 
+    pub fn is_half_full(&self) -> bool {
+        self.room() < BYTES / 2
+    }
+
     pub fn is_filling(&self) -> bool {
         self.room() < BYTES - BYTES / 16
     }
