@@ -61,8 +61,8 @@ pub struct EndedWait<'a> {
     pub doubtful_from: Option<u64>,
     /// Whether a worker has found another root than the record has.
     pub has_had_other_root: bool,
-    /// The record's root is not its first, but the other side of the deadlock that has ended it.
-    pub has_deadlock_partner: bool,
+    /// How many were part of the deadlock that has ended it, or 0. If any, the record's root is not its first, but the next side.
+    pub deadlock_sides: u8,
     /// A `LockWaitRecord`.
     pub record: &'a [u8],
 }
@@ -114,7 +114,7 @@ impl<'a> EndedWait<'a> {
             ticks,
             doubtful_from: None,
             has_had_other_root: false,
-            has_deadlock_partner: false,
+            deadlock_sides: 0,
             record,
         }
     }

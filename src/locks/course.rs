@@ -38,9 +38,10 @@ impl View {
     pub fn has_same_root(&self, later: &Self) -> bool {
         let (before, now) = (self.root_record(), later.root_record());
         // A root loses the marks of its transaction just before it releases its locks.
-        let is_ending = (now.transaction, now.held_since) == (0, 0);
+        let is_ending = now.transaction == 0;
         // Its entry of `pg_stat_activity` was being changed.
-        let is_blurred = now.state == UNKNOWN && [now.transaction, 0].contains(&before.transaction);
+        let is_blurred =
+            now.state == UNKNOWN && (now.transaction == before.transaction || before.held_since != 0);
         self.id() == later.id() || before.pid == now.pid && (is_ending || is_blurred)
     }
 }

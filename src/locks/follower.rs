@@ -225,7 +225,7 @@ impl Follower {
         Ok(waits)
     }
 
-    /// Takes the message that a waiter has sent at its end.
+    /// Takes the message that a waiter has sent at its end. `None` if the wait only adds to the harm that its root has done.
     pub fn end(&mut self, ended: EndedWait) -> Option<LockWait> {
         let record: LockWaitRecord = bytemuck::try_pod_read_unaligned(ended.record).ok()?;
         let followed = Proc::at(ended.index).and_then(|proc| self.waits.remove(&(proc, ended.version)));
@@ -234,7 +234,7 @@ impl Follower {
             .doubtful_from
             .or((followed.is_none() && ended.has_had_other_root).then_some(record.start_ticks));
         let mut course = followed.map_or_else(|| Course::new(record), |wait| wait.course);
-        let partner = ended.has_deadlock_partner.then(|| View::in_record(&record));
+        let partner = (ended.deadlock_sides != 0).then(|| View::in_record(&record));
         let unknown =
             doubtful_from.filter(|&from| from >= course.seen_at).map(|from| (from, View::default()));
         let last =
@@ -244,7 +244,11 @@ impl Follower {
             course.hand_over(at.min(ended.ticks), view, at);
         }
         self.harms.add(&course, ended.ticks);
-        Some(course.in_words(self.ledger, ended.outcome, ended.ticks, partner.as_ref()))
+        let micros = self.ledger.clock.micros(ended.ticks.saturating_sub(record.start_ticks));
+        (micros >= record.threshold || ended.outcome == Outcome::Deadlock).then(|| LockWait {
+            deadlock_sides: ended.deadlock_sides,
+            ..course.in_words(self.ledger, ended.outcome, ended.ticks, partner.as_ref())
+        })
     }
 
     /// Returns the roots that hold nobody up any more, and those that still do. Call this after a look, once all messages

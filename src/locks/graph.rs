@@ -20,7 +20,7 @@ type Step = (Link, u32);
 enum End {
     /// The last step, whose blocker waits for no lock.
     Root(Step),
-    /// It is part of a deadlock. Its own step.
+    /// It is part of a deadlock. The next step to one that holds a lock.
     Deadlock(Step),
     /// It is on the chain that is being followed, at that position.
     Pending(usize),
@@ -63,7 +63,9 @@ impl Graph {
         let sighting = known.unwrap_or_else(|| {
             // If the root has gone on to another transaction by now, that is a bystander.
             let is_same = |found: &Rc<Sighting>| {
-                found.root.pid == 0 || [0, transaction].contains(&found.root.transaction)
+                found.root.pid == 0
+                    || found.root.held_since != 0
+                    || [0, transaction].contains(&found.root.transaction)
             };
             let sighting = link.lock().map(|lock| self.sight(link, lock)).filter(is_same);
             entry(&mut self.by_waiter, link.waiter).insert(sighting).clone()
@@ -111,13 +113,21 @@ impl Graph {
             let Some(waiter) = next else { break last };
             match *entry(&mut self.ends, waiter) {
                 Some(End::Pending(position)) => {
-                    for step @ (link, _) in steps.drain(position..) {
-                        *entry(&mut self.ends, link.waiter) = Some(End::Deadlock(step));
+                    let cycle = steps.split_off(position);
+                    for (start, &own) in cycle.iter().enumerate() {
+                        let held =
+                            cycle[start..].iter().chain(&cycle).find(|(link, _)| !link.is_only_ahead());
+                        *entry(&mut self.ends, own.0.waiter) =
+                            Some(End::Deadlock(held.copied().unwrap_or(own)));
                     }
-                    break steps.last().map_or(End::Unknown, |&step| End::Root(step));
+                    continue;
                 }
-                // For those who wait behind a deadlock, the root is the first of its members.
-                Some(End::Deadlock(_)) => break last,
+                // For those who wait behind a deadlock, the root is the first side that holds a lock in their way.
+                Some(End::Deadlock(step)) => {
+                    break End::Root(
+                        steps.last().copied().filter(|(link, _)| !link.is_only_ahead()).unwrap_or(step),
+                    );
+                }
                 Some(known) => break known,
                 None => {}
             }

@@ -14,6 +14,8 @@ use crate::pg::time::now;
 
 /// Of a root's locks, this many are told apart, to find the one that was waited for most.
 const MOST_LOCKS: usize = 16;
+/// With more roots than this, one is forgotten as soon as nobody waits for it.
+const MOST_REMEMBERED: usize = 10_000;
 
 /// Gives the tag of an origin in a database, and the role that has set it.
 pub type Tags<'a> = &'a dyn Fn(Origin, u32) -> Option<(Name<TAG_BYTES>, u32)>;
@@ -33,8 +35,13 @@ struct Harm {
     waits: u64,
     peak: u32,
     locks: Vec<ByLock>,
-    /// Whether it has held up one wait for as long as that wait's threshold.
+    /// For how long anybody has been waiting for it, as far as those shares are over; and from how long it is kept.
+    busy: u64,
+    threshold: u64,
+    /// Whether it has been kept, or is to be.
     is_long: bool,
+    /// Its slot, and the number of its transaction there.
+    transaction: (usize, u32),
     /// The starts and the ends of the shares since the last settling, as changes in the number of waiters.
     steps: Vec<(i64, i32)>,
 }
@@ -44,7 +51,8 @@ impl Harm {
         let (micros, (first, last)) = (end.abs_diff(start), self.during.unwrap_or((start, end)));
         self.during = Some((first.min(start), last.max(end)));
         self.waits += u64::from(is_new_wait);
-        self.is_long |= micros >= threshold;
+        (self.is_long, self.threshold) = (self.is_long || micros >= threshold, threshold);
+        self.transaction = (sighting.root.index as usize, sighting.root.transaction_number);
         self.steps.extend([(start, 1), (end, -1)]);
         let position = self.locks.iter().position(|known| known.lock == sighting.details.lock);
         match position.or((self.locks.len() == MOST_LOCKS).then_some(MOST_LOCKS - 1)) {
@@ -63,13 +71,16 @@ impl Harm {
         }
     }
 
-    fn update_peak(&mut self) {
+    /// Returns for how long anybody was waiting in the shares since the last call.
+    fn take_steps(&mut self) -> u64 {
         self.steps.sort_unstable();
-        let waiting = std::mem::take(&mut self.steps).into_iter().scan(0, |waiting, (_, step)| {
-            *waiting += step;
-            Some(*waiting)
-        });
-        self.peak = self.peak.max(waiting.fold(1, i32::max) as u32);
+        let (mut waiting, mut before, mut busy) = (0, 0, 0);
+        for (time, step) in std::mem::take(&mut self.steps) {
+            busy += if waiting > 0 { time.abs_diff(before) } else { 0 };
+            (waiting, before) = (waiting + step, time);
+            self.peak = self.peak.max(waiting.max(1) as u32);
+        }
+        busy
     }
 
     fn in_words(&self, ledger: Ledger, is_over: bool, tags: Tags) -> Option<HoldUp> {
@@ -113,7 +124,7 @@ impl Harms {
         }
     }
 
-    /// Returns the roots that hold nobody up any more, which it then forgets, and those that still do. `going_on` are
+    /// Returns the roots that hold nobody up any more, and those that still do. `going_on` are
     /// the waits that are going on, each with the time up to which its root is known.
     pub fn settle<'a>(
         &mut self,
@@ -129,16 +140,32 @@ impl Harms {
             }
         }
         let (ledger, mut over, mut lasting) = (self.ledger, Vec::new(), Vec::new());
+        let has_room = self.by_root.len() <= MOST_REMEMBERED;
         self.by_root.retain(|id, harm| {
-            let Some(with_present) = present.get_mut(id) else {
-                harm.update_peak();
-                over.extend(harm.in_words(ledger, true, tags));
-                return false;
-            };
-            with_present.update_peak();
-            (harm.peak, harm.steps) = (with_present.peak, Vec::new());
-            lasting.extend(with_present.in_words(ledger, false, tags));
-            true
+            harm.busy += harm.take_steps();
+            harm.is_long |= harm.busy >= harm.threshold && harm.during.is_some();
+            if let Some(with_present) = present.get_mut(id) {
+                with_present.take_steps();
+                (harm.peak, with_present.is_long) = (with_present.peak, with_present.is_long || harm.is_long);
+                lasting.extend(with_present.in_words(ledger, false, tags));
+                return true;
+            }
+            // While its transaction goes on, further waits may come, and many short ones add up.
+            if let Some(hold_up) = harm.in_words(ledger, true, tags) {
+                over.push(hold_up);
+                *harm = Harm {
+                    serial: now().max(harm.serial + 1),
+                    is_long: true,
+                    transaction: harm.transaction,
+                    ..Harm::default()
+                };
+            }
+            let (slot, number) = harm.transaction;
+            has_room
+                && id.is_unique()
+                && ledger.session(slot).is_some_and(|(owner, session)| {
+                    owner.pid == id.pid && session.transaction_number() == number
+                })
         });
         [over, lasting]
     }

@@ -30,7 +30,8 @@ pub struct LockRecord {
     pub row: [u32; 2],
     /// A [`RowLock`].
     row_lock: [u32; 2],
-    padding: u32,
+    /// For a wait for the end of a transaction, the table whose lock makes an index that is built concurrently wait for that. Or 0.
+    pub indexed_table: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
@@ -50,7 +51,7 @@ pub struct RootRecord {
     pub userid: u32,
     pub process_type: u32,
     pub state: u32,
-    /// The server's number for its transaction, and that of its slot.
+    /// The server's number for its transaction, or a hash of its session-level lock; and its slot's number for the transaction.
     pub transaction: u32,
     pub transaction_number: u32,
     /// That of its PGPROC.

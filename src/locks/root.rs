@@ -33,6 +33,15 @@ impl Link {
         self.blocker.proc.leader()
     }
 
+    /// Whether the blocker only has its place in the queue. For a row, the first in the queue holds a `tuple` lock.
+    pub fn is_only_ahead(self) -> bool {
+        self.blocker.modes == 0
+            || self
+                .waiter
+                .wanted()
+                .is_some_and(|tag| u32::from(tag.locktag_type) == LockTagType::LOCKTAG_TUPLE)
+    }
+
     /// Only the waiter's own record tells which row it waits for.
     pub fn lock(self) -> Option<LockRecord> {
         let published = shared::block(self.waiter).and_then(|block| block.wait().get::<LockWaitRecord>());
@@ -115,16 +124,17 @@ fn describe_unusual(session: &SessionInfo, link: Link, kind: BackendType::Type, 
     {
         (record.queryid, record.text) = (0, send_label(&activity));
         (record.statements[0], record.statement_count) = (record.text, 1);
-    } else if let Some(lock) =
-        link.lock().and_then(|lock| taker::of_session_lock(link.root(), &lock, link.blocker.modes))
+    } else if let Some(awaited) = link.lock()
+        && let Some(lock) = taker::of_session_lock(link.root(), &awaited, link.blocker.modes)
     {
+        record.transaction = awaited.hash().max(1);
         describe_session_lock(&lock, record);
     }
 }
 
 /// The root is whoever took the lock, and not whoever uses the session now.
 fn describe_session_lock(lock: &SessionLock, record: &mut RootRecord) {
-    (record.held_since, record.transaction) = (lock.taken_at, 0);
+    record.held_since = lock.taken_at;
     (record.queryid, record.text, record.variant) = (lock.queryid, 0, lock.variant);
     if record.xact_start > lock.taken_at {
         record.xact_start = 0;

@@ -81,6 +81,7 @@ pub fn wait_in_words(wait: &LockWaitRecord, outcome: Outcome, micros: u64, parts
         statement: StatementId::new(wait.queryid, wait.text),
         variant: wait.variant,
         is_in_commit: wait.is_in_commit != 0,
+        deadlock_sides: 0,
         lock: lock_in_words(&wait.lock),
         mode: if wait.mode == 0 { String::new() } else { mode().to_string_lossy().into_owned() },
         parts,

@@ -1,5 +1,6 @@
 //! Finds the statement that took a root's lock, in what the root has published. It takes no lock and allocates nothing.
 
+use pgrx::pg_sys;
 use pgrx::pg_sys::LockTagType::*;
 use waitaccum_ledger::LISTED;
 use waitaccum_locks::Target;
@@ -44,13 +45,25 @@ fn look_up(
     if lock.is(LOCKTAG_ADVISORY) {
         return noted((Target::Object, lock.hash()), false);
     }
-    notes.only_statement(transaction, statements).filter(|_| statements.len() < LISTED).or_else(|| match lock
-        .relation()
-    {
+    let only = notes.only_statement(transaction, statements).filter(|_| statements.len() < LISTED);
+    only.or_else(|| match lock.relation() {
         Some(table) if lock.is(LOCKTAG_TRANSACTION) => {
             notes.taker_of_row(transaction, statements, table.id, lock.row_lock())
         }
         Some(table) => noted((Target::Table, table.id), modes & WEAK_MODES == 0),
+        None if lock.indexed_table != 0 => {
+            let on_table = |modes| {
+                notes.taker_of_lock(
+                    transaction,
+                    statements,
+                    (Target::Table, lock.indexed_table),
+                    modes,
+                    false,
+                )
+            };
+            // Only writers are waited for at first, and readers too when an index is rebuilt.
+            on_table(u32::MAX << pg_sys::RowExclusiveLock).or_else(|| on_table(u32::MAX))
+        }
         None => lock.object().and_then(|_| noted((Target::Object, lock.hash()), true)),
     })
 }

@@ -23,7 +23,7 @@ pub fn relation(id: u32) -> Option<FormData_pg_class> {
     unsafe { start_of_row(SysCacheIdentifier::RELOID as c_int, id) }
 }
 
-/// The name of a schema, a database or a role, where `class` is the OID of its catalog.
+/// The name of a schema, a database, a role, a type or a function, where `class` is the OID of its catalog.
 pub fn name(class: u32, id: u32) -> Option<NameData> {
     #[derive(Clone, Copy)]
     #[repr(C)]
@@ -32,9 +32,11 @@ pub fn name(class: u32, id: u32) -> Option<NameData> {
         pg_sys::NamespaceRelationId => SysCacheIdentifier::NAMESPACEOID,
         pg_sys::DatabaseRelationId => SysCacheIdentifier::DATABASEOID,
         pg_sys::AuthIdRelationId => SysCacheIdentifier::AUTHOID,
+        pg_sys::TypeRelationId => SysCacheIdentifier::TYPEOID,
+        pg_sys::ProcedureRelationId => SysCacheIdentifier::PROCOID,
         _ => return None,
     };
-    // SAFETY: the rows of all three begin with the OID and the name.
+    // SAFETY: the rows of all of those begin with the OID and the name.
     unsafe { start_of_row::<Named>(cache as c_int, id) }.map(|Named(_, name)| name)
 }
 

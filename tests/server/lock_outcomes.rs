@@ -111,11 +111,11 @@ fn a_waiter_that_is_terminated_is_canceled_unless_its_transaction_has_timed_out(
     let (server, mut clock) = WallClock::launch(&mut server);
     let (mut session, mut holder) = (server.connect(), server.connect());
     holder.run(LOCK);
-    let timeout = ("SET transaction_timeout = '30min'", libc::SIGALRM, "25P04", "timeout");
-    let cases = [("", libc::SIGTERM, "57P01", "canceled")]
+    let timeout = ("SET transaction_timeout = '30min'", libc::SIGALRM, "transaction timeout", "timeout");
+    let cases = [("", libc::SIGTERM, "administrator command", "canceled")]
         .into_iter()
         .chain((harness::major() >= 17).then_some(timeout));
-    for (setting, cause, sqlstate, outcome) in cases {
+    for (setting, cause, reason, outcome) in cases {
         let mut waiter = server.connect();
         waiter.run(&format!("SET deadlock_timeout = '1d'; {setting}"));
         let waiter = waiter.spawn(LOCK);
@@ -123,7 +123,10 @@ fn a_waiter_that_is_terminated_is_canceled_unless_its_transaction_has_timed_out(
         hold_in_wait(&mut session, pid, "advisory", 0);
         clock.skip_an_hour();
         signal(pid, cause);
-        assert_eq!(waiter.fail().1.code().unwrap().code(), sqlstate);
+        // The client may see only that the connection is closed.
+        waiter.fail();
+        session.wait_until(&format!("NOT EXISTS (SELECT FROM pg_stat_activity WHERE pid = {pid})"));
+        assert!(server.log().contains(&format!("[{pid}] FATAL:  terminating connection due to {reason}")));
         assert_eq!(last_wait(&mut session, pid).0, outcome);
     }
 }

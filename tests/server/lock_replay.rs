@@ -80,9 +80,9 @@ fn a_cursors_pin_and_not_an_older_reader_of_the_same_table() {
     pair.await_replay();
     let (mut bystander, mut analyst) = (named(&pair.standby, "bystander"), named(&pair.standby, "analyst"));
     bystander.run("BEGIN; TABLE t");
-    analyst.run("BEGIN; DECLARE c CURSOR FOR SELECT x FROM t; FETCH 1 FROM c");
+    analyst.run("BEGIN; DECLARE c CURSOR FOR SELECT -x FROM t; FETCH 1 FROM c");
     pair.stall(&CLEAN_UP, PIN);
-    pair.expect("analyst | a buffer pin | SELECT x FROM t | 1", |_| analyst.run("COMMIT"));
+    pair.expect("analyst | a buffer pin | SELECT -x FROM t | 1", |_| analyst.run("COMMIT"));
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use harness::{Running, Session, Shutdown, signal};
+use harness::{Running, Server, Session, Shutdown, signal};
 
 use crate::blocking::{EVERY_WAIT, block, crash, named, waits};
 use crate::faults::stop_process;
 use crate::history::{start, worker_pid};
-use crate::holding::hold_in_wait;
+use crate::holding::{WallClock, hold_in_wait};
 
 /// What the manual allows for each change, in microseconds.
 const TOLERANCE: i64 = 100_000;
@@ -267,4 +267,51 @@ fn deadlocks_are_one_finding_with_both_sides_also_if_the_victim_never_sleeps() {
         .filter(|text| ["deadlock", "blocked", "queued"].iter().any(|word| text.contains(word)))
         .collect();
     assert!(matches!(about_locks[..], [only] if only.contains(expected)), "{findings:#?}");
+}
+
+#[test]
+fn a_deadlock_of_three_names_all_and_one_who_is_only_first_in_a_queue_is_no_root() {
+    let mut server = Server::create(&format!("{EVERY_WAIT}\ndeadlock_timeout = 1d"));
+    let (server, mut clock) = WallClock::launch(&mut server);
+    let mut session = server.connect();
+    session.run("CREATE TABLE t AS SELECT generate_series(0, 2) AS id");
+    let [first, second, mut third] = [0, 1, 2].map(|id| {
+        let mut side = named(server, &format!("app{id}"));
+        side.run(&format!("BEGIN; DELETE FROM t WHERE id = {id}"));
+        side
+    });
+    let second = block(&mut session, second, "UPDATE t SET id = id WHERE id = 2");
+    let first = block(&mut session, first, "UPDATE t SET id = -id WHERE id = 1");
+    let bystander = block(&mut session, server.connect(), "SELECT FROM t WHERE id = 1 FOR UPDATE");
+    third.run("SET deadlock_timeout = '30min'");
+    let third = block(&mut session, third, "SELECT FROM t WHERE id = 0 FOR SHARE");
+    await_root(&mut session, bystander.pid, second.pid);
+    await_root(&mut session, first.pid, second.pid);
+    hold_in_wait(&mut session, third.pid, "transactionid", 100);
+    clock.skip_an_hour();
+    signal(third.pid, libc::SIGALRM);
+    let _victim = third.fail();
+    second.succeed().run("ROLLBACK");
+    first.succeed().run("ROLLBACK");
+    bystander.succeed();
+    let findings: String = session
+        .value("SELECT pg_waitaccum_report('-infinity', 'infinity', format => 'json')::json ->> 'findings'");
+    let expected = "1 deadlock between SELECT FROM t WHERE id = $1 FOR SHARE from app2 and UPDATE t SET id = -id WHERE id = $1 from app0 and \
+                    UPDATE t SET id = id WHERE id = $1 from app1. The error went to app2.";
+    assert!(findings.contains(expected), "{findings}");
+}
+
+#[test]
+fn many_waits_below_the_threshold_add_up_to_a_root() {
+    let server = start("pg_waitaccum.blocking_min_wait = 2s");
+    let (mut session, mut forgotten, mut migrator) =
+        (server.connect(), named(&server, "forgotten"), server.connect());
+    session.run("CREATE TABLE t ()");
+    forgotten.run("BEGIN; TABLE t; SELECT 1");
+    migrator.run("SET lock_timeout = '150ms'");
+    (0..15).for_each(|_| _ = migrator.error("TRUNCATE t"));
+    let locks = session.sum("pg_stat_waitaccum WHERE wait_event_type = 'Lock'");
+    let row = &session.rows("SELECT concat_ws(' | ', application_name, lock_query, waits, peak_sessions), waited_us FROM pg_waitaccum_roots()")[0];
+    assert_eq!(row.get::<_, &str>(0), "forgotten | TABLE t | 15 | 1");
+    assert!(row.get::<_, i64>(1) >= locks.times * 99 / 100, "{locks:?}");
 }

@@ -10,7 +10,7 @@ const SCHEMA: &str = "
     CREATE TABLE log (x int); CREATE TABLE sales (id int); CREATE VIEW shelf AS TABLE stock;
     CREATE TABLE child (id int REFERENCES stock); CREATE TABLE late (id int REFERENCES stock DEFERRABLE INITIALLY DEFERRED);
     CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parts DEFAULT;
-    CREATE SCHEMA fresh; CREATE TABLE frozen AS SELECT generate_series(1, 2) AS id;
+    CREATE TYPE size AS ENUM ('small'); CREATE SCHEMA fresh; CREATE TABLE frozen AS SELECT generate_series(1, 2) AS id;
     CREATE TRIGGER unchanged BEFORE UPDATE ON frozen FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
     CREATE FUNCTION sell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE stock SET n = n - 1 WHERE id = NEW.id; RETURN NEW; END $$;
     CREATE TRIGGER sell AFTER INSERT ON sales FOR EACH ROW EXECUTE FUNCTION sell();
@@ -32,7 +32,7 @@ fn taken(server: &Server, session: &mut Session, holder: i32, waiting: &str) -> 
 }
 
 /// The statement that takes the lock is marked with `!`, and has no literal but those that `$n` stands for.
-const SCENES: [(&[&str], &str, &str); 24] = [
+const SCENES: [(&[&str], &str, &str); 26] = [
     (&["!UPDATE stock SET n = 1 WHERE id = 1"], ROW, FIRST_ROW),
     (
         &[
@@ -118,6 +118,12 @@ const SCENES: [(&[&str], &str, &str); 24] = [
         "table public.stock",
     ),
     (&["!ALTER TABLE log ADD FOREIGN KEY (x) REFERENCES stock"], ROW, "table public.stock"),
+    (
+        &["TABLE stock", "!DELETE FROM stock WHERE id = 9"],
+        "CREATE INDEX CONCURRENTLY ON stock (n)",
+        "the end of a transaction",
+    ),
+    (&["!ALTER TYPE size ADD VALUE 'large'"], "ALTER TYPE size ADD VALUE 'huge'", "type size"),
     (&["!DROP TABLE part"], "TABLE parts", "table public.parts"),
     (&["!CREATE TABLE fresh.t ()"], "DROP SCHEMA fresh", "schema fresh"),
     (
@@ -133,7 +139,7 @@ const SCENES: [(&[&str], &str, &str); 24] = [
 ];
 
 fn normalised(statement: &str) -> String {
-    let (mut number, mut text) = (0, String::new());
+    let (statement, mut number, mut text) = (statement.replace("'large'", "1"), 0, String::new());
     for piece in statement.as_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit()) {
         number += usize::from(piece[0].is_ascii_digit());
         text += &if piece[0].is_ascii_digit() {
@@ -188,7 +194,8 @@ fn it_is_found_among_a_hundred_and_is_not_known_once_there_is_no_room() {
         taken(&server, &mut session, holder.pid, ROW).1.unwrap(),
         "UPDATE stock SET n = $1 WHERE id = $2"
     );
-    fill(&mut holder, 100..500);
+    holder.run("ROLLBACK; BEGIN");
+    fill(&mut holder, 0..500);
     holder.run("UPDATE stock SET n = n WHERE id = 2");
     assert_eq!(taken(&server, &mut session, holder.pid, "DELETE FROM stock WHERE id = 2").1, None);
 }

@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use pgrx::pg_sys::{LOCKTAG, LockTagType};
+use pgrx::pg_sys::{LOCKTAG, LockTagType, ProgressCommandType};
 use waitaccum_history::ObjectId;
 use waitaccum_ledger::{Cause, Ledger, Phase};
 
@@ -42,8 +42,24 @@ pub fn describe_lock(event: u32, tag: Option<&LOCKTAG>) -> LockRecord {
     {
         (lock.relation, lock.row) = (locked.table, locked.row);
         lock.set_row_lock(locked.lock);
+    } else if lock.is(LockTagType::LOCKTAG_VIRTUALTRANSACTION) {
+        lock.indexed_table = indexed_table().unwrap_or(0);
     }
     lock
+}
+
+/// If this process builds an index concurrently, and is waiting for those who have locked its table.
+#[cold]
+#[inline(never)]
+fn indexed_table() -> Option<u32> {
+    // As in `pg_stat_progress_create_index`. In the other phase that waits, it does so for old snapshots.
+    const PHASE: usize = 9;
+    const WAITING_FOR_LOCKS: [i64; 4] = [1, 3, 8, 9];
+    // SAFETY: the entry is null or this process's own.
+    let status = unsafe { server::my_status().as_ref() }?;
+    let is_building = status.st_progress_command == ProgressCommandType::PROGRESS_COMMAND_CREATE_INDEX;
+    (is_building && WAITING_FOR_LOCKS.contains(&status.st_progress_param[PHASE]))
+        .then(|| status.st_progress_command_target.to_u32())
 }
 
 /// The record must have its lock and its threshold.

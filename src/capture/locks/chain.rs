@@ -15,7 +15,7 @@ pub fn obstacle(ledger: &Ledger, waiter: Proc) -> Obstacle {
 }
 
 /// Returns the process that blocks `me` directly, and the link to the *root*: the end of the chain of blockers, which waits for no lock.
-/// In a deadlock that is the blocker, and behind one it is the first of its members.
+/// In a deadlock, or behind one, it is the first side on the chain that holds a lock.
 #[inline(always)]
 pub fn find(ledger: &Ledger, me: Proc) -> (Option<Proc>, Option<Link>) {
     let Obstacle::Blocker(blocker) = obstacle(ledger, me) else { return (None, None) };
@@ -23,11 +23,13 @@ pub fn find(ledger: &Ledger, me: Proc) -> (Option<Proc>, Option<Link>) {
     let (mut passed, mut last) = (ArrayVec::<Link, LONGEST>::new(), first);
     let root = loop {
         let Some(waiter) = last.blocker.proc.queued_member() else { break Some(last) };
-        if waiter.leader() == me.leader() {
-            break Some(first);
-        }
-        if let Some(&entry) = passed.iter().find(|link| link.blocker.proc == last.blocker.proc) {
-            break Some(entry);
+        let entry = if waiter.leader() == me.leader() {
+            Some(0)
+        } else {
+            passed.iter().position(|link| link.blocker.proc == last.blocker.proc)
+        };
+        if let Some(entry) = entry {
+            break Some(first_holder(&passed[entry..], last));
         }
         match obstacle(ledger, waiter) {
             Obstacle::None => break Some(last),
@@ -36,4 +38,10 @@ pub fn find(ledger: &Ledger, me: Proc) -> (Option<Proc>, Option<Link>) {
         }
     };
     (Some(first.root()), root)
+}
+
+#[cold]
+#[inline(never)]
+fn first_holder(links: &[Link], last: Link) -> Link {
+    links.iter().copied().find(|link| !link.is_only_ahead()).unwrap_or(last)
 }

@@ -1,6 +1,6 @@
 //! Finds the other side of a deadlock, while that is still waiting for this process.
 
-use pgrx::pg_sys::{self, LockTagType};
+use pgrx::pg_sys;
 use waitaccum_ledger::Ledger;
 
 use super::{begin, chain};
@@ -10,34 +10,29 @@ use crate::pg::compat::holds_lock;
 use crate::pg::lock_manager::{Blocker, Obstacle, bits, conflicting_modes};
 use crate::pg::proc::Proc;
 
-/// Call this just before the server checks for a deadlock. If the chain leads back to this process, it makes the other
-/// side the record's root, and returns true. One that only has its place in a queue is not the other side.
+/// Call this just before the server checks for a deadlock. If the chain leads back to this process, it makes the next
+/// side the record's root, and returns the number of sides. Otherwise it returns 0.
 #[cold]
 #[inline(never)]
-pub fn describe_partner(ledger: &Ledger, me: Proc, record: &mut LockWaitRecord) -> bool {
+pub fn describe_partner(ledger: &Ledger, me: Proc, record: &mut LockWaitRecord) -> u8 {
     let step = |waiter: Proc| match chain::obstacle(ledger, waiter) {
         Obstacle::Blocker(blocker) => Some(Link { waiter, blocker }),
         _ => None,
     };
-    let is_hard = |link: &Link| {
-        link.blocker.modes != 0
-            && link
-                .waiter
-                .wanted()
-                .is_some_and(|tag| u32::from(tag.locktag_type) != LockTagType::LOCKTAG_TUPLE)
-    };
-    let (mut first, mut partner) = (None, None);
+    let (mut first, mut partner, mut others) = (None, None, 0);
     for link in
         std::iter::successors(step(me), |link| step(link.blocker.proc.queued_member()?)).take(chain::LONGEST)
     {
         if link.root() == me.leader() {
             let Some((first, partner)) = first.zip(partner.or(first)) else { break };
             describe(ledger, me, first, partner, record);
-            return true;
+            return 1 + others.max(1);
         }
-        (first, partner) = (first.or(Some(link)), partner.or(Some(link).filter(is_hard)));
+        let held = Some(link).filter(|link| !link.is_only_ahead());
+        (first, partner, others) =
+            (first.or(Some(link)), partner.or(held), others + u8::from(held.is_some()));
     }
-    false
+    0
 }
 
 /// Two holders that both want a stronger lock are a deadlock at once, and the second never sleeps. For that one, this fills

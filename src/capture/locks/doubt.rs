@@ -50,6 +50,12 @@ impl Knowledge {
         (self.last.index, self.last.transaction_number) != (root.index, root.transaction_number)
     }
 
+    pub fn root_goes_on(&self, ledger: &Ledger) -> bool {
+        ledger
+            .session_in(self.last.index as usize)
+            .is_some_and(|root| root.transaction_number() == self.last.transaction_number)
+    }
+
     /// For a sleep that has just ended, with its start and its end. Returns from when the root is not known.
     pub fn after_sleep(
         self,

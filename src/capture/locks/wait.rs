@@ -28,6 +28,9 @@ use crate::pg::sys::{self, Timeout};
 use crate::queues::EndedWait;
 use crate::shmem;
 
+/// A wait that is granted sooner counts only in the totals, unless its threshold is lower.
+const BRIEF_MICROS: u64 = 5_000;
+
 /// The present lock wait, if [`IS_OPEN`].
 struct OpenWait {
     record: LockWaitRecord,
@@ -43,7 +46,7 @@ struct OpenWait {
     has_slept_before: bool,
     /// Whether a wait that began in the queue is going on: a sleep, or an `LWLock` of the check for deadlocks.
     is_waiting: bool,
-    has_deadlock_partner: bool,
+    deadlock_sides: u8,
     signs: Signs,
 }
 
@@ -60,7 +63,7 @@ static WAIT: Local<RefCell<OpenWait>> = Local(RefCell::new(OpenWait {
     is_asleep: false,
     has_slept_before: false,
     is_waiting: false,
-    has_deadlock_partner: false,
+    deadlock_sides: 0,
     signs: Signs::NONE,
 }));
 /// An error is reported twice, to the log and to the client.
@@ -145,7 +148,7 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
     }
     (wait.tag, wait.timer_start, wait.last_seen) =
         (tag.as_ref().map(bits), timer_start, wait.record.start_ticks);
-    (wait.doubtful_from, wait.has_deadlock_partner, wait.signs) = (None, false, Signs::NONE);
+    (wait.doubtful_from, wait.deadlock_sides, wait.signs) = (None, 0, Signs::NONE);
     (wait.is_asleep, wait.is_waiting, wait.has_slept_before) = (true, true, false);
     set_open(true);
     cause
@@ -225,7 +228,7 @@ fn send_immediate_deadlock(text: fn() -> u64) {
         begin::describe_waiter(&ledger, me, &mut record);
         let ended =
             EndedWait::new(me.index(), 0, Outcome::Deadlock, record.start_ticks, bytemuck::bytes_of(&record));
-        EndedWait { has_deadlock_partner: true, ..ended }.send(0);
+        EndedWait { deadlock_sides: 2, ..ended }.send(0);
     }
 }
 
@@ -256,7 +259,7 @@ impl OpenWait {
         self.doubtful_from =
             known.after_sleep(ledger, &self.record, (sleep_start, self.last_seen), self.has_slept_before);
         if self.signs.is_deadlock_check_due() && self.record.threshold != NEVER {
-            self.has_deadlock_partner = deadlock::describe_partner(ledger, me, &mut self.record);
+            self.deadlock_sides = deadlock::describe_partner(ledger, me, &mut self.record);
         }
     }
 
@@ -265,12 +268,24 @@ impl OpenWait {
         set_open(false);
         let Some((block, version)) = self.published else { return };
         let (micros, threshold) = (self.micros(ledger), self.record.threshold);
-        if micros >= threshold || outcome == Outcome::Deadlock && threshold != NEVER {
+        if micros >= threshold
+            || (micros >= BRIEF_MICROS || outcome != Outcome::Granted) && self.is_of_interest(ledger, outcome)
+        {
             self.send(me, version, outcome, micros);
         }
         block.granted_at().store(self.last_seen, Relaxed);
         // Only now, so that a reader who misses it in the block finds it in the queue.
         block.wait().clear();
+    }
+
+    /// For a wait below its threshold. A root that outlasts it, as behind a migration that retries with a short `lock_timeout`, may
+    /// cause many such waits.
+    #[cold]
+    #[inline(never)]
+    fn is_of_interest(&self, ledger: &Ledger, outcome: Outcome) -> bool {
+        self.record.threshold != NEVER
+            && (outcome == Outcome::Deadlock
+                || self.knowledge().is_some_and(|known| known.root_goes_on(ledger)))
     }
 
     #[cold]
@@ -280,7 +295,7 @@ impl OpenWait {
         let ended = EndedWait {
             doubtful_from: known.as_ref().and_then(|known| known.doubtful_from),
             has_had_other_root: known.is_some_and(|known| known.has_other_root(&self.record.root)),
-            has_deadlock_partner: self.has_deadlock_partner && outcome == Outcome::Deadlock,
+            deadlock_sides: if outcome == Outcome::Deadlock { self.deadlock_sides } else { 0 },
             ..EndedWait::new(me.index(), version, outcome, self.last_seen, bytemuck::bytes_of(&self.record))
         };
         ended.send(micros);

@@ -63,7 +63,8 @@ impl Lock {
 pub struct Root {
     /// 0 for a prepared transaction.
     pub pid: u32,
-    /// Tells its transaction from the process's others. 0 if it has none, or holds a session-level lock.
+    /// Tells its transaction, or its session-level lock, from the process's others. 0 if it has neither. A prepared
+    /// transaction has its id here.
     pub transaction: u32,
     /// The role that logged in.
     pub userid: u32,
@@ -139,6 +140,8 @@ pub struct LockWait {
     /// Chooses among the texts of the waiter's query id.
     pub variant: u32,
     pub is_in_commit: bool,
+    /// If a deadlock has ended it, how many transactions were part of that. 0 if that is not known.
+    pub deadlock_sides: u8,
     pub lock: Lock,
     /// Empty if there is none, or it is not known.
     pub mode: String,
@@ -263,6 +266,7 @@ fn from_version_1(wait: v1::LockWait<Outcome>) -> LockWait {
         statement,
         variant: 0,
         is_in_commit: false,
+        deadlock_sides: 0,
         lock: Lock { kind: wait.locktype, relation, row, ..Lock::default() },
         mode: wait.mode,
         parts: vec![Part { during: (0, micros), micros, blocker_pid, root }],

@@ -7,12 +7,15 @@ use waitaccum_history::{Event, LockWait, Outcome, Root, try_collect};
 
 use super::pile_ups::Waiting;
 
+const MOST_SIDES: usize = 5;
+
 pub struct Deadlock<'a> {
     /// The wait that the server has ended.
     pub victim: &'a LockWait,
-    /// Whom that was waiting for then, and the wait of that one, if it was long enough to be kept.
+    /// Whom that was waiting for then.
     pub partner: Option<&'a Root>,
-    pub partners_wait: Option<&'a LockWait>,
+    /// The waits of that one and of the further sides, as far as they were long enough to be kept.
+    pub others: Vec<&'a LockWait>,
 }
 
 pub struct Deadlocks<'a> {
@@ -33,14 +36,24 @@ impl<'a> Deadlocks<'a> {
         by_process.sort_unstable_by_key(|wait| (wait.pid, wait.started_at));
         let all = try_collect(victims.into_iter().map(|victim| {
             let (partner, end) = (victim.parts.last().and_then(|part| part.root.as_ref()), victim.times().1);
-            let partners_wait = partner.and_then(|partner| {
+            // The victim's wait ends only after the others have been in the deadlock for a while.
+            let during = victim.started_at.midpoint(end);
+            let wait_of = |root: &Root| {
                 let earlier = &by_process
-                    [..by_process.partition_point(|wait| (wait.pid, wait.started_at) <= (partner.pid, end))];
-                earlier.last().copied().filter(|wait| {
-                    wait.pid == partner.pid && wait.times().1 >= victim.started_at.midpoint(end)
-                })
-            });
-            Deadlock { victim, partner, partners_wait }
+                    [..by_process.partition_point(|wait| (wait.pid, wait.started_at) <= (root.pid, end))];
+                earlier
+                    .last()
+                    .copied()
+                    .filter(|wait| wait.pid == root.pid && wait.pid != victim.pid && wait.times().1 >= during)
+            };
+            let next = |&wait: &&'a LockWait| {
+                let part =
+                    wait.parts.iter().find(|part| wait.times_of(part).1 >= during).or(wait.parts.last());
+                wait_of(part?.root.as_ref()?)
+            };
+            let others = std::iter::successors(partner.and_then(wait_of), next)
+                .take(usize::from(victim.deadlock_sides).clamp(2, MOST_SIDES) - 1);
+            Deadlock { victim, partner, others: others.collect() }
         }))?;
         let mut deadlocks = Self { all, explained: Vec::new() };
         deadlocks.explained =
@@ -56,13 +69,16 @@ impl<'a> Deadlocks<'a> {
         let later = &self.all[self.all.partition_point(|deadlock| deadlock.victim.times().1 < start)..];
         let mut nearby =
             later.iter().take_while(|deadlock| deadlock.victim.times().1 <= end.saturating_add(REACH));
-        let is_in = |Deadlock { victim, partner, partners_wait }: &Deadlock| {
+        let is_in = |Deadlock { victim, partner, others }: &Deadlock| {
             let (from, until) = victim.times();
-            let is_behind = part.root.as_ref().is_some_and(|root| {
-                root.pid == victim.pid || partner.is_some_and(|partner| partner.pid == root.pid)
-            });
+            let mut sides = others
+                .iter()
+                .map(|other| other.pid)
+                .chain(partner.map(|partner| partner.pid))
+                .chain([victim.pid]);
+            let is_behind = part.root.as_ref().is_some_and(|root| sides.any(|pid| pid == root.pid));
             is_behind
-                && (partners_wait.is_some_and(|other| std::ptr::eq(other, wait))
+                && (others.iter().any(|&other| std::ptr::eq(other, wait))
                     || (until.min(end) - from.max(start)) * 2 >= end - start)
         };
         wait.outcome == Outcome::Deadlock || nearby.any(is_in)

@@ -41,6 +41,10 @@ pub struct PileUp<'a> {
     pub peak: u64,
     /// The longest of those that waited for the table, or other object, that most of the time was waited for.
     pub typical: Waiting<'a>,
+    /// Whether others waited for another table or object, and for another row of that table.
+    pub has_other_objects: bool,
+    pub has_other_rows: bool,
+    pub has_replay: bool,
     /// Each comes after its parent, and heavier ones first.
     pub branches: Vec<Branch<'a>>,
 }
@@ -52,6 +56,11 @@ pub struct Branch<'a> {
     pub waits: u64,
     pub micros: u64,
     parent: Option<usize>,
+}
+
+/// Only the startup process waits with neither a database nor a role.
+pub fn is_replay(wait: &LockWait) -> bool {
+    (wait.dbid, wait.login_userid) == (0, 0)
 }
 
 /// The heaviest, first.
@@ -94,6 +103,8 @@ impl<'a> PileUp<'a> {
             *waiting += step;
             Some(*waiting)
         });
+        let typical =
+            parts().max_by_key(|&it| (by_object[&object(it)], it.part.micros)).unwrap_or(group[0].1);
         Ok(Self {
             root,
             is_over: !parts().any(Waiting::is_going_on),
@@ -101,7 +112,11 @@ impl<'a> PileUp<'a> {
             micros,
             waits: group.len() as u64,
             peak: waiting.fold(1, i64::max) as u64,
-            typical: parts().max_by_key(|&it| (by_object[&object(it)], it.part.micros)).unwrap_or(group[0].1),
+            typical,
+            has_other_objects: by_object.len() > 1,
+            has_other_rows: parts()
+                .any(|it| object(it) == object(typical) && it.wait.lock.row != typical.wait.lock.row),
+            has_replay: parts().any(|it| is_replay(it.wait)),
             branches: in_order(&branches(parts())?, None),
         })
     }

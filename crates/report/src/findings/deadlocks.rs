@@ -1,9 +1,10 @@
 //! Deadlocks: how many there were, and between whom.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
 
-use waitaccum_history::{Event, Name, TextKey};
+use waitaccum_history::{Event, LockWait, Name, TextKey};
 
 use super::verdict::Verdict;
 use crate::digest::deadlocks::Deadlock;
@@ -11,7 +12,7 @@ use crate::document::Kind;
 use crate::units::counted;
 use crate::words::Words;
 
-const MOST_PAIRS: usize = 3;
+const MOST_KINDS: usize = 3;
 
 /// A side's application, and the statement in which it was waiting.
 type Side<'a> = (Option<&'a Name>, Option<TextKey>);
@@ -24,24 +25,36 @@ pub fn deadlocks(words: &Words) -> io::Result<Option<Verdict>> {
         return Ok(None);
     };
     words.fetch(all.iter().flat_map(sides).filter_map(|(_, statement)| statement))?;
-    let mut counts: BTreeMap<[String; 2], u64> = BTreeMap::new();
-    for [victim, partner] in all.iter().map(sides) {
-        let mut pair = [side(words, victim)?, side(words, partner)?];
-        // Which of the two is the victim is a matter of timing.
-        pair.sort();
-        *counts.entry(pair).or_default() += 1;
+    let mut counts: BTreeMap<String, u64> = BTreeMap::new();
+    for deadlock in all {
+        let mut told =
+            sides(deadlock).into_iter().map(|one| side(words, one)).collect::<io::Result<Vec<_>>>()?;
+        // Which of them is the victim is a matter of timing.
+        told.sort();
+        if let others @ 1.. = usize::from(deadlock.victim.deadlock_sides).saturating_sub(told.len()) {
+            told.push(counted(others as u64, "other transaction"));
+        }
+        *counts.entry(told.join(" and ")).or_default() += 1;
     }
-    let mut pairs = Vec::from_iter(counts);
-    pairs.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-    let told = pairs.iter().take(MOST_PAIRS).map(|([one, other], count)| match pairs.len() {
-        1 => format!(" between {one} and {other}"),
-        _ => format!("; {count} between {one} and {other}"),
-    });
-    let text = counted(all.len() as u64, "deadlock")
-        + &told.collect::<String>().replacen(';', ":", (pairs.len() > 1).into());
+    let mut kinds = Vec::from_iter(counts);
+    kinds.sort_by_key(|&(_, count)| Reverse(count));
+    let between = match &kinds[..] {
+        [(sides, _)] => format!(" between {sides}"),
+        _ => format!(
+            ": {}",
+            Vec::from_iter(
+                kinds.iter().take(MOST_KINDS).map(|(sides, count)| format!("{count} between {sides}"))
+            )
+            .join("; ")
+        ),
+    };
+    let victim = words.name(&last.victim.application);
+    let is_only_victim = !victim.is_empty()
+        && all.iter().all(|deadlock| deadlock.victim.application == last.victim.application);
+    let error = if is_only_victim { format!(" The error went to {victim}.") } else { String::new() };
     Ok(Some(Verdict {
         kind: Kind::Blocking,
-        text: format!("{text}. Each ended one of its two transactions with an error."),
+        text: format!("{}{between}.{error}", counted(all.len() as u64, "deadlock")),
         culprit: "deadlocks".into(),
         function: ("pg_waitaccum_blocking", String::new()),
         condition: Some("outcome = 'deadlock'"),
@@ -49,16 +62,14 @@ pub fn deadlocks(words: &Words) -> io::Result<Option<Verdict>> {
     }))
 }
 
-fn sides<'a>(Deadlock { victim, partner, partners_wait }: &Deadlock<'a>) -> [Side<'a>; 2] {
-    let other = match (partners_wait, partner) {
-        (Some(wait), _) => (Some(&wait.application), Some(wait.text_key())),
-        // One that has its lock was described when the deadlock was found, and so in the statement that waited.
-        (None, Some(root)) => {
-            (root.application.as_ref(), root.text_keys(victim.dbid).last().filter(|_| root.lock.is_some()))
-        }
-        (None, None) => (None, None),
-    };
-    [(Some(&victim.application), Some(victim.text_key())), other]
+fn sides<'a>(Deadlock { victim, partner, others }: &Deadlock<'a>) -> Vec<Side<'a>> {
+    let of_wait = |wait: &'a LockWait| (Some(&wait.application), Some(wait.text_key()));
+    // One that has its lock was described when the deadlock was found, and so in the statement that waited.
+    let of_partner = partner.map(|root| {
+        (root.application.as_ref(), root.text_keys(victim.dbid).last().filter(|_| root.lock.is_some()))
+    });
+    let unrecorded = others.is_empty().then(|| of_partner.unwrap_or_default());
+    [*victim].into_iter().chain(others.iter().copied()).map(of_wait).chain(unrecorded).collect()
 }
 
 fn side(words: &Words, (application, statement): Side) -> io::Result<String> {

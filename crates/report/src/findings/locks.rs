@@ -1,19 +1,13 @@
-//! Who blocked whom.
+//! Pile-ups: who blocked whom.
 
 use std::io;
 
-use foldhash::HashMap;
-use waitaccum_history::{Event, LockWait, Root, Value, Window, try_add};
-use waitaccum_ledger::Phase;
+use waitaccum_history::{Event, Lock, LockWait, Root};
 
-use super::comparison::{Comparison, Pool, is_for_commit, mean_wait};
+use super::comparison::{Comparison, Pool, is_for_commit};
 use super::verdict::Verdict;
-use crate::digest::keys::Facet;
-use crate::digest::pile_ups::PileUp;
-use crate::digest::profile::Part;
+use crate::digest::pile_ups::{PileUp, is_replay};
 use crate::document::Kind;
-use crate::objects::{NOTIFY_QUEUE, right_to_extend};
-use crate::units::{average, counted, duration, event_label};
 use crate::words::{Words, needs_seconds};
 
 /// The one transaction that caused much of the incident's lock time.
@@ -53,12 +47,21 @@ pub fn is_idle(root: &Root) -> bool {
 pub fn pile_up(words: &Words, pile_up: &PileUp) -> io::Result<Verdict> {
     let (root, wait) = (pile_up.root, pile_up.typical.wait);
     let waiter = words.process(Some(&wait.application), is_replay(wait).then_some("startup"), wait.pid);
+    let replay = if pile_up.has_replay { ", replay among them," } else { "" };
     let victims = match (pile_up.peak, pile_up.is_over) {
         (1, true) => format!("{waiter} was"),
         (1, false) => format!("{waiter} is still"),
-        (peak, true) => format!("up to {peak} sessions were"),
-        (peak, false) => format!("up to {peak} sessions were, and some still are,"),
+        (peak, true) => format!("up to {peak} sessions{replay} were"),
+        (peak, false) => format!("up to {peak} sessions{replay} were, and some still are,"),
     };
+    let awaited = match (pile_up.has_other_rows, &wait.lock) {
+        (true, lock) => format!(
+            "rows of {}",
+            words.lock(&Lock { relation: lock.relation, ..Lock::default() }, wait.started_at)
+        ),
+        (false, _) => words.awaited(wait),
+    };
+    let blocked = if pile_up.has_other_objects { "blocked, mostly" } else { "blocked" };
     let place = match pile_up.bottleneck() {
         Some(ahead) if is_replay(ahead) => ", behind replay".into(),
         Some(ahead) => {
@@ -71,8 +74,7 @@ pub fn pile_up(words: &Words, pile_up: &PileUp) -> io::Result<Verdict> {
     Ok(Verdict {
         kind: Kind::Blocking,
         text: format!(
-            "{victims} blocked on {}{place}. The root was {}{}",
-            words.awaited(wait),
+            "{victims} {blocked} on {awaited}{place}. The root was {}{}",
             words.root(root),
             of_root(words, pile_up)?
         ),
@@ -85,11 +87,6 @@ pub fn pile_up(words: &Words, pile_up: &PileUp) -> io::Result<Verdict> {
         condition: None,
         time: Some(pile_up.time.clone()),
     })
-}
-
-/// Only the startup process waits with neither a database nor a role.
-fn is_replay(wait: &LockWait) -> bool {
-    (wait.dbid, wait.login_userid) == (0, 0)
 }
 
 fn waiting_statement(words: &Words, wait: &LockWait) -> io::Result<String> {
@@ -124,6 +121,8 @@ fn of_root(words: &Words, pile_up: &PileUp) -> io::Result<String> {
     let doing = match root.state.as_deref() {
         Some("active") if root.xact_start.is_some() => format!(", busy in a transaction{since}"),
         Some("idle in transaction") => format!(", idle in a transaction{since}"),
+        // That is how `pg_prepared_xacts` knows it.
+        _ if root.pid == 0 && root.transaction != 0 => format!(" (transaction {})", root.transaction),
         Some(state) if root.pid != 0 => format!(", {state}{since}"),
         _ => String::new(),
     };
@@ -133,7 +132,7 @@ fn of_root(words: &Words, pile_up: &PileUp) -> io::Result<String> {
     let last = root.text_keys(wait.dbid).last().map(|key| words.excerpt(key)).transpose()?;
     let statement = match (taker, lock.filter(|lock| *lock != words.awaited(wait)), last) {
         (_, _, None) => String::new(),
-        (Some(taker), ..) if !is_lock => format!(" Its statement was {taker}."),
+        (Some(taker), ..) if !is_lock => format!(" It was in the way because of {taker}."),
         (None, _, Some(last)) if !is_lock => format!(" Its last statement was {last}."),
         (Some(taker), Some(lock), _) => format!(" It took its lock on {lock} in {taker}."),
         (Some(taker), None, _) => format!(" It took the lock in {taker}."),
@@ -141,76 +140,4 @@ fn of_root(words: &Words, pile_up: &PileUp) -> io::Result<String> {
         (None, None, _) => " Which of its statements took the lock is not known.".into(),
     };
     Ok(format!("{doing}.{statement}"))
-}
-
-/// Many transactions that take turns.
-pub fn contention(incident: &Comparison) -> io::Result<Verdict> {
-    let (words, is_lock) = (incident.words, |part: Part| Pool::Locks.holds(part));
-    let event = incident.main_event(is_lock)?.map(|leader| leader.key);
-    let table = incident.culprit(Pool::Locks, Facet::Relation)?.map(|leader| leader.key);
-    let [in_commit, all] = [
-        incident.growth(|part| is_lock(part) && part.activity.phase == Phase::Commit),
-        incident.growth(is_lock),
-    ];
-    let is_in_commit = in_commit * 2.0 > all;
-    let table_name = table.map(|id| words.label(Facet::Relation, id)).transpose()?;
-    let object = match (event.map(|event| (event, event.name.as_str())), table_name) {
-        (Some((_, "transactionid" | "tuple")), Some(table)) => format!("hot rows of {table}"),
-        (Some((_, "extend")), Some(table)) => right_to_extend(&table),
-        (Some((event, _)), Some(table)) => format!("{table} ({})", event_label(event)),
-        // A commit waits for no other object.
-        (Some((_, "object")), None) if is_in_commit => NOTIFY_QUEUE.into(),
-        (Some((event, kind)), None) => main_lock(incident, kind)?.unwrap_or_else(|| event_label(event)),
-        (None, _) => "locks".into(),
-    };
-    let [during, _] = incident.sums(is_lock);
-    let mut text = format!(
-        "{} queued for {object}, in {} of {} on average",
-        incident.size(is_lock),
-        counted(during.waits.max(1), "wait"),
-        duration(mean_wait(during).unwrap_or(0))
-    );
-    if is_in_commit {
-        text += ", mostly in the commit";
-    } else if let Some(statement) = incident.culprit(Pool::Locks, Facet::Query)? {
-        text += &format!(", mostly in {}", incident.words.excerpt_of(statement.key)?);
-    }
-    let root = incident.of(Facet::Blocker).leader(|part| {
-        (is_lock(part) && words.value(part.id(Facet::Blocker)).is_some())
-            .then(|| (part.id(Facet::BlockerApplication), part.id(Facet::Blocker)))
-    })?;
-    if let Some(root) = &root {
-        let (application, statement) = root.key;
-        let who = match words.value(application) {
-            Some(Value::Name(name)) if !name.is_empty() => name.to_string(),
-            _ => "a session".into(),
-        };
-        let sessions = average(incident.during.sessions(root.during.micros));
-        text += &format!(
-            ". The root for {sessions} of them was {who}, in or after {}",
-            incident.words.excerpt_of(statement)?
-        );
-    }
-    let arguments =
-        table.map_or(String::new(), |table| format!(", {}", incident.filter(Facet::Relation, table)));
-    Ok(Verdict::new(Kind::Blocking, text + ".", object, format!("by => 'blocker'{arguments}")))
-}
-
-/// Totals do not keep an advisory lock's key, or an object. Single waits do, and tell if one of them had most of the time.
-fn main_lock(incident: &Comparison, kind: &str) -> io::Result<Option<String>> {
-    let (words, mut by_lock) = (incident.words, HashMap::default());
-    let window = Window { since: incident.time.start, until: incident.time.end };
-    for wait in words
-        .digest
-        .request
-        .lock_waits
-        .iter()
-        .filter(|wait| wait.lock.kind == kind && window.holds(wait.times()))
-    {
-        try_add(&mut by_lock, &wait.lock, wait.micros)?;
-    }
-    let total = incident.during.sum(|part| Pool::Locks.holds(part) && part.event().name == kind).micros;
-    let main =
-        by_lock.into_iter().max_by_key(|&(_, micros)| micros).filter(|&(_, micros)| micros * 2 > total);
-    Ok(main.map(|(lock, _)| words.lock(lock, incident.time.start)))
 }

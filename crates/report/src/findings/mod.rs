@@ -2,6 +2,7 @@
 //! symptoms are moved to their cause, and a rule for each pool names the culprit.
 
 mod comparison;
+mod contention;
 mod crashes;
 mod deadlocks;
 mod locks;

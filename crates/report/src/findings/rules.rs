@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use super::comparison::{Comparison, Pool};
+use super::contention::contention;
 use super::crashes::crashes;
 use super::deadlocks::deadlocks;
 use super::verdict::Verdict;
@@ -126,7 +127,7 @@ fn explain(incident: &Comparison) -> io::Result<Vec<Candidate>> {
     match pile_up {
         _ if blocked < least => {}
         Some(pile_up) => candidates.push(blocking(incident.words, pile_up)?),
-        None if blocked > queue => verdicts.push((blocked, locks::contention(incident)?)),
+        None if blocked > queue => verdicts.extend(contention(incident, blocked, least)?),
         None => working += blocked,
     }
     if served >= least.max(queue) {

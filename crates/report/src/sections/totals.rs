@@ -120,7 +120,8 @@ pub fn blockers(words: &Words) -> io::Result<Section> {
             application,
             Cell::share(sum.micros, all),
             Cell::Micros(sum.micros),
-            Cell::Count(sum.waits),
+            // A wait is counted under its first root.
+            if sum.waits == 0 { Cell::Empty } else { Cell::Count(sum.waits) },
         ];
         rows.push(Row::new(
             cells,

@@ -39,6 +39,7 @@ pub fn pile_up() -> Night {
         statement: StatementId::Query(if pid == 1 { 9 } else { 1 }),
         variant: 0,
         is_in_commit: false,
+        deadlock_sides: 0,
         lock: lock.clone(),
         mode: String::new(),
         parts: vec![Part {
@@ -277,8 +278,28 @@ fn behind_the_drop_of_a_partition_the_parent_is_what_was_waited_for() {
     assert_only(
         &night,
         "blocking",
-        &["blocked on table public.orders, behind", "its lock on table public.orders_2024 in SELECT"],
+        &["blocked, mostly on table public.orders, behind", "its lock on table public.orders_2024 in SELECT"],
     );
+}
+
+#[test]
+fn two_queues_at_once_are_two_findings_and_each_has_only_its_own_table_statement_and_root() {
+    let queue = |statement, event, sessions, relation, root| Load {
+        cause: Some((relation, root)),
+        ..load(statement, event, sessions, 100.0)
+    };
+    let night = Night::with(&[
+        queue(3, "Lock:tuple", 4.0, ORDERS, "web"),
+        queue(3, "Lock:transactionid", 3.0, ORDERS, "web"),
+        queue(4, "Lock:relation", 6.0, ORDERS_2024, "forgotten"),
+    ]);
+    let findings = night.findings();
+    let expected = [
+        ["hot rows of public.orders,", "mostly in SELECT 3. The root for 7.0 of them was web"],
+        ["public.orders_2024 (Lock:relation),", "mostly in SELECT 4. The root for 6.0 of them was forgotten"],
+    ];
+    let has_all = |(finding, named): (&String, [&str; 2])| named.iter().all(|name| finding.contains(name));
+    assert!(findings.len() == 2 && findings.iter().zip(expected).all(has_all), "{findings:#?}");
 }
 
 #[test]

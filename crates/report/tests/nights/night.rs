@@ -8,7 +8,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 use waitaccum_history::cpu::{ON_CORE, ON_RUN_QUEUE, cores_key};
 use waitaccum_history::{
-    Filter, Name, NamedOrigin, ObjectId, Reader, Relation, Row, Store, Sums, TextKey, Window, segments,
+    Blocker, Filter, Name, NamedCause, NamedOrigin, ObjectId, Reader, Relation, Row, StatementId, Store,
+    Sums, TextKey, Window, segments,
 };
 use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement};
 use waitaccum_report::{Format, Named, QueryText, Request, Source, Visit, report};
@@ -28,6 +29,8 @@ pub struct Load {
     pub sessions: f64,
     /// Waits, or executions.
     pub each_second: f64,
+    /// The table, and the root's application.
+    pub cause: Option<(Relation, &'static str)>,
 }
 
 pub fn load(statement: u64, event: &'static str, sessions: f64, each_second: f64) -> Load {
@@ -39,6 +42,7 @@ pub fn load(statement: u64, event: &'static str, sessions: f64, each_second: f64
         event,
         sessions,
         each_second,
+        cause: None,
     }
 }
 
@@ -110,12 +114,20 @@ impl Night {
                     (
                         key(load.event),
                         NamedOrigin { application: name(load.application), tag: name(&load.tag) },
+                        load.cause.map(|(relation, root)| NamedCause {
+                            blocker: Some(Blocker {
+                                statement: StatementId::Query(99),
+                                userid: 10,
+                                application: name(root),
+                            }),
+                            relation: Some(relation),
+                        }),
                     )
                 })
                 .collect();
             let (cores, mut rows) = (cores_key(), Vec::new());
             rows.push(Row::plain(Statement::NONE, &cores, Amount { calls: 0, time: 8 * MINUTE as u64 }));
-            for (load, (key, origin)) in loads.iter().zip(&named) {
+            for (load, (key, origin, cause)) in loads.iter().zip(&named) {
                 let statement = Statement {
                     queryid: load.statement,
                     top_queryid: load.statement,
@@ -128,7 +140,12 @@ impl Night {
                     time: (load.sessions * MINUTE as f64).round() as u64,
                 };
                 let query = Some(load.query).filter(|&query| query != 0);
-                rows.push(Row { origin: Some(origin), query, ..Row::plain(statement, key, amount) });
+                rows.push(Row {
+                    origin: Some(origin),
+                    query,
+                    cause: cause.as_ref(),
+                    ..Row::plain(statement, key, amount)
+                });
             }
             store.append(minute * MINUTE, (minute + 1) * MINUTE, Sums::of(rows)).unwrap();
         }
