@@ -17,5 +17,5 @@ for recipe in "$@"; do (
     fi
     "$TARGET/pg15/pg_waitaccum_check" "$("$PG_CONFIG" --bindir)/postgres"
     server_tests server -- every_event_has_the_witnesses_count writes_and_syncs times:: the_attached_server a_preloaded_library blocking::
-    [ "$recipe" != gcc-O0-assert ] || server_tests server -- lock_graphs::
+    [ "$recipe" != gcc-O0-assert ] || server_tests server -- lock_
 ) done

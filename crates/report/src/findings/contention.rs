@@ -41,7 +41,7 @@ fn kind_of(part: Part<'_>) -> Option<&str> {
     Pool::Locks.holds(part).then_some(if name == "tuple" { ROWS } else { name })
 }
 
-/// The main queue, and others that grew by `least` sessions. They share `blocked`, the growth of all.
+/// The main queue, and others that grew by `least` sessions, each with its growth. An only one stands for `blocked`, that of all.
 pub fn contention(incident: &Comparison, blocked: f64, least: f64) -> io::Result<Vec<(f64, Verdict)>> {
     let (causes, mut queues) = (incident.of(Facet::Relation), Vec::<Queue>::new());
     while queues.len() < MOST_QUEUES {
@@ -56,11 +56,9 @@ pub fn contention(incident: &Comparison, blocked: f64, least: f64) -> io::Result
         }
         queues.push(queue);
     }
-    let growth = |queue: &Queue| causes.growth(|part| queue.has(part));
-    let Some((main, others)) = queues.split_first() else { return Ok(Vec::new()) };
-    let rest = blocked - others.iter().map(growth).sum::<f64>();
-    let all = [(rest, main)].into_iter().chain(others.iter().map(|queue| (growth(queue), queue)));
-    all.map(|(sessions, &queue)| Ok((sessions, verdict(incident, queue)?))).collect()
+    let sessions =
+        |queue: Queue| if queues.len() == 1 { blocked } else { causes.growth(|part| queue.has(part)) };
+    queues.iter().map(|&queue| Ok((sessions(queue), verdict(incident, queue)?))).collect()
 }
 
 fn verdict(incident: &Comparison, queue: Queue) -> io::Result<Verdict> {
