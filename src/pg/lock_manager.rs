@@ -181,8 +181,8 @@ pub fn conflicting_modes(tag: &LOCKTAG, mode: u16) -> u32 {
     let exists = [pg_sys::DEFAULT_LOCKMETHOD, pg_sys::USER_LOCKMETHOD]
         .contains(&tag.locktag_lockmethodid.into())
         && u32::from(mode) <= pg_sys::AccessExclusiveLock;
-    // SAFETY: the method's table has an entry for each of its modes.
     if exists {
+        // SAFETY: the method's table has an entry for each of its modes.
         unsafe { *(*sys::GetLockTagsMethodTable(tag)).conflictTab.add(mode.into()) as u32 }
     } else {
         0

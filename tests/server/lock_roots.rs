@@ -108,8 +108,8 @@ fn a_waiter_that_is_granted_the_lock_becomes_the_root_also_after_a_check_for_dea
             ],
         ),
     ] {
-        [(&mut reader, "first"), (&mut migrator, "next")]
-            .map(|(session, name)| session.run(&format!("SET application_name = '{name} {event}'")));
+        reader.run(&format!("SET application_name = 'first {event}'"));
+        migrator.run(&format!("SET application_name = 'next {event}'"));
         reader.run(holding);
         let began = session.now();
         let taker = block(&mut session, migrator, taking);
@@ -181,7 +181,8 @@ fn while_the_worker_is_stopped_a_reader_sees_the_present_root_and_no_time_goes_t
     let (mut session, mut first, mut second) =
         (server.connect(), named(&server, "first"), named(&server, "second"));
     session.run("CREATE TABLE t ()");
-    [&mut first, &mut second].map(|holder| holder.run("BEGIN; TABLE t"));
+    first.run("BEGIN; TABLE t");
+    second.run("BEGIN; TABLE t");
     let began = session.now();
     let (waiter, worker) = (block(&mut session, server.connect(), "TRUNCATE t"), worker_pid(&server));
     stop_process(worker);
@@ -218,13 +219,15 @@ fn a_root_and_its_waiter_are_over_after_a_shutdown_and_only_a_crash_loses_the_wa
         session = match shutdown {
             Some(mode) => {
                 // Neither side can end first, and so let the other go on.
-                [holder.pid, waiter.pid].map(stop_process);
+                stop_process(holder.pid);
+                stop_process(waiter.pid);
                 let worker = worker_pid(&server);
                 signal(server.pid(), libc::SIGINT);
                 harness::eventually(|| {
                     std::fs::metadata(format!("/proc/{worker}")).err().ok_or("the worker lives".into())
                 });
-                [waiter.pid, holder.pid].map(|pid| signal(pid, libc::SIGCONT));
+                signal(waiter.pid, libc::SIGCONT);
+                signal(holder.pid, libc::SIGCONT);
                 server.stop(mode);
                 server.launch();
                 server.connect()
@@ -255,7 +258,8 @@ fn deadlocks_are_one_finding_with_both_sides_also_if_the_victim_never_sleeps() {
         session.wait_until(&format!("pg_blocking_pids({}) <> '{{}}'", survivor.pid));
         assert_eq!(refunds.error("UPDATE accounts SET owed = 2 WHERE id = 1").message(), "deadlock detected");
         checkout = survivor.succeed();
-        [&mut checkout, &mut refunds].map(|side| side.run("ROLLBACK"));
+        checkout.run("ROLLBACK");
+        refunds.run("ROLLBACK");
     }
     let findings: Vec<String> = session.column(
         "SELECT json_array_elements(pg_waitaccum_report(format => 'json')::json -> 'findings') ->> 'text'",
