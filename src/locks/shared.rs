@@ -12,8 +12,10 @@ use crate::pg::proc::Proc;
 
 const PAGE_BYTES: usize = 4096;
 
-#[unsafe(link_section = ".data.hot")]
 static POOL: Local<Cell<Option<Pool<'static>>>> = Local(Cell::new(None));
+/// Finding it anew would touch two more pages in each statement.
+#[unsafe(link_section = ".data.hot")]
+static OWN_BLOCK: Local<Cell<Option<Block<'static>>>> = Local(Cell::new(None));
 
 pub fn bytes() -> usize {
     Pool::words_for(process_count()) * size_of::<AtomicU64>() + PAGE_BYTES
@@ -34,9 +36,18 @@ pub fn create() {
 }
 
 /// `None` for a prepared transaction.
-#[inline(always)]
 pub fn block(proc: Proc) -> Option<Block<'static>> {
     POOL.get()?.block(proc.index())
+}
+
+/// Call this when the process gets or gives up its PGPROC.
+pub fn follow_own_block(me: Option<Proc>) {
+    OWN_BLOCK.set(me.and_then(block));
+}
+
+#[inline(always)]
+pub fn own_block() -> Option<Block<'static>> {
+    OWN_BLOCK.get()
 }
 
 /// What a process's notes are marked with.

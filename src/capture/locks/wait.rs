@@ -135,7 +135,7 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
         begin::send_names(cause, &record.lock, &record.root);
     }
     wait.published = None;
-    if let Some(block) = shared::block(me).filter(|_| RECORDER.mode().timed) {
+    if let Some(block) = shared::own_block().filter(|_| RECORDER.mode().timed) {
         wait.record.started_at = match tag {
             // The server has just read the clock to start that timer. The startup process starts none.
             Some(_) if !server::is_startup_process() => timer_start,

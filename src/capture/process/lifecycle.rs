@@ -12,9 +12,10 @@ use waitaccum_ledger::{Account, Label, Mode, Owner, Phase, Switch};
 use super::last_text;
 use crate::capture::machine::{send, watch_all, watch_conflicts};
 use crate::capture::recorder::RECORDER;
-use crate::capture::server::{is_startup_process, my_proc, my_status};
+use crate::capture::server::{is_startup_process, me, my_proc, my_status};
 use crate::capture::slow::SLOW;
 use crate::capture::{explain, locks};
+use crate::locks::shared;
 use crate::pg::events::{APPLY_TRANSACTION, is_idle, is_idle_in_worker};
 use crate::pg::local::Local;
 use crate::pg::sys;
@@ -80,6 +81,7 @@ pub fn set_mode(mode: Mode) {
 #[inline(never)]
 fn change_proc(proc: *mut PGPROC) {
     KNOWN_PROC.set(proc);
+    shared::follow_own_block(me());
     let Some(ledger) = shmem::ledger().filter(|_| !proc.is_null()) else { return RECORDER.detach() };
     // SAFETY: a process with a PGPROC has its identity set, and its PGPROC lies in `allProcs`.
     // Exit callbacks run newest first, so ours precedes the one that gives the PGPROC up.

@@ -73,8 +73,7 @@ unsafe fn lock_as(position: usize, call: FunctionCallInfo) -> Datum {
     let has = |bit: usize| position & bit != 0;
     // SAFETY: the server's arguments go on unchanged.
     let original = || ORIGINALS[position].get().map_or(Datum::from(0), |original| unsafe { original(call) });
-    let Some((me, block)) =
-        server::me().filter(|_| RECORDER.mode().statements).and_then(|me| Some((me, shared::block(me)?)))
+    let Some((me, block)) = server::me().zip(shared::own_block()).filter(|_| RECORDER.mode().statements)
     else {
         return original();
     };

@@ -42,7 +42,7 @@ impl Notebook {
     #[inline(always)]
     pub fn open() -> Option<Self> {
         let (me, session) = (server::me()?, RECORDER.session().filter(|_| RECORDER.mode().statements)?);
-        let notes = shared::block(me)?.notes().enter(shared::transaction(me.pid(), me.transaction()));
+        let notes = shared::own_block()?.notes().enter(shared::transaction(me.pid(), me.transaction()));
         if is_needed() && RECORDER.listed() <= 1 {
             notes.cover_first();
         }
