@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::mem::offset_of;
 use std::ops::RangeInclusive;
 
-use pgrx::pg_sys::{self, HeapTupleData, ItemPointerData, RelationData};
+use pgrx::pg_sys::{self, HeapTupleData, HeapTupleHeaderData, ItemPointerData, RelationData};
 use waitaccum_locks::RowLock;
 
 use super::local::Local;
@@ -96,10 +96,11 @@ pub fn row_of_this_wait<'a>(xid: u32) -> Option<LockedRow<'a>> {
 /// `address` must be the field `t_self` of a `HeapTupleData`.
 #[inline(always)]
 unsafe fn lock_in_header(address: *const ItemPointerData, xid: u32) -> RowLock {
-    // SAFETY: the caller's promise. The header is checked to lie in shared memory, and consists of integers.
+    // SAFETY: the caller's promise. The header is checked to lie in the shared buffers, and consists of integers.
     let (xmax, command, flags) = unsafe {
         let header = (*address.byte_sub(offset_of!(HeapTupleData, t_self)).cast::<HeapTupleData>()).t_data;
-        if !header.is_aligned() || !sys::ShmemAddrIsValid(header.cast()) {
+        let last = pg_sys::NBuffers as usize * pg_sys::BLCKSZ as usize - size_of::<HeapTupleHeaderData>();
+        if !header.is_aligned() || header.addr().wrapping_sub(pg_sys::BufferBlocks.addr()) > last {
             return RowLock::Unknown;
         }
         let fields = (&raw const (*header).t_choice.t_heap).read_volatile();

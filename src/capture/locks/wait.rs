@@ -106,7 +106,7 @@ fn set_open(is_open: bool) {
 /// Finds the wait's root, and returns the cause under which history records it. Call this before a `Lock` event is recorded.
 /// `text` gives the hash of the statement's text, if that has no id.
 #[inline(always)]
-pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
+pub fn before_sleep(event: u32, text: fn() -> u64) -> Cause {
     let (Some(ledger), Some(me), Ok(mut wait)) = (shmem::ledger(), server::me(), WAIT.try_borrow_mut())
     else {
         return Cause::NONE;
@@ -117,8 +117,7 @@ pub fn before_sleep(event: u32, text: impl FnOnce() -> u64) -> Cause {
         if wait.timer_start == timer_start && tag.is_none_or(|tag| Some(bits(&tag)) == wait.tag) {
             return wait.sleep_again();
         }
-        // The earlier wait was granted, because an error would have ended it.
-        wait.finish(&ledger, me, Outcome::Granted);
+        wait.give_way_to_next(&ledger, me);
     }
     let is_idle = event == APPLY_TRANSACTION && tag.is_none_or(|tag| me.is_idle_on(&tag));
     if is_idle || !RECORDER.mode().statements || !settings::has_history() {
@@ -250,6 +249,13 @@ impl OpenWait {
         (self.is_asleep, self.is_waiting, self.has_slept_before) = (true, true, true);
         self.signs.sleep_again();
         self.knowledge().map_or(Cause(self.record.cause), |known| known.cause(&self.record)).resumed()
+    }
+
+    /// For when another wait begins. This one was granted, because an error would have ended it.
+    #[cold]
+    #[inline(never)]
+    fn give_way_to_next(&self, ledger: &Ledger, me: Proc) {
+        self.finish(ledger, me, Outcome::Granted);
     }
 
     #[cold]
