@@ -128,10 +128,12 @@ fn a_query_is_not_labelled_as_the_command_or_the_function_that_ran_it_first() {
 fn a_role_whose_code_another_runs_reads_neither_its_tag_nor_its_statement() {
     let server = start(SETTINGS);
     let mut admin = server.connect();
+    // Partitioned, because PostgreSQL 19 checks a key of a plain table without running a statement.
     admin.run(
         "CREATE ROLE owner LOGIN; CREATE ROLE tenant LOGIN; CREATE ROLE pooler LOGIN IN ROLE owner, tenant;
          CREATE SCHEMA AUTHORIZATION owner; GRANT USAGE ON SCHEMA owner TO tenant; SET ROLE owner;
-         CREATE TABLE parent AS SELECT 1 AS id; ALTER TABLE parent ADD PRIMARY KEY (id);
+         CREATE TABLE parent (id int PRIMARY KEY) PARTITION BY LIST (id);
+         CREATE TABLE part PARTITION OF parent FOR VALUES IN (1); INSERT INTO parent VALUES (1);
          CREATE TABLE child (id int REFERENCES parent); CREATE TABLE late (id int REFERENCES parent INITIALLY DEFERRED);
          CREATE FUNCTION definer(n int) RETURNS int SECURITY DEFINER LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT public.mark(n)); END $$;
          CREATE FUNCTION invoker(n int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN RETURN (SELECT public.mark(n)); END $$;
