@@ -19,53 +19,35 @@ pub fn of_transactions_lock(
     lock: &LockRecord,
     modes: u32,
 ) -> Option<u64> {
-    // The notes of a transaction that is releasing its locks, or has ended, cannot be found any more.
-    look_up(holder, root, statements, lock, modes)
-        .filter(|_| root.transaction != 0 && holder.transaction() == root.transaction)
-}
-
-fn look_up(
-    holder: Proc,
-    root: &RootRecord,
-    statements: &[u64],
-    lock: &LockRecord,
-    modes: u32,
-) -> Option<u64> {
     let notes = shared::block(holder)?.notes();
     let transaction = shared::transaction(root.pid, root.transaction);
+    let noted = |target, modes, needs_command| {
+        notes.taker_of_lock(transaction, statements, target, modes, needs_command)
+    };
     let is_brief = [LOCKTAG_RELATION_EXTEND, LOCKTAG_PAGE, LOCKTAG_TUPLE, LOCKTAG_SPECULATIVE_TOKEN]
         .into_iter()
         .any(|kind| lock.is(kind));
     // These do not outlast the statement that takes them. One that is only ahead in the queue is asking for the lock right now.
-    if is_brief || lock.is_notify_queue() || modes == 0 && lock.tag != [0; 4] {
-        return statements.last().copied().filter(|&statement| statement != 0);
-    }
-    let noted =
-        |target, needs_command| notes.taker_of_lock(transaction, statements, target, modes, needs_command);
-    if lock.is(LOCKTAG_ADVISORY) {
-        return noted((Target::Object, lock.hash()), false);
-    }
-    let only = notes.only_statement(transaction, statements).filter(|_| statements.len() < LISTED);
-    only.or_else(|| match lock.relation() {
-        Some(table) if lock.is(LOCKTAG_TRANSACTION) => {
-            notes.taker_of_row(transaction, statements, table.id, lock.row_lock())
-        }
-        Some(table) => noted((Target::Table, table.id), modes & WEAK_MODES == 0),
-        None if lock.indexed_table != 0 => {
-            let on_table = |modes| {
-                notes.taker_of_lock(
-                    transaction,
-                    statements,
-                    (Target::Table, lock.indexed_table),
-                    modes,
-                    false,
-                )
-            };
+    let taker = if is_brief || lock.is_notify_queue() || modes == 0 && lock.tag != [0; 4] {
+        statements.last().copied().filter(|&statement| statement != 0)
+    } else if lock.is(LOCKTAG_ADVISORY) {
+        noted((Target::Object, lock.hash()), modes, false)
+    } else {
+        let only = notes.only_statement(transaction, statements).filter(|_| statements.len() < LISTED);
+        only.or_else(|| match lock.relation() {
+            Some(table) if lock.is(LOCKTAG_TRANSACTION) => {
+                notes.taker_of_row(transaction, statements, table.id, lock.row_lock())
+            }
+            Some(table) => noted((Target::Table, table.id), modes, modes & WEAK_MODES == 0),
             // Only writers are waited for at first, and readers too when an index is rebuilt.
-            on_table(u32::MAX << pg_sys::RowExclusiveLock).or_else(|| on_table(u32::MAX))
-        }
-        None => lock.object().and_then(|_| noted((Target::Object, lock.hash()), true)),
-    })
+            None if lock.indexed_table != 0 => [u32::MAX << pg_sys::RowExclusiveLock, u32::MAX]
+                .into_iter()
+                .find_map(|modes| noted((Target::Table, lock.indexed_table), modes, false)),
+            None => lock.object().and_then(|_| noted((Target::Object, lock.hash()), modes, true)),
+        })
+    };
+    // The notes of a transaction that is releasing its locks, or has ended, cannot be found any more.
+    taker.filter(|_| root.transaction != 0 && holder.transaction() == root.transaction)
 }
 
 /// `None` unless that is an advisory lock which `holder` has taken for its session.

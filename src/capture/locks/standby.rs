@@ -48,8 +48,7 @@ pub fn before_store(value: u32) {
     #[cold]
     #[inline(never)]
     fn in_recovery(value: u32) -> Option<()> {
-        let (ledger, me) = (shmem::ledger()?, server::me()?);
-        let block = shared::block(me)?;
+        let (ledger, me, block) = (shmem::ledger()?, server::me()?, shared::own_block()?);
         let must_hear_all = match server::is_startup_process() {
             true => follow_replay(&ledger, me, block, value, &mut *WAIT.try_borrow_mut().ok()?),
             false => answer(block, value),

@@ -74,7 +74,7 @@ fn verdict(incident: &Comparison, queue: Queue) -> io::Result<Verdict> {
         (kind, Some(table)) => format!("{table} (Lock:{kind})"),
         // A commit waits for no other object.
         ("object", None) if is_in_commit => NOTIFY_QUEUE.into(),
-        (kind, None) => main_lock(incident, kind)?.unwrap_or_else(|| format!("Lock:{kind}")),
+        (kind, None) => main_lock(incident, queue)?.unwrap_or_else(|| format!("Lock:{kind}")),
     };
     let [during, _] = causes.sums(is_in_queue);
     let (waits, mean) = (counted(during.waits.max(1), "wait"), duration(mean_wait(during).unwrap_or(0)));
@@ -113,7 +113,7 @@ fn verdict(incident: &Comparison, queue: Queue) -> io::Result<Verdict> {
 }
 
 /// Totals do not keep an advisory lock's key, or an object. Single waits do, and tell if one of them had most of the time.
-fn main_lock(incident: &Comparison, kind: &str) -> io::Result<Option<String>> {
+fn main_lock(incident: &Comparison, queue: Queue) -> io::Result<Option<String>> {
     let (words, mut by_lock) = (incident.words, HashMap::default());
     let window = Window { since: incident.time.start, until: incident.time.end };
     for wait in words
@@ -121,11 +121,11 @@ fn main_lock(incident: &Comparison, kind: &str) -> io::Result<Option<String>> {
         .request
         .lock_waits
         .iter()
-        .filter(|wait| wait.lock.kind == kind && window.holds(wait.times()))
+        .filter(|wait| wait.lock.kind == queue.kind && window.holds(wait.times()))
     {
         try_add(&mut by_lock, &wait.lock, wait.micros)?;
     }
-    let total = incident.during.sum(|part| Pool::Locks.holds(part) && part.event().name == kind).micros;
+    let total = incident.during.sum(|part| queue.has_kind(part)).micros;
     let main =
         by_lock.into_iter().max_by_key(|&(_, micros)| micros).filter(|&(_, micros)| micros * 2 > total);
     Ok(main.map(|(lock, _)| words.lock(lock, incident.time.start)))
