@@ -134,6 +134,21 @@ impl Session {
         self.run("SELECT pg_stat_reset_shared('waitaccum')");
     }
 
+    /// Cancels another session's statement, which must then fail, and returns that session.
+    #[track_caller]
+    pub fn cancel(&mut self, running: Running) -> Session {
+        self.run(&format!("SELECT pg_cancel_backend({})", running.pid));
+        running.fail().0
+    }
+
+    /// Changes one of our settings for the whole server, and returns once this session has it.
+    #[track_caller]
+    pub fn alter_system(&mut self, name: &str, value: &str) {
+        self.run(&format!("ALTER SYSTEM SET pg_waitaccum.{name} = '{value}'"));
+        self.run("SELECT pg_reload_conf()");
+        self.wait_until(&format!("current_setting('pg_waitaccum.{name}') = '{value}'"));
+    }
+
     pub fn spawn(self, sql: &str) -> Running {
         let sql = sql.to_owned();
         self.spawn_with(move |client| client.batch_execute(&sql))

@@ -32,6 +32,11 @@ pub fn waits(session: &mut Session, pid: i32, columns: &str) -> Vec<String> {
     ))
 }
 
+/// The report's findings, as JSON.
+pub fn findings(session: &mut Session) -> String {
+    session.value("SELECT pg_waitaccum_report(format => 'json')::json ->> 'findings'")
+}
+
 pub fn crash(server: &mut Server) -> Session {
     await_worker(&mut server.connect());
     server.stop(Shutdown::Immediate);

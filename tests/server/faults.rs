@@ -35,6 +35,10 @@ fn after_a_crash_totals_start_at_zero_and_recording_goes_on() {
     }
 }
 
+pub fn await_exit(pid: i32) {
+    eventually(|| fs::metadata(format!("/proc/{pid}")).err().ok_or(format!("{pid} lives")));
+}
+
 pub fn stop_process(pid: i32) {
     signal(pid, libc::SIGSTOP);
     eventually(|| {

@@ -303,11 +303,7 @@ fn its_settings_take_effect_on_reload() {
         session.error("ALTER SYSTEM SET pg_waitaccum.history_interval = '5ms'").detail(),
         Some("It must be 0, or at least 100ms.")
     );
-    let mut set = |name: &str, value: &str| {
-        session.run(&format!("ALTER SYSTEM SET pg_waitaccum.{name} = '{value}'"));
-        session.run("SELECT pg_reload_conf()");
-        session.wait_until(&format!("current_setting('pg_waitaccum.{name}') = '{value}'"));
-    };
+    let mut set = |name: &str, value: &str| session.alter_system(name, value);
     let mut session = server.connect();
     set("history_interval", "0");
     let last = format!("SELECT max(period_end)::text FROM {ALL}");

@@ -98,8 +98,7 @@ fn a_long_wait_shows_in_the_summary_at_once_and_under_its_statement_once_that_is
     assert!(named::charges(&mut session, "relation").is_empty());
 
     // It fails before it gets an id.
-    session.run(&format!("SELECT pg_cancel_backend({})", unknown.pid));
-    unknown.fail();
+    session.cancel(unknown);
     let waited = session.total("relation");
     assert_eq!(named::charges(&mut session, "relation"), [format!("unknown plan {}", waited.calls)]);
     drop(holder);

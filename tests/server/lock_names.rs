@@ -19,8 +19,7 @@ fn stage(server: &Server, session: &mut Session, holding: &str, waiting: &str) -
     let mut holder = server.connect_as("clerk", "shop");
     holder.run(&format!("BEGIN; {holding}"));
     let waiter = block(session, server.connect_as("clerk", "shop"), waiting);
-    session.run(&format!("SELECT pg_cancel_backend({})", waiter.pid));
-    let pid = waiter.fail().0.pid;
+    let pid = session.cancel(waiter).pid;
     holder.run("ROLLBACK");
     pid
 }

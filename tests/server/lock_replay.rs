@@ -2,7 +2,7 @@
 
 use harness::{Server, Session};
 
-use crate::blocking::named;
+use crate::blocking::{findings, named};
 use crate::history::start;
 
 struct Pair {
@@ -52,8 +52,7 @@ impl Pair {
         self.await_replay();
         self.watcher.wait_until("NOT EXISTS (SELECT FROM pg_waitaccum_roots() WHERE ended_at IS NULL)");
         assert_eq!(self.watcher.column::<String>(roots), [expected]);
-        let findings: String =
-            self.watcher.value("SELECT pg_waitaccum_report(format => 'json')::json ->> 'findings'");
+        let findings = findings(&mut self.watcher);
         assert!(findings.contains("replay (pid") && findings.contains("The root was analyst"), "{findings}");
     }
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use harness::{Running, Server, Session, Shutdown, signal};
 
 use crate::blocking::{EVERY_WAIT, block, crash, named, waits};
-use crate::faults::stop_process;
+use crate::faults::{await_exit, stop_process};
 use crate::history::{start, worker_pid};
 use crate::holding::{WallClock, hold_in_wait};
 
@@ -188,9 +188,7 @@ fn while_the_worker_is_stopped_a_reader_sees_the_present_root_and_no_time_goes_t
     stop_process(worker);
     first.run("COMMIT");
     let left = session.now();
-    session.run("ALTER SYSTEM SET pg_waitaccum.history_timeout = '10ms'");
-    session.run("SELECT pg_reload_conf()");
-    session.wait_until("current_setting('pg_waitaccum.history_timeout') = '10ms'");
+    session.alter_system("history_timeout", "10ms");
     await_root(&mut session, waiter.pid, second.pid);
     hold_in_wait(&mut session, waiter.pid, "relation", 700);
     second.run("COMMIT");
@@ -223,9 +221,7 @@ fn a_root_and_its_waiter_are_over_after_a_shutdown_and_only_a_crash_loses_the_wa
                 stop_process(waiter.pid);
                 let worker = worker_pid(&server);
                 signal(server.pid(), libc::SIGINT);
-                harness::eventually(|| {
-                    std::fs::metadata(format!("/proc/{worker}")).err().ok_or("the worker lives".into())
-                });
+                await_exit(worker);
                 signal(waiter.pid, libc::SIGCONT);
                 signal(holder.pid, libc::SIGCONT);
                 server.stop(mode);

@@ -2,7 +2,7 @@
 
 use harness::{Server, Session};
 
-use crate::blocking::{EVERY_WAIT, block, named, waits};
+use crate::blocking::{EVERY_WAIT, block, findings, named, waits};
 use crate::history::start;
 
 const SCHEMA: &str = "
@@ -25,8 +25,7 @@ fn taken(server: &Server, session: &mut Session, holder: i32, waiting: &str) -> 
     let waiter = block(session, server.connect(), waiting);
     let row = format!("FROM pg_waitaccum_roots() WHERE pid = {holder} AND ended_at IS NULL");
     let found = session.rows(&format!("SELECT object, lock_query {row}"));
-    session.run(&format!("SELECT pg_cancel_backend({})", waiter.pid));
-    waiter.fail();
+    session.cancel(waiter);
     assert_eq!(found.len(), 1, "{waiting}");
     (found[0].get(0), found[0].get(1))
 }
@@ -250,8 +249,7 @@ fn a_session_level_lock_belongs_to_the_application_that_took_it() {
             "EXISTS (SELECT FROM pg_waitaccum_blocking() WHERE pid = {} AND waited_us > {key} * 250)",
             waiter.pid
         ));
-        session.run(&format!("SELECT pg_cancel_backend({})", waiter.pid));
-        waiter.fail();
+        session.cancel(waiter);
         let row = format!(
             "SELECT concat_ws(' | ', application_name, lock_query) FROM pg_waitaccum_roots() WHERE object = 'advisory lock {key}'"
         );
@@ -261,7 +259,7 @@ fn a_session_level_lock_belongs_to_the_application_that_took_it() {
         session.column::<String>("SELECT key FROM pg_waitaccum_top(by => 'blocker_application') ORDER BY 1"),
         ["jobs", "migrate"]
     );
-    let findings: String = session.value("SELECT pg_waitaccum_report(format => 'json')::json ->> 'findings'");
+    let findings = findings(&mut session);
     assert!(
         findings.contains("Its session had held advisory lock 5150 since migrate took it at")
             && !findings.contains("page"),
@@ -280,7 +278,7 @@ fn a_deferred_foreign_key_waits_in_the_commit() {
     session.wait_until("EXISTS (SELECT FROM pg_waitaccum_blocking() WHERE waited_us > 1100000)");
     holder.run("COMMIT");
     assert_eq!(waits(&mut session, waiter.succeed().pid, "query"), ["COMMIT"]);
-    let findings: String = session.value("SELECT pg_waitaccum_report(format => 'json')::json ->> 'findings'");
+    let findings = findings(&mut session);
     assert!(
         findings.contains(&format!("blocked on {FIRST_ROW}, in the commit."))
             && !findings.contains("FROM log"),

@@ -29,12 +29,6 @@ fn calm_window(session: &mut Session) -> String {
     format!("{since}, {}", now(session))
 }
 
-fn set(session: &mut Session, name: &str, value: &str) {
-    session.run(&format!("ALTER SYSTEM SET pg_waitaccum.{name} = '{value}'"));
-    session.run("SELECT pg_reload_conf()");
-    session.wait_until(&format!("current_setting('pg_waitaccum.{name}') = '{value}'"));
-}
-
 #[test]
 fn a_full_disk_is_said_first_in_every_format_and_its_gap_afterwards() {
     let mut server = Server::create(
@@ -125,7 +119,7 @@ fn nothing_is_ruled_out_that_the_settings_kept_from_being_recorded() {
     for (name, off, on) in [("track", "waits", "statements"), ("track_wait_timing", "off", "on")] {
         let since = now(&mut session);
         await_worker(&mut session);
-        set(&mut session, name, off);
+        session.alter_system(name, off);
         // Without tracking, history has no rows to wait for.
         eventually(|| {
             let from = now(&mut session);
@@ -135,13 +129,13 @@ fn nothing_is_ruled_out_that_the_settings_kept_from_being_recorded() {
             require!(notice == "Statements were not tracked, or their waits were not timed.", "{notice}");
             Ok(())
         });
-        set(&mut session, name, on);
+        session.alter_system(name, on);
         await_worker(&mut session);
         assert!(
             notice(&mut session, &since).starts_with("For part of the time, statements were not tracked")
         );
     }
-    set(&mut session, "blocking_min_wait", "-1");
+    session.alter_system("blocking_min_wait", "-1");
     eventually(|| {
         let window = calm_window(&mut session);
         let notice = notice(&mut session, &window);

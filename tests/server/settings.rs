@@ -23,8 +23,7 @@ fn with_timing_off_calls_grow_and_times_stand_still() {
         ),
         None
     );
-    observer.run(&format!("SELECT pg_cancel_backend({})", sleeper.pid));
-    sleeper.fail();
+    observer.cancel(sleeper);
     for view in ["", "_summary", "_statements"] {
         assert_eq!(
             observer.sum(&format!("pg_stat_waitaccum{view} WHERE wait_event = 'PgSleep'")),

@@ -189,8 +189,7 @@ fn sessions_blocked_in_parsing_show_under_their_own_statements_while_they_waited
         [delete, select, "f 1 UPDATE orders SET id = $1".into()]
     };
     assert_eq!(shown(&mut session), lines("f"));
-    session.run(&format!("SELECT pg_cancel_backend({})", doomed.pid));
-    doomed.fail();
+    session.cancel(doomed);
     // This one comes and goes within a period.
     let timeout = server.connect().error("SET lock_timeout = '20ms'; INSERT INTO orders VALUES (1)");
     assert_eq!(timeout.code(), &SqlState::LOCK_NOT_AVAILABLE);

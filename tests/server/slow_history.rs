@@ -17,8 +17,7 @@ fn after_a_crash_it_has_the_statements_the_executions_and_the_crash() {
     client.run("SET application_name = shop; SET pg_waitaccum.tag = acme; SELECT mark(3), pg_sleep(0.15)");
     let blocked = client.spawn("SELECT x FROM t WHERE x = 5");
     hold_in_wait(&mut session, blocked.pid, "relation", 100);
-    session.run(&format!("SELECT pg_cancel_backend({})", blocked.pid));
-    let pid = blocked.fail().0.pid;
+    let pid = session.cancel(blocked).pid;
     let columns = "ended_at, pid, userid, dbid, queryid, application_name, sqlstate, elapsed_us, not_waiting_us, waits, worker_waits";
     let listed: Vec<String> =
         session.column(&format!("SELECT ({columns})::text FROM pg_stat_waitaccum_slow WHERE pid = {pid}"));

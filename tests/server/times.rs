@@ -3,6 +3,7 @@
 use harness::{Amount, Server, Session, eventually, require, signal};
 
 use crate::checks::is_close;
+use crate::faults::await_exit;
 
 fn with_each_clock(test: impl Fn(&Server)) {
     for clock in [harness::counter(), "clock_gettime"] {
@@ -73,8 +74,7 @@ fn a_wait_in_progress_shows_and_grows_with_the_clock() {
     assert!(first.calls > 0 && second.calls == first.calls, "{first:?} to {second:?}");
     let bounds = inner_end - inner_start - 200..=outer_end - outer_start + 200;
     assert!(bounds.contains(&(second.times - first.times)), "{first:?} to {second:?} in {bounds:?}");
-    session.run(&format!("SELECT pg_cancel_backend({})", sleeper.pid));
-    sleeper.fail();
+    session.cancel(sleeper);
 }
 
 /// The event's total, after showing that it has stopped growing.
@@ -130,9 +130,7 @@ fn a_process_that_exits_in_mid_wait_or_mid_update_stops_counting() {
         ));
         let alive = session.total("Extension");
         signal(worker, libc::SIGTERM);
-        eventually(|| {
-            std::fs::metadata(format!("/proc/{worker}")).map_or(Ok(()), |_| Err("the worker lives".into()))
-        });
+        await_exit(worker);
         let last = final_total(&mut session, "Extension");
         assert!(
             before.calls < alive.calls && alive.calls <= last.calls && alive.times <= last.times,
