@@ -61,8 +61,10 @@ fn reads_behind_a_migration_behind_an_idle_transaction_are_charged_to_that() {
         .collect();
     let (root, migrator, readers) =
         (idler.pid, migration.pid, Vec::from_iter(reads.iter().map(|read| read.pid)));
+    // If the migration got its lock, it would be the reads' root for as long as it happened to take.
+    session.cancel(migration);
+    reads.into_iter().for_each(|read| _ = read.succeed());
     drop((idler, brief));
-    reads.into_iter().chain([migration]).for_each(|waiter| _ = waiter.succeed());
 
     let mut session = crash(&mut server);
     let columns = "outcome, application_name, query, locktype, mode, relation, blocker_pid, root_pid, root_userid::regrole,
@@ -73,7 +75,7 @@ fn reads_behind_a_migration_behind_an_idle_transaction_are_charged_to_that() {
     assert_eq!(
         waits(&mut session, migrator, columns),
         [format!(
-            "granted | migrate | ALTER TABLE orders ADD note text DEFAULT $1 | relation | AccessExclusiveLock | public.orders | {root} | {of_root}"
+            "canceled | migrate | ALTER TABLE orders ADD note text DEFAULT $1 | relation | AccessExclusiveLock | public.orders | {root} | {of_root}"
         )]
     );
     for reader in readers {
