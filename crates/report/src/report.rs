@@ -41,7 +41,9 @@ fn likely_texts(words: &Words) -> io::Result<Vec<TextKey>> {
             keys.extend(view.by(facet)?.into_iter().take(count).filter_map(|(id, _)| words.text_key(id)));
         }
     }
-    keys.extend(digest.pile_ups.iter().take(3).flat_map(|pile_up| pile_up.typical.wait.text_keys()));
+    for pile_up in digest.pile_ups.iter().take(3) {
+        keys.extend(pile_up.typical.wait.text_keys().chain(pile_up.text_keys()));
+    }
     keys.extend(digest.slow.iter().take(10).flat_map(|slow| slow.text_keys()));
     Ok(keys)
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use waitaccum_history::{LockWait, Outcome, Part, Root, try_add, try_collect};
+use waitaccum_history::{LockWait, Outcome, Part, Root, TextKey, try_add, try_collect};
 
 const MOST_PILE_UPS: usize = 100;
 const MOST_BRANCHES: usize = 200;
@@ -121,6 +121,11 @@ impl<'a> PileUp<'a> {
         })
     }
 
+    /// Those of the waiters' statements.
+    pub fn text_keys(&self) -> impl Iterator<Item = TextKey> {
+        self.branches.iter().map(|branch| branch.first.text_key())
+    }
+
     /// The one waiter that most of the others were behind.
     pub fn bottleneck(&self) -> Option<&'a LockWait> {
         let [first, rest @ ..] = &self.branches[..] else { return None };
@@ -140,9 +145,10 @@ fn branches<'a>(parts: impl Iterator<Item = Waiting<'a>>) -> io::Result<Vec<Bran
         let parent = ahead.map(|&(branch, _)| branch);
         let parent =
             parent.and_then(|at| if branches[at].depth < DEEPEST { Some(at) } else { branches[at].parent });
+        let place = |wait: &LockWait| (wait.statement, wait.variant, wait.is_in_commit, wait.lock.relation);
         let is_same = |branch: &Branch| {
-            (branch.parent, branch.first.statement, &branch.first.application, branch.first.lock.relation)
-                == (parent, wait.statement, &wait.application, wait.lock.relation)
+            (branch.parent, place(branch.first), &branch.first.application)
+                == (parent, place(wait), &wait.application)
         };
         let at = branches.iter().position(is_same).unwrap_or(branches.len());
         if at == MOST_BRANCHES {

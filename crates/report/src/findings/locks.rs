@@ -1,5 +1,6 @@
 //! Pile-ups: who blocked whom.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use waitaccum_history::{Event, Lock, LockWait, Root};
@@ -68,8 +69,7 @@ pub fn pile_up(words: &Words, pile_up: &PileUp) -> io::Result<Verdict> {
             let who = words.process(Some(&ahead.application), None, ahead.pid);
             format!(", behind {} from {who}", words.excerpt(ahead.text_key())?)
         }
-        None if is_replay(wait) => String::new(),
-        None => format!(", in {}", waiting_statement(words, wait)?),
+        None => main_statement(words, pile_up)?.map(|it| format!(", in {it}")).unwrap_or_default(),
     };
     Ok(Verdict {
         kind: Kind::Blocking,
@@ -87,6 +87,21 @@ pub fn pile_up(words: &Words, pile_up: &PileUp) -> io::Result<Verdict> {
         condition: None,
         time: Some(pile_up.time.clone()),
     })
+}
+
+/// The statement that waited the most for the main table, and whether there were others.
+/// They are compared by text, because one statement of an application can have many ids.
+fn main_statement(words: &Words, pile_up: &PileUp) -> io::Result<Option<String>> {
+    words.fetch(pile_up.text_keys())?;
+    let mut by_text = BTreeMap::<String, u64>::new();
+    for branch in pile_up.branches.iter().filter(|branch| !is_replay(branch.first)) {
+        let is_main = branch.first.lock.relation == pile_up.typical.wait.lock.relation;
+        *by_text.entry(waiting_statement(words, branch.first)?).or_default() +=
+            if is_main { branch.micros } else { 0 };
+    }
+    let has_all = pile_up.branches.iter().map(|branch| branch.waits).sum::<u64>() == pile_up.waits;
+    let others = if by_text.len() == 1 && has_all { "" } else { " and other statements" };
+    Ok(by_text.into_iter().max_by_key(|&(_, micros)| micros).map(|(text, _)| text + others))
 }
 
 fn waiting_statement(words: &Words, wait: &LockWait) -> io::Result<String> {

@@ -283,6 +283,16 @@ fn behind_the_drop_of_a_partition_the_parent_is_what_was_waited_for() {
 }
 
 #[test]
+fn a_queue_of_several_statements_is_not_said_to_be_in_that_of_its_longest_wait() {
+    let mut night = pile_up();
+    night.request.lock_waits.iter_mut().for_each(|wait| wait.parts[0].blocker_pid = Some(4711));
+    assert_only(&night, "blocking", &["public.orders, in SELECT 1 and other statements. The root was"]);
+    // The same text under another id, as for a list of another length.
+    night.texts[0] = (9, "SELECT 1".into());
+    assert_only(&night, "blocking", &["public.orders, in SELECT 1. The root was"]);
+}
+
+#[test]
 fn two_queues_at_once_are_two_findings_and_each_has_only_its_own_table_statement_and_root() {
     let queue = |statement, event, sessions, relation, root| Load {
         cause: Some((relation, root)),
