@@ -44,13 +44,15 @@ impl Link {
 
     /// Only the waiter's own record tells which row it waits for.
     pub fn lock(self) -> Option<LockRecord> {
-        let published = shared::block(self.waiter).and_then(|block| block.wait().get::<LockWaitRecord>());
         let wanted = LockRecord::of_tag(&self.waiter.wanted()?);
-        let same = published
-            .map(|(record, _)| record.lock)
-            .filter(|lock| (lock.event, lock.tag) == (wanted.event, wanted.tag));
-        Some(same.unwrap_or(wanted))
+        Some(published_lock(self.waiter, &wanted).unwrap_or(wanted))
     }
+}
+
+/// `None` unless the waiter has published its wait for that lock. It does so only after it has joined the queue.
+pub fn published_lock(waiter: Proc, wanted: &LockRecord) -> Option<LockRecord> {
+    let (record, _) = shared::block(waiter)?.wait().get::<LockWaitRecord>()?;
+    Some(record.lock).filter(|lock| (lock.event, lock.tag) == (wanted.event, wanted.tag))
 }
 
 /// Of several holders, the root is the one for which this is the earliest.

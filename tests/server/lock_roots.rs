@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use harness::{Running, Server, Session, Shutdown, signal};
 
-use crate::blocking::{EVERY_WAIT, block, crash, named, waits};
+use crate::blocking::{EVERY_WAIT, block, crash, findings, named, waits};
 use crate::faults::{await_exit, stop_process};
 use crate::history::{start, worker_pid};
 use crate::holding::{WallClock, hold_in_wait};
@@ -17,6 +17,14 @@ const TOLERANCE: i64 = 100_000;
 fn await_root(watcher: &mut Session, waiter: i32, root: i32) {
     watcher.wait_until(&format!(
         "EXISTS (SELECT FROM pg_waitaccum_blocking() WHERE pid = {waiter} AND outcome = 'waiting' AND root_pid = {root})"
+    ));
+}
+
+/// Returns once the process has recorded its lock wait, however short. The server shows the wait a moment earlier.
+#[track_caller]
+fn await_recorded(watcher: &mut Session, waiter: i32) {
+    watcher.wait_until(&format!(
+        "EXISTS (SELECT FROM pg_stat_waitaccum_backends WHERE pid = {waiter} AND wait_event_type = 'Lock' AND waiting_us > 0)"
     ));
 }
 
@@ -251,7 +259,7 @@ fn deadlocks_are_one_finding_with_both_sides_also_if_the_victim_never_sleeps() {
         checkout.run(&format!("BEGIN; {}", holding[0]));
         refunds.run(&format!("BEGIN; {}", holding[1]));
         let survivor = checkout.spawn("UPDATE accounts SET paid = paid + 1 WHERE id = 2");
-        session.wait_until(&format!("pg_blocking_pids({}) <> '{{}}'", survivor.pid));
+        await_recorded(&mut session, survivor.pid);
         assert_eq!(refunds.error("UPDATE accounts SET owed = 2 WHERE id = 1").message(), "deadlock detected");
         checkout = survivor.succeed();
         checkout.run("ROLLBACK");
@@ -267,6 +275,24 @@ fn deadlocks_are_one_finding_with_both_sides_also_if_the_victim_never_sleeps() {
         .filter(|text| ["deadlock", "blocked", "queued"].iter().any(|word| text.contains(word)))
         .collect();
     assert!(matches!(about_locks[..], [only] if only.contains(expected)), "{findings:#?}");
+}
+
+/// Any waiter is in this state for a moment, after it has joined the queue.
+#[test]
+fn a_side_of_a_deadlock_that_has_not_recorded_its_wait_is_not_given_its_previous_statement() {
+    let server = start("");
+    let (mut session, mut checkout, mut refunds) =
+        (server.connect(), named(&server, "checkout"), named(&server, "refunds"));
+    session.run("CREATE TABLE accounts (paid int)");
+    checkout.run("BEGIN; LOCK accounts IN SHARE MODE; SET LOCAL pg_waitaccum.track = none");
+    refunds.run("BEGIN; LOCK accounts IN SHARE MODE");
+    let survivor = checkout.spawn("UPDATE accounts SET paid = 1");
+    session.wait_until_waiting(survivor.pid, "relation");
+    assert_eq!(refunds.error("DELETE FROM accounts").message(), "deadlock detected");
+    survivor.succeed();
+    let findings = findings(&mut session);
+    let expected = "1 deadlock between DELETE FROM accounts from refunds and a statement that is not known from checkout.";
+    assert!(findings.contains(expected), "{findings}");
 }
 
 #[test]

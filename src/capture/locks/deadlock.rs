@@ -62,6 +62,13 @@ pub fn describe_immediate(ledger: &Ledger, me: Proc, record: &mut LockWaitRecord
 
 fn describe(ledger: &Ledger, me: Proc, first: Link, partner: Link, record: &mut LockWaitRecord) {
     (record.blocker_pid, record.has_details) = (first.root().pid(), 0);
+    let waiter = partner.blocker.proc.queued_member();
+    let published =
+        waiter.and_then(|waiter| root::published_lock(waiter, &LockRecord::of_tag(&waiter.wanted()?)));
     root::describe(ledger, partner, &mut record.root);
     begin::add_details(ledger, me, partner, record);
+    // Readers take the last of these for the statement that waits. One that is being parsed is listed only once its wait is published.
+    if published.is_none() {
+        record.root.statement_count = 0;
+    }
 }

@@ -14,7 +14,7 @@ pub struct Deadlock<'a> {
     pub victim: &'a LockWait,
     /// Whom that was waiting for then.
     pub partner: Option<&'a Root>,
-    /// The waits of that one and of the further sides, as far as they were long enough to be kept.
+    /// The waits of that one and of the further sides, if they were long enough to be kept and lead back to the victim.
     pub others: Vec<&'a LockWait>,
 }
 
@@ -51,9 +51,17 @@ impl<'a> Deadlocks<'a> {
                     wait.parts.iter().find(|part| wait.times_of(part).1 >= during).or(wait.parts.last());
                 wait_of(part?.root.as_ref()?)
             };
-            let others = std::iter::successors(partner.and_then(wait_of), next)
-                .take(usize::from(victim.deadlock_sides).clamp(2, MOST_SIDES) - 1);
-            Deadlock { victim, partner, others: others.collect() }
+            let mut others: Vec<_> = std::iter::successors(partner.and_then(wait_of), next)
+                .take(usize::from(victim.deadlock_sides).clamp(2, MOST_SIDES) - 1)
+                .collect();
+            // A side's wait may have been too short to keep. Then this has found an earlier one, which leads elsewhere.
+            let is_behind_victim = |wait: &&LockWait| {
+                wait.parts.iter().filter_map(|part| part.root.as_ref()).any(|root| root.pid == victim.pid)
+            };
+            if others.len() < MOST_SIDES - 1 && !others.last().is_some_and(is_behind_victim) {
+                others.clear();
+            }
+            Deadlock { victim, partner, others }
         }))?;
         let mut deadlocks = Self { all, explained: Vec::new() };
         deadlocks.explained =

@@ -64,9 +64,9 @@ pub fn deadlocks(words: &Words) -> io::Result<Option<Verdict>> {
 
 fn sides<'a>(Deadlock { victim, partner, others }: &Deadlock<'a>) -> Vec<Side<'a>> {
     let of_wait = |wait: &'a LockWait| (Some(&wait.application), Some(wait.text_key()));
-    // One that has its lock was described when the deadlock was found, and so in the statement that waited.
+    // If the sides were counted, the partner was described when the deadlock was found, and so in the statement that waited.
     let of_partner = partner.map(|root| {
-        (root.application.as_ref(), root.text_keys(victim.dbid).last().filter(|_| root.lock.is_some()))
+        (root.application.as_ref(), root.text_keys(victim.dbid).last().filter(|_| victim.deadlock_sides != 0))
     });
     let unrecorded = others.is_empty().then(|| of_partner.unwrap_or_default());
     [*victim].into_iter().chain(others.iter().copied()).map(of_wait).chain(unrecorded).collect()

@@ -340,6 +340,26 @@ fn deadlocks_that_fill_five_minutes_are_no_hot_rows() {
 }
 
 #[test]
+fn a_sides_earlier_wait_for_somebody_else_is_no_part_of_a_deadlock() {
+    let mut night = Night::with(&[]);
+    let example = pile_up().request.lock_waits.remove(0);
+    let wait = |pid: u32, application, micros, outcome, root: Root| {
+        let parts = vec![Part { during: (0, micros), micros, blocker_pid: Some(root.pid), root: Some(root) }];
+        let (application, statement) = (name(application), StatementId::Query(pid.into()));
+        LockWait { micros, outcome, pid, application, statement, parts, ..example.clone() }
+    };
+    let partner =
+        Root { pid: 2, application: Some(name("refunds")), statements: vec![2, 3], ..Root::default() };
+    night.request.lock_waits = vec![
+        LockWait { deadlock_sides: 2, ..wait(1, "checkout", 1_000_000, Outcome::Deadlock, partner) },
+        wait(2, "refunds", 950_000, Outcome::Granted, Root { pid: 7, ..Root::default() }),
+    ];
+    let findings = night.findings();
+    let expected = "1 deadlock between SELECT 1 from checkout and SELECT 3 from refunds.";
+    assert!(findings.iter().any(|finding| finding.contains(expected)), "{findings:#?}");
+}
+
+#[test]
 fn a_pile_up_is_not_put_down_to_commits_that_its_root_slows_a_little() {
     let mut night = Night::with(&[load(1, "Lock:relation", 31.0, 0.1), load(2, "IO:WALSync", 0.9, 0.0)]);
     night.request.lock_waits = pile_up().request.lock_waits;
