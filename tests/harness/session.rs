@@ -76,12 +76,18 @@ impl Session {
         });
     }
 
-    /// By the server's own account.
+    /// By the server's own account, and then by the kernel's: the server shows a wait a moment before it is recorded.
     #[track_caller]
     pub fn wait_until_waiting(&mut self, pid: i32, event: &str) {
         self.wait_until(&format!(
             "EXISTS (SELECT FROM pg_stat_activity WHERE pid = {pid} AND wait_event = '{event}')"
         ));
+        // A wait whose latch was set already ends at once, and another begins. One that sleeps is the last.
+        eventually(|| {
+            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+            require!(status.contains("State:\tS"), "{status}");
+            Ok(())
+        });
     }
 
     /// The server's clock, in microseconds.

@@ -1,9 +1,9 @@
 //! `pg_waitaccum_blocking()`, and totals by blocker. Each scene is staged so that the test knows who blocks whom.
 
-use harness::{Running, Server, Session, Shutdown, eventually, require};
+use harness::{Running, Server, Session, Shutdown, eventually, require, signal};
 
 use crate::history::{await_worker, folder, start};
-use crate::holding::hold_in_wait;
+use crate::holding::{WallClock, hold_in_wait};
 
 pub const EVERY_WAIT: &str = "pg_waitaccum.blocking_min_wait = 0";
 
@@ -160,14 +160,21 @@ fn short_waits_on_a_hot_row_name_its_table_and_statement_and_add_up() {
 
 #[test]
 fn each_way_of_ending_has_its_outcome() {
-    let server = start(EVERY_WAIT);
-    let (mut session, mut holder) = (server.connect(), server.connect());
+    let mut server = Server::create(&format!("{EVERY_WAIT}\ndeadlock_timeout = 1d"));
+    let (server, mut clock) = WallClock::launch(&mut server);
+    let (mut session, mut holder, mut waiter) = (server.connect(), server.connect(), server.connect());
     session.run("CREATE TABLE t AS SELECT generate_series(1, 2) AS x; CREATE TABLE locked ()");
     holder.run("BEGIN; LOCK locked");
-    let caught = "DO $$ BEGIN SET lock_timeout = '50ms'; PERFORM FROM locked; EXCEPTION WHEN lock_not_available THEN END $$";
-    let mut waiter = server.connect();
-    waiter.run(caught);
-    waiter.error("SET lock_timeout = '50ms'; SELECT 5 FROM locked");
+    waiter.run("SET lock_timeout = '30min'");
+    let mut time_out = |waiter: Running| {
+        hold_in_wait(&mut session, waiter.pid, "relation", 40);
+        clock.skip_an_hour();
+        signal(waiter.pid, libc::SIGALRM);
+        waiter
+    };
+    let caught = "DO $$ BEGIN PERFORM FROM locked; EXCEPTION WHEN lock_not_available THEN END $$";
+    let waiter = time_out(waiter.spawn(caught)).succeed();
+    let (waiter, _) = time_out(waiter.spawn("SELECT 5 FROM locked")).fail();
     assert_eq!(
         waits(&mut session, waiter.pid, "outcome, queryid = 0, query, waited_us >= 40000"),
         ["timeout | f | DO $1 | t", "timeout | t | SELECT $1 FROM locked | t"]

@@ -3,18 +3,12 @@
 use std::fs;
 use std::time::Duration;
 
-use harness::{Server, Session, eventually, program, require, write_file};
+use harness::{Server, Session, program, write_file};
 
 /// Returns once `pid` has waited for at least `milliseconds`. Only the caller may be able to end that wait.
 #[track_caller]
 pub fn hold_in_wait(session: &mut Session, pid: i32, event: &str, milliseconds: u64) {
     session.wait_until_waiting(pid, event);
-    // A wait whose latch was set already ends at once, and another begins. One that sleeps is the last.
-    eventually(|| {
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        require!(status.contains("State:\tS"), "{status}");
-        Ok(())
-    });
     // The processor's counter is calibrated to within far less than this half percent.
     std::thread::sleep(Duration::from_micros(milliseconds * 1005));
 }

@@ -20,14 +20,6 @@ fn await_root(watcher: &mut Session, waiter: i32, root: i32) {
     ));
 }
 
-/// Returns once the process has recorded its lock wait, however short. The server shows the wait a moment earlier.
-#[track_caller]
-fn await_recorded(watcher: &mut Session, waiter: i32) {
-    watcher.wait_until(&format!(
-        "EXISTS (SELECT FROM pg_stat_waitaccum_backends WHERE pid = {waiter} AND wait_event_type = 'Lock' AND waiting_us > 0)"
-    ));
-}
-
 /// Lets the present root go on for that long. Returns the least time that each waiter has then had behind it.
 fn hold(watcher: &mut Session, waiter: i32, event: &str, milliseconds: u64) -> i64 {
     hold_in_wait(watcher, waiter, event, milliseconds);
@@ -255,11 +247,12 @@ fn deadlocks_are_one_finding_with_both_sides_also_if_the_victim_never_sleeps() {
     session.run("CREATE TABLE accounts AS SELECT generate_series(1, 2) AS id, 0 AS paid, 0 AS owed");
     refunds.run("SET deadlock_timeout = '20ms'");
     let rows = ["UPDATE accounts SET paid = 1 WHERE id = 1", "DELETE FROM accounts WHERE id = 2"];
-    for holding in [rows, rows, ["LOCK accounts IN SHARE MODE"; 2]] {
+    let table = ["LOCK accounts IN SHARE MODE"; 2];
+    for (holding, event) in [(rows, "transactionid"), (rows, "transactionid"), (table, "relation")] {
         checkout.run(&format!("BEGIN; {}", holding[0]));
         refunds.run(&format!("BEGIN; {}", holding[1]));
         let survivor = checkout.spawn("UPDATE accounts SET paid = paid + 1 WHERE id = 2");
-        await_recorded(&mut session, survivor.pid);
+        session.wait_until_waiting(survivor.pid, event);
         assert_eq!(refunds.error("UPDATE accounts SET owed = 2 WHERE id = 1").message(), "deadlock detected");
         checkout = survivor.succeed();
         checkout.run("ROLLBACK");
