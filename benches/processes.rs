@@ -8,11 +8,9 @@ use harness::{Server, eventually};
 /// The worker whose process title contains `title`, or `None` if the server has not loaded `library`.
 pub fn worker(server: &Server, library: &str, title: &str) -> Option<i32> {
     let read = |pid: i32, file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    let postmaster = server.pid();
-    read(postmaster, "maps").contains(&format!("/{library}.so")).then(|| {
+    read(server.pid(), "maps").contains(&format!("/{library}.so")).then(|| {
         eventually(|| {
-            let children = read(postmaster, &format!("task/{postmaster}/children"));
-            let mut children = children.split_whitespace().map(|pid| pid.parse().unwrap());
+            let mut children = server.children().into_iter();
             children.find(|&pid| read(pid, "cmdline").contains(title)).ok_or(format!("no process is {title}"))
         })
     })

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
-use harness::{Server, Shutdown, eventually};
+use harness::{Server, Shutdown, eventually, program};
 
 use crate::ratio::{Series, Target, interleave, report};
 use crate::setups::{Cores, DEFAULTS, EMPTY_HOOKS, STATEMENTS, STOCK, launch_all, on_server_core};
@@ -27,7 +27,7 @@ fn server_start(length: usize) {
     let [stock, ours] = interleave(15 * length, |contender| {
         server.configure([STOCK, DEFAULTS][contender]);
         let start = Instant::now();
-        on_server_core(|| server.launch());
+        on_server_core(|| server.launch_until_connectable(program("postgres")));
         let milliseconds = start.elapsed().as_secs_f64() * 1e3;
         server.stop(Shutdown::Fast);
         milliseconds

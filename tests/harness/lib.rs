@@ -89,6 +89,16 @@ pub fn signal(pid: i32, signal: i32) {
     assert_eq!(unsafe { libc::kill(pid, signal) }, 0, "signal {signal} to {pid}");
 }
 
+/// Returns once the process sleeps, as in a system call that waits, or has ended.
+#[track_caller]
+fn await_sleep(pid: i32) {
+    eventually(|| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        require!(!status.contains("State:\tR") && !status.contains("State:\tD"), "{status}");
+        Ok(())
+    });
+}
+
 /// Confines a process to the first of the cores that this one may use.
 pub fn pin(pid: i32) {
     let status = fs::read_to_string("/proc/self/status").unwrap();

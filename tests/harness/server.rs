@@ -9,7 +9,8 @@ use std::sync::OnceLock;
 use tempfile::TempDir;
 
 use crate::{
-    Session, bindir, eventually, output_of, program, scratch_folder, signal, unprivileged, write_file,
+    Session, await_sleep, bindir, eventually, output_of, program, scratch_folder, signal, unprivileged,
+    write_file,
 };
 
 const BASE_SETTINGS: &str = "
@@ -108,8 +109,14 @@ impl Server {
         self.launch_with(program("postgres"));
     }
 
-    /// Starts the server by `command`, to which the data directory is added, and waits for it.
-    pub fn launch_with(&mut self, mut command: Command) {
+    /// Starts the server by `command`, to which the data directory is added, and waits for it and for its processes.
+    pub fn launch_with(&mut self, command: Command) {
+        self.launch_until_connectable(command);
+        // History begins only when its worker has started, which can be after the first client has connected.
+        self.children().into_iter().for_each(await_sleep);
+    }
+
+    pub fn launch_until_connectable(&mut self, mut command: Command) {
         let log = File::options().append(true).open(self.folder().join("log")).unwrap();
         command.arg("-D").arg(self.data()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
         // SAFETY: prctl is safe between fork and exec. A killed test then leaves no server behind.
@@ -181,6 +188,11 @@ impl Server {
 
     pub fn pid(&self) -> i32 {
         self.postmaster.as_ref().expect("the server is not running").id() as i32
+    }
+
+    pub fn children(&self) -> Vec<i32> {
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.pid())).unwrap();
+        children.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
     }
 
     pub fn folder(&self) -> &Path {

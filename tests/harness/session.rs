@@ -5,7 +5,7 @@ use postgres::error::DbError;
 use postgres::types::FromSqlOwned;
 use postgres::{Client, Error, Row};
 
-use crate::{eventually, require};
+use crate::{await_sleep, eventually, require};
 
 pub struct Session {
     pub client: Client,
@@ -83,11 +83,7 @@ impl Session {
             "EXISTS (SELECT FROM pg_stat_activity WHERE pid = {pid} AND wait_event = '{event}')"
         ));
         // A wait whose latch was set already ends at once, and another begins. One that sleeps is the last.
-        eventually(|| {
-            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-            require!(status.contains("State:\tS"), "{status}");
-            Ok(())
-        });
+        await_sleep(pid);
     }
 
     /// The server's clock, in microseconds.

@@ -39,12 +39,11 @@ pub fn folder(server: &Server) -> PathBuf {
 
 pub fn worker_pid(server: &Server) -> i32 {
     eventually(|| {
-        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", server.pid())).unwrap();
-        let is_worker = |pid: &&str| {
+        let is_worker = |pid: &i32| {
             fs::read_to_string(format!("/proc/{pid}/cmdline"))
                 .is_ok_and(|title| title.contains("pg_waitaccum history"))
         };
-        children.split_whitespace().find(is_worker).map(|pid| pid.parse().unwrap()).ok_or("no worker".into())
+        server.children().into_iter().find(is_worker).ok_or("no worker".into())
     })
 }
 

@@ -20,13 +20,13 @@ fn start() -> Server {
 
 /// Leaves no process of the server, and starts it again.
 pub fn kill_postmaster(server: &mut Server) {
-    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", server.pid())).unwrap();
+    let children = server.children();
     signal(server.pid(), libc::SIGKILL);
     server.stop(Shutdown::Immediate);
     eventually(|| {
         let is_alive =
-            |pid: &&str| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|title| !title.is_empty());
-        children.split_whitespace().find(is_alive).map_or(Ok(()), |pid| Err(format!("{pid} is alive")))
+            |pid: &&i32| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|title| !title.is_empty());
+        children.iter().find(is_alive).map_or(Ok(()), |pid| Err(format!("{pid} is alive")))
     });
     server.launch();
 }
