@@ -37,6 +37,17 @@ pub fn folder(server: &Server) -> PathBuf {
     server.data().join("pg_stat_tmp/pg_waitaccum")
 }
 
+/// For while the worker cannot write. A period that ends then is lost, and leaves an empty file.
+pub fn await_lost_period(server: &Server) {
+    let is_empty_segment = |path: PathBuf| {
+        path.extension().is_some_and(|it| it == "periods") && path.metadata().is_ok_and(|it| it.len() == 0)
+    };
+    eventually(|| {
+        let mut paths = fs::read_dir(folder(server)).unwrap().map(|entry| entry.unwrap().path());
+        paths.any(is_empty_segment).then_some(()).ok_or("no period has been lost".into())
+    });
+}
+
 pub fn worker_pid(server: &Server) -> i32 {
     eventually(|| {
         let is_worker = |pid: &i32| {
@@ -225,7 +236,7 @@ fn a_full_disk_or_a_removed_folder_leaves_a_gap_and_no_more() {
 
     limit("50");
     eventually(|| (complaints() > 0).then_some(()).ok_or("no complaint".into()));
-    session.run("SELECT pg_sleep(0.7)");
+    await_lost_period(&server);
     assert_eq!((marks(&mut session), complaints()), (1, 1));
     limit("unlimited");
     await_worker(&mut session);

@@ -3,7 +3,7 @@
 use harness::{Server, Session, eventually, output_of, program, require, signal, unprivileged};
 use serde_json::Value;
 
-use crate::history::{await_worker, start, worker_pid};
+use crate::history::{await_lost_period, await_worker, start, worker_pid};
 
 const ALL_CLEAR: &str = "Nothing stands out: no pile-up, no lack of CPU, no flood and no slowdown.";
 
@@ -66,6 +66,7 @@ fn a_full_disk_is_said_first_in_every_format_and_its_gap_afterwards() {
         Ok(())
     });
     holder.run("COMMIT");
+    await_lost_period(&server);
     limit("unlimited");
     eventually(|| {
         let notice = notice(&mut session, &since);
