@@ -109,7 +109,9 @@ impl Graph {
     fn end(&mut self, waiter: Proc) -> End {
         let (mut steps, mut next) = (Vec::<Step>::new(), Some(waiter));
         let end = loop {
-            let last = steps.last().map_or(End::Unknown, |&step| End::Root(step));
+            // A chain ends at one that was only ahead in the queue if that has just left, and it may have been canceled.
+            let holder = steps.last().filter(|(link, _)| link.blocker.modes != 0);
+            let last = holder.map_or(End::Unknown, |&step| End::Root(step));
             let Some(waiter) = next else { break last };
             match *entry(&mut self.ends, waiter) {
                 Some(End::Pending(position)) => {

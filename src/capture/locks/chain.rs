@@ -1,10 +1,11 @@
 //! Follows this process's lock wait to its root. Takes no lock that it would wait for, and allocates nothing.
 
 use arrayvec::ArrayVec;
+use pgrx::pg_sys::ProcWaitStatus;
 use waitaccum_ledger::Ledger;
 
 use crate::locks::root::{Link, holding_since};
-use crate::pg::lock_manager::Obstacle;
+use crate::pg::lock_manager::{Blocker, Obstacle};
 use crate::pg::proc::Proc;
 
 pub const LONGEST: usize = 64;
@@ -37,7 +38,13 @@ pub fn find(ledger: &Ledger, me: Proc) -> (Option<Proc>, Option<Link>) {
             _ => break None,
         }
     };
-    (Some(first.root()), root)
+    (Some(first.root()), root.filter(|link| !has_given_up(link.blocker)))
+}
+
+/// Whether it was only ahead in the queue, and has left that without the lock.
+#[inline(always)]
+fn has_given_up(blocker: Blocker) -> bool {
+    blocker.modes == 0 && blocker.proc.wait_status() == ProcWaitStatus::PROC_WAIT_STATUS_ERROR
 }
 
 #[cold]
