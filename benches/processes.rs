@@ -3,17 +3,12 @@
 use std::fs;
 use std::time::Duration;
 
-use harness::{Server, eventually};
+use harness::Server;
 
 /// The worker whose process title contains `title`, or `None` if the server has not loaded `library`.
 pub fn worker(server: &Server, library: &str, title: &str) -> Option<i32> {
-    let read = |pid: i32, file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    read(server.pid(), "maps").contains(&format!("/{library}.so")).then(|| {
-        eventually(|| {
-            let mut children = server.children().into_iter();
-            children.find(|&pid| read(pid, "cmdline").contains(title)).ok_or(format!("no process is {title}"))
-        })
-    })
+    let maps = fs::read_to_string(format!("/proc/{}/maps", server.pid())).unwrap_or_default();
+    maps.contains(&format!("/{library}.so")).then(|| server.child_titled(title))
 }
 
 /// How long the process has run on a core.

@@ -195,6 +195,14 @@ impl Server {
         children.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
     }
 
+    /// The child whose process title contains `title`, once there is one.
+    pub fn child_titled(&self, title: &str) -> i32 {
+        let has_title = |pid: &i32| {
+            fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|its| its.contains(title))
+        };
+        eventually(|| self.children().into_iter().find(has_title).ok_or(format!("no process is {title}")))
+    }
+
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }

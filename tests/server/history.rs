@@ -4,13 +4,12 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
-use harness::{
-    Server, Session, Shutdown, eventually, output_of, program, require, signal, unprivileged, write_file,
-};
+use harness::{Server, Session, Shutdown, eventually, program, require, signal, write_file};
 use postgres::error::SqlState;
 
 use crate::checks::is_close;
 use crate::faults::stop_process;
+use crate::full_disk::Disk;
 
 pub const ALL: &str = "pg_waitaccum_history('-infinity', 'infinity')";
 
@@ -37,25 +36,8 @@ pub fn folder(server: &Server) -> PathBuf {
     server.data().join("pg_stat_tmp/pg_waitaccum")
 }
 
-/// For while the worker cannot write. A period that ends then is lost, and leaves an empty file.
-pub fn await_lost_period(server: &Server) {
-    let is_empty_segment = |path: PathBuf| {
-        path.extension().is_some_and(|it| it == "periods") && path.metadata().is_ok_and(|it| it.len() == 0)
-    };
-    eventually(|| {
-        let mut paths = fs::read_dir(folder(server)).unwrap().map(|entry| entry.unwrap().path());
-        paths.any(is_empty_segment).then_some(()).ok_or("no period has been lost".into())
-    });
-}
-
 pub fn worker_pid(server: &Server) -> i32 {
-    eventually(|| {
-        let is_worker = |pid: &i32| {
-            fs::read_to_string(format!("/proc/{pid}/cmdline"))
-                .is_ok_and(|title| title.contains("pg_waitaccum history"))
-        };
-        server.children().into_iter().find(is_worker).ok_or("no worker".into())
-    })
+    server.child_titled("pg_waitaccum history")
 }
 
 /// No period overlaps another, repeats a key, or holds more time than its processes had.
@@ -219,35 +201,29 @@ fn a_damaged_or_torn_file_loses_only_the_damaged_periods_with_a_warning() {
 fn a_full_disk_or_a_removed_folder_leaves_a_gap_and_no_more() {
     let mut server =
         Server::create("pg_waitaccum.history_interval = 200ms\nlogging_collector = on\nlog_filename = 'log'");
-    // Beyond its limit on the size of files, a process is signalled unless it ignores that.
-    let mut command = unprivileged("env");
-    command.arg("--ignore-signal=XFSZ").arg(program("postgres").get_program());
-    server.launch_with(command);
-    let (mut session, worker) = (server.connect(), worker_pid(&server));
+    let (server, disk) = Disk::launch(&mut server);
+    let mut session = server.connect();
     let complaints = || {
         fs::read_to_string(server.data().join("log/log")).unwrap().matches("could not write history").count()
-    };
-    let limit = |bytes: &str| {
-        output_of(unprivileged("prlimit").args([format!("--pid={worker}"), format!("--fsize={bytes}:")]))
     };
     await_worker(&mut session);
     session.run("SELECT mark(1)");
     await_worker(&mut session);
 
-    limit("50");
+    disk.fill();
     eventually(|| (complaints() > 0).then_some(()).ok_or("no complaint".into()));
-    await_lost_period(&server);
+    disk.await_lost_period();
     assert_eq!((marks(&mut session), complaints()), (1, 1));
-    limit("unlimited");
+    disk.free();
     await_worker(&mut session);
     session.run("SELECT mark(2)");
-    assert_eq!((marks(&mut session), worker_pid(&server)), (3, worker));
+    assert_eq!((marks(&mut session), worker_pid(server)), (3, disk.worker));
     assert_orderly(&mut session);
     assert!(session.value::<String>("SELECT pg_waitaccum_report()").contains("\nGap:"));
     assert!(!fs::read_to_string(server.data().join("log/log")).unwrap().contains("WARNING"));
 
     await_worker(&mut session);
-    eventually(|| fs::remove_dir_all(folder(&server)).map_err(|error| error.to_string()));
+    eventually(|| fs::remove_dir_all(folder(server)).map_err(|error| error.to_string()));
     await_worker(&mut session);
     session.run("SELECT mark(4)");
     assert_eq!(marks(&mut session), 4);

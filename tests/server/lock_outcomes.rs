@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use harness::{Server, Session, eventually, signal};
 
 use crate::faults::stop_process;
-use crate::holding::{WallClock, hold_in_wait};
+use crate::holding::WallClock;
 
 const SETTINGS: &str = "pg_waitaccum.blocking_min_wait = 0\ndeadlock_timeout = 1h";
 const LOCK: &str = "SELECT pg_advisory_lock(1)";
@@ -45,7 +45,7 @@ fn what_interrupts_a_check_for_deadlocks_is_the_outcome_and_the_check_is_part_of
             waiter.run(&format!("SET {setting}"));
             let waiter = waiter.spawn(&if is_caught { catching(LOCK) } else { LOCK.into() });
             let pid = waiter.pid;
-            hold_in_wait(&mut session, pid, "advisory", 0);
+            session.wait_until_waiting(pid, "advisory");
             let staller = server.connect().spawn(&format!("SELECT stall_deadlock_check({pid})"));
             await_file("holding");
             let since = Instant::now();
@@ -95,7 +95,7 @@ fn a_timeout_that_comes_with_the_lock_is_a_timeout() {
     waiter.run("SET lock_timeout = '30min'");
     let waiter = waiter.spawn(LOCK);
     let pid = waiter.pid;
-    hold_in_wait(&mut session, pid, "advisory", 0);
+    session.wait_until_waiting(pid, "advisory");
     stop_process(pid);
     holder.run("SELECT pg_advisory_unlock(1)");
     clock.skip_an_hour();
@@ -120,7 +120,7 @@ fn a_waiter_that_is_terminated_is_canceled_unless_its_transaction_has_timed_out(
         waiter.run(&format!("SET deadlock_timeout = '1d'; {setting}"));
         let waiter = waiter.spawn(LOCK);
         let pid = waiter.pid;
-        hold_in_wait(&mut session, pid, "advisory", 0);
+        session.wait_until_waiting(pid, "advisory");
         clock.skip_an_hour();
         signal(pid, cause);
         // The client may see only that the connection is closed.

@@ -16,6 +16,7 @@ mod examples;
 mod explain;
 mod explain_nodes;
 mod faults;
+mod full_disk;
 mod history;
 mod holding;
 mod incidents;

@@ -1,9 +1,10 @@
 //! The report's notice, which says what history lacks and vouches only for the rest.
 
-use harness::{Server, Session, eventually, output_of, program, require, signal, unprivileged};
+use harness::{Server, Session, eventually, require, signal};
 use serde_json::Value;
 
-use crate::history::{await_lost_period, await_worker, start, worker_pid};
+use crate::full_disk::Disk;
+use crate::history::{await_worker, start, worker_pid};
 
 const ALL_CLEAR: &str = "Nothing stands out: no pile-up, no lack of CPU, no flood and no slowdown.";
 
@@ -34,20 +35,14 @@ fn a_full_disk_is_said_first_in_every_format_and_its_gap_afterwards() {
     let mut server = Server::create(
         "pg_waitaccum.history_interval = 200ms\nlogging_collector = on\ndeadlock_timeout = 1h",
     );
-    // Beyond its limit on the size of files, a process is signalled unless it ignores that.
-    let mut command = unprivileged("env");
-    command.arg("--ignore-signal=XFSZ").arg(program("postgres").get_program());
-    server.launch_with(command);
-    let (mut session, mut holder, worker) = (server.connect(), server.connect(), worker_pid(&server));
-    let limit = |bytes: &str| {
-        output_of(unprivileged("prlimit").args([format!("--pid={worker}"), format!("--fsize={bytes}:")]))
-    };
+    let (server, disk) = Disk::launch(&mut server);
+    let (mut session, mut holder) = (server.connect(), server.connect());
     let since = eventually(|| {
         let window = calm_window(&mut session);
         require!(notice(&mut session, &window) == ALL_CLEAR, "{}", report(&mut session, &window, "text"));
         Ok(window.split(',').next().unwrap().to_owned())
     });
-    limit("50");
+    disk.fill();
     let outage = "History is not being written: File too large";
     eventually(|| {
         let notice = notice(&mut session, &since);
@@ -66,8 +61,8 @@ fn a_full_disk_is_said_first_in_every_format_and_its_gap_afterwards() {
         Ok(())
     });
     holder.run("COMMIT");
-    await_lost_period(&server);
-    limit("unlimited");
+    disk.await_lost_period();
+    disk.free();
     eventually(|| {
         let notice = notice(&mut session, &since);
         require!(notice.starts_with("History has a gap of ") || notice.contains(" gaps, "), "{notice}");

@@ -55,9 +55,7 @@ impl<'a> Deadlocks<'a> {
                 .take(usize::from(victim.deadlock_sides).clamp(2, MOST_SIDES) - 1)
                 .collect();
             // A side's wait may have been too short to keep. Then this has found an earlier one, which leads elsewhere.
-            let is_behind_victim = |wait: &&LockWait| {
-                wait.parts.iter().filter_map(|part| part.root.as_ref()).any(|root| root.pid == victim.pid)
-            };
+            let is_behind_victim = |wait: &&LockWait| wait.roots().any(|root| root.pid == victim.pid);
             if others.len() < MOST_SIDES - 1 && !others.last().is_some_and(is_behind_victim) {
                 others.clear();
             }

@@ -312,17 +312,24 @@ fn two_queues_at_once_are_two_findings_and_each_has_only_its_own_table_statement
     assert!(findings.len() == 2 && findings.iter().zip(expected).all(has_all), "{findings:#?}");
 }
 
+/// A wait of process 1, `checkout`, or 2, `refunds`, in the statement with that number.
+fn wait_behind(root: Root, pid: u32, micros: u64, outcome: Outcome, example: &LockWait) -> LockWait {
+    let parts = vec![Part { during: (0, micros), micros, blocker_pid: Some(root.pid), root: Some(root) }];
+    let (application, statement) =
+        (name(["checkout", "refunds"][pid as usize - 1]), StatementId::Query(pid.into()));
+    LockWait { micros, outcome, pid, application, statement, parts, ..example.clone() }
+}
+
 #[test]
 fn deadlocks_that_fill_five_minutes_are_no_hot_rows() {
     let mut night = Night::with(&[load(1, "Lock:transactionid", 2.0, 2.0)]);
     let example = pile_up().request.lock_waits.remove(0);
     let side = |second: i64, pid: u32, outcome| {
-        let (started_at, micros) = (182 * MINUTE + second * 1_000_000, 999_000);
         let root = Root { pid: 3 - pid, transaction: second as u32 + 1, ..Root::default() };
-        let parts = vec![Part { during: (0, micros), micros, blocker_pid: Some(root.pid), root: Some(root) }];
-        let (application, statement) =
-            (name(["checkout", "refunds"][pid as usize - 1]), StatementId::Query(pid.into()));
-        LockWait { started_at, micros, outcome, pid, application, statement, parts, ..example.clone() }
+        LockWait {
+            started_at: 182 * MINUTE + second * 1_000_000,
+            ..wait_behind(root, pid, 999_000, outcome, &example)
+        }
     };
     let deadlock = |second: i64| {
         [
@@ -343,16 +350,11 @@ fn deadlocks_that_fill_five_minutes_are_no_hot_rows() {
 fn a_sides_earlier_wait_for_somebody_else_is_no_part_of_a_deadlock() {
     let mut night = Night::with(&[]);
     let example = pile_up().request.lock_waits.remove(0);
-    let wait = |pid: u32, application, micros, outcome, root: Root| {
-        let parts = vec![Part { during: (0, micros), micros, blocker_pid: Some(root.pid), root: Some(root) }];
-        let (application, statement) = (name(application), StatementId::Query(pid.into()));
-        LockWait { micros, outcome, pid, application, statement, parts, ..example.clone() }
-    };
     let partner =
         Root { pid: 2, application: Some(name("refunds")), statements: vec![2, 3], ..Root::default() };
     night.request.lock_waits = vec![
-        LockWait { deadlock_sides: 2, ..wait(1, "checkout", 1_000_000, Outcome::Deadlock, partner) },
-        wait(2, "refunds", 950_000, Outcome::Granted, Root { pid: 7, ..Root::default() }),
+        LockWait { deadlock_sides: 2, ..wait_behind(partner, 1, 1_000_000, Outcome::Deadlock, &example) },
+        wait_behind(Root { pid: 7, ..Root::default() }, 2, 950_000, Outcome::Granted, &example),
     ];
     let findings = night.findings();
     let expected = "1 deadlock between SELECT 1 from checkout and SELECT 3 from refunds.";
