@@ -101,6 +101,11 @@ pub fn ids(ledger: Ledger<'static>) -> impl FnMut(&EventName) -> u32 {
     }
 }
 
+/// The name of the type of wait that an event has in its highest byte.
+pub fn wait_type(class: u8) -> String {
+    core_kind(u32::from(class) << 24)
+}
+
 fn core_kind(event: u32) -> String {
     // SAFETY: it takes any value, and returns null or a C string.
     unsafe { owned(pg_sys::pgstat_get_wait_event_type(event)) }.unwrap_or_default()

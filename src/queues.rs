@@ -15,6 +15,9 @@ pub struct Queues {
     /// Of `SentText`.
     pub texts: Queue<{ 1 << 20 }>,
     pub sent_texts: SentSet,
+    /// The same for plans, so that a flood of those delays no statement's text.
+    pub plans: Queue<{ 1 << 20 }>,
+    pub sent_plans: SentSet,
     pub names: Queue<{ 512 << 10 }>,
     pub sent_names: SentSet,
     /// Of `SlowStatement`, without its text.
@@ -23,7 +26,7 @@ pub struct Queues {
     pub locks: Queue<{ 3 << 19 }>,
     /// Where parallel workers leave their waits for a leader that explains.
     pub node_waits: [node_waits::Entry; 16_384],
-    pub marks: Queue<{ 64 << 10 }>,
+    pub marks: Queue<{ 512 << 10 }>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,6 +79,8 @@ pub struct SentMark<'a> {
     pub userid: Option<u32>,
     /// A `Death`, in postcard's encoding.
     pub death: Option<&'a [u8]>,
+    /// The same for an `Alteration`.
+    pub alteration: Option<&'a [u8]>,
 }
 
 static QUEUES: Local<Cell<Option<&'static Queues>>> = Local(Cell::new(None));
@@ -98,6 +103,7 @@ impl Queues {
 
     pub fn is_filling(&self) -> bool {
         self.texts.is_filling()
+            || self.plans.is_filling()
             || self.names.is_filling()
             || self.locks.is_filling()
             || self.slow.is_filling()
@@ -131,7 +137,7 @@ impl<'a> EndedWait<'a> {
 
 impl SentMark<'_> {
     pub fn new(kind: MarkKind, at: i64) -> Self {
-        Self { kind, at, ended_at: None, detail: None, userid: None, death: None }
+        Self { kind, at, ended_at: None, detail: None, userid: None, death: None, alteration: None }
     }
 
     /// Takes no lock and allocates nothing. False if it was dropped.

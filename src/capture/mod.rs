@@ -8,6 +8,8 @@
 //! | `process` | Attaches the recorder to a process, and follows the settings |
 //! | `machine` | Runs the state machine of `crates/attribution`, and carries out its decisions |
 //! | `takers` | Notes which statement takes which lock |
+//! | `plans`, `marks` | Which plan a statement runs; marks for DDL and for `ANALYZE` |
+//! | `work` | Rows, blocks, WAL, errors and durations |
 //! | `locks`, `slow`, `explain` | Lock waits with their roots; slow executions; waits by plan node |
 //! | `texts` | Statements' texts and ids, and the session's application and tag |
 //! | `names` | The names of tables, schemas, databases and roles |
@@ -24,13 +26,16 @@ pub mod explain;
 mod hooks;
 mod locks;
 mod machine;
+mod marks;
 mod names;
+mod plans;
 mod process;
 mod recorder;
 mod server;
 mod slow;
 mod takers;
 mod texts;
+mod work;
 
 pub use hooks::handlers;
 pub use machine::runs_clients_statement;

@@ -29,6 +29,26 @@ struct Imports {
     has_lost_client: *const c_int,
     must_cancel: *const c_int,
     has_fired: unsafe extern "C-unwind" fn(Timeout, bool) -> bool,
+    buffers: *const pg_sys::BufferUsage,
+    wal: *const pg_sys::WalUsage,
+    error_callback: *const *mut pg_sys::ErrorContextCallback,
+}
+
+/// The process's running totals: of shared blocks, of temporary blocks written, and of WAL.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub hit: u64,
+    pub read: u64,
+    pub dirtied: u64,
+    pub written: u64,
+    pub wal_images: u64,
+    pub wal_bytes: u64,
+    pub temporary: u64,
+}
+
+impl Usage {
+    pub const ZERO: Self =
+        Self { hit: 0, read: 0, dirtied: 0, written: 0, wal_images: 0, wal_bytes: 0, temporary: 0 };
 }
 
 /// Volatile, or the compiler would know the value, and take it from that table.
@@ -59,6 +79,9 @@ static mut IMPORTS: Imports = Imports {
     has_lost_client: &raw const pg_sys::ClientConnectionLost,
     must_cancel: &raw const pg_sys::QueryCancelPending,
     has_fired: sys::get_timeout_indicator,
+    buffers: &raw const pg_sys::pgBufferUsage,
+    wal: &raw const pg_sys::pgWalUsage,
+    error_callback: &raw const pg_sys::error_context_stack,
 };
 
 /// Call this in the postmaster, before any store is rewritten. Its children have `errno` at the same address.
@@ -101,6 +124,27 @@ pub fn is_cancel_pending() -> bool {
 pub fn has_fired(timeout: Timeout) -> bool {
     // SAFETY: it reads this process's own table of timers, and changes nothing.
     unsafe { import!(has_fired)(timeout, false) }
+}
+
+#[inline(always)]
+pub fn usage() -> Usage {
+    // SAFETY: plain variables, read on the process's only thread.
+    let (buffers, wal) = unsafe { (&*import!(buffers), &*import!(wal)) };
+    Usage {
+        hit: buffers.shared_blks_hit as u64,
+        read: buffers.shared_blks_read as u64,
+        dirtied: buffers.shared_blks_dirtied as u64,
+        written: buffers.shared_blks_written as u64,
+        wal_images: wal.wal_fpi as u64,
+        wal_bytes: wal.wal_bytes,
+        temporary: buffers.temp_blks_written as u64,
+    }
+}
+
+#[inline(always)]
+pub fn has_error_callback() -> bool {
+    // SAFETY: a plain pointer, read on the process's only thread.
+    !unsafe { *import!(error_callback) }.is_null()
 }
 
 #[inline(always)]

@@ -7,6 +7,10 @@ use pgrx::pg_sys::{self, FormData_pg_class, NameData, RangeVar, SysCacheIdentifi
 
 use super::sys;
 
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Named(pg_sys::Oid, NameData);
+
 /// Whether the catalogs can be read now.
 pub fn is_readable() -> bool {
     // SAFETY: both read plain variables.
@@ -20,14 +24,22 @@ pub fn bytes(name: &NameData) -> impl Iterator<Item = u8> {
 /// The following need [`is_readable`].
 pub fn relation(id: u32) -> Option<FormData_pg_class> {
     // SAFETY: that is what the cache's rows begin with.
-    unsafe { start_of_row(SysCacheIdentifier::RELOID as c_int, id) }
+    unsafe { start_of_row(sys::SearchSysCache1(SysCacheIdentifier::RELOID as c_int, id.into())) }
+}
+
+pub fn is_temporary(class: &FormData_pg_class) -> bool {
+    class.relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP
+}
+
+pub fn column_name(relation: u32, column: i16) -> Option<NameData> {
+    let cache = SysCacheIdentifier::ATTNUM as c_int;
+    // SAFETY: its rows begin with the relation's OID and the name.
+    unsafe { start_of_row(sys::SearchSysCache2(cache, relation.into(), column.into())) }
+        .map(|Named(_, name)| name)
 }
 
 /// The name of a schema, a database, a role, a type or a function, where `class` is the OID of its catalog.
 pub fn name(class: u32, id: u32) -> Option<NameData> {
-    #[derive(Clone, Copy)]
-    #[repr(C)]
-    struct Named(pg_sys::Oid, NameData);
     let cache = match class.into() {
         pg_sys::NamespaceRelationId => SysCacheIdentifier::NAMESPACEOID,
         pg_sys::DatabaseRelationId => SysCacheIdentifier::DATABASEOID,
@@ -37,7 +49,7 @@ pub fn name(class: u32, id: u32) -> Option<NameData> {
         _ => return None,
     };
     // SAFETY: the rows of all of those begin with the OID and the name.
-    unsafe { start_of_row::<Named>(cache as c_int, id) }.map(|Named(_, name)| name)
+    unsafe { start_of_row(sys::SearchSysCache1(cache as c_int, id.into())) }.map(|Named(_, name)| name)
 }
 
 /// # Safety
@@ -71,13 +83,15 @@ pub unsafe fn relation_of(table: *const RangeVar) -> Option<u32> {
     unsafe { table.as_ref().and_then(|table| relation_named(table.schemaname, table.relname)) }
 }
 
+/// It releases the row.
+///
 /// # Safety
 ///
-/// The cache must take an OID, and its rows must begin with a `T`, except for padding at its end.
-unsafe fn start_of_row<T: Copy>(cache: c_int, id: u32) -> Option<T> {
+/// `row` must be what a search of a cache has given, and begin with a `T`, except for padding at its end.
+unsafe fn start_of_row<T: Copy>(row: pg_sys::HeapTuple) -> Option<T> {
     // SAFETY: the caller's promise. No more is copied than the row has, and the types consist of integers.
     unsafe {
-        let row = sys::SearchSysCache1(cache, id.into()).as_mut()?;
+        let row = row.as_mut()?;
         let (start, mut copy) = (usize::from((*row.t_data).t_hoff), std::mem::MaybeUninit::<T>::zeroed());
         let length = size_of::<T>().min(row.t_len as usize - start);
         row.t_data.cast::<u8>().add(start).copy_to_nonoverlapping(copy.as_mut_ptr().cast(), length);

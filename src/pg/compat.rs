@@ -106,10 +106,66 @@ pub fn all_settings() -> Vec<*mut pg_sys::config_generic> {
 pub fn start_of_node(instrument: &NodeInstrumentation) -> i64 {
     #[cfg(feature = "pg19")]
     let instrument = &instrument.instr;
+    ticks(instrument.starttime)
+}
+
+/// They are nanoseconds before 19.
+fn ticks(time: pg_sys::instr_time) -> i64 {
     #[cfg(any(feature = "pg14", feature = "pg15"))]
-    return instrument.starttime.tv_sec * 1_000_000_000 + instrument.starttime.tv_nsec;
+    return time.tv_sec * 1_000_000_000 + time.tv_nsec;
     #[cfg(not(any(feature = "pg14", feature = "pg15")))]
-    return instrument.starttime.ticks;
+    return time.ticks;
+}
+
+/// The time that JIT compilation has taken for one executor.
+#[cold]
+#[inline(never)]
+pub fn jit_micros(pg_sys::JitContext { instr, .. }: &pg_sys::JitContext) -> u64 {
+    let steps = [
+        instr.generation_counter,
+        instr.inlining_counter,
+        instr.optimization_counter,
+        instr.emission_counter,
+    ];
+    nanoseconds(steps.map(ticks).iter().sum::<i64>().max(0) as u64) / 1000
+}
+
+/// What `EXPLAIN` adds to the name of a join's method.
+pub fn join_words(kind: pg_sys::JoinType::Type) -> &'static str {
+    use pg_sys::JoinType::*;
+    match kind {
+        JOIN_LEFT => " Left Join",
+        JOIN_FULL => " Full Join",
+        JOIN_RIGHT => " Right Join",
+        JOIN_SEMI => " Semi Join",
+        JOIN_ANTI => " Anti Join",
+        #[cfg(not(any(feature = "pg14", feature = "pg15")))]
+        JOIN_RIGHT_ANTI => " Right Anti Join",
+        #[cfg(any(feature = "pg18", feature = "pg19"))]
+        JOIN_RIGHT_SEMI => " Right Semi Join",
+        _ => " Join",
+    }
+}
+
+/// The table of a `CLUSTER`. Null for any other command.
+///
+/// # Safety
+///
+/// `command` must be valid.
+pub unsafe fn clustered_table(command: *const pg_sys::Node) -> *const pg_sys::RangeVar {
+    // SAFETY: the caller's promise. The cast follows the tag.
+    unsafe {
+        match (*command).type_ {
+            #[cfg(not(feature = "pg19"))]
+            pg_sys::NodeTag::T_ClusterStmt => (*command.cast::<pg_sys::ClusterStmt>()).relation,
+            #[cfg(feature = "pg19")]
+            pg_sys::NodeTag::T_RepackStmt => (*command.cast::<pg_sys::RepackStmt>())
+                .relation
+                .as_ref()
+                .map_or(std::ptr::null(), |it| it.relation),
+            _ => std::ptr::null(),
+        }
+    }
 }
 
 pub type NodeWalker = unsafe extern "C-unwind" fn(*mut pg_sys::Node, *mut c_void) -> bool;
@@ -190,6 +246,10 @@ mod before_19 {
     pub const LOCK_WAIT_HAS_CALLBACK: bool = false;
     pub const SHARES_TRANCHE_NAMES: bool = false;
     pub const CHECKS_KEYS_BY_PLAN: bool = true;
+
+    pub(super) fn nanoseconds(ticks: u64) -> u64 {
+        ticks
+    }
 }
 
 #[cfg(feature = "pg19")]
@@ -206,6 +266,15 @@ mod since_19 {
     pub const SHARES_TRANCHE_NAMES: bool = true;
     /// A foreign key's check mostly reads the index itself, and so passes no hook.
     pub const CHECKS_KEYS_BY_PLAN: bool = false;
+
+    /// The server may time with the processor's counter.
+    pub(super) fn nanoseconds(ticks: u64) -> u64 {
+        // SAFETY: a plain variable, read on the process's only thread.
+        match unsafe { pg_sys::ticks_per_ns_scaled } {
+            0 => ticks,
+            scale => ((u128::from(ticks) * u128::from(scale)) >> pg_sys::TICKS_TO_NS_SHIFT) as u64,
+        }
+    }
 }
 
 #[cfg(not(any(feature = "pg18", feature = "pg19")))]

@@ -37,7 +37,10 @@ static HISTORY_INTERVAL: Local<Cell<f64>> = Local(Cell::new(10.0));
 pub static HISTORY_SIZE: GucSetting<i32> = GucSetting::<i32>::new(256 * 1024);
 /// In milliseconds.
 static HISTORY_TIMEOUT: GucSetting<i32> = GucSetting::<i32>::new(2000);
+#[unsafe(link_section = ".data.hot")]
 static SAVE_TEXT: Local<Cell<bool>> = Local(Cell::new(true));
+#[unsafe(link_section = ".data.hot")]
+static TRACK_PLANS: Local<Cell<bool>> = Local(Cell::new(true));
 /// Base backups leave out what `pg_stat_tmp` holds.
 const USUAL_DIRECTORY: &CStr = c"pg_stat_tmp/pg_waitaccum";
 static HISTORY_DIRECTORY: GucSetting<Option<CString>> =
@@ -50,13 +53,21 @@ pub fn history_directory() -> PathBuf {
 }
 
 /// Safe to call from the recorder.
+#[inline(always)]
 pub fn has_history() -> bool {
     HISTORY_INTERVAL.get() != 0.0
 }
 
 /// The same.
+#[inline(always)]
 pub fn saves_text() -> bool {
     SAVE_TEXT.get()
+}
+
+/// The same.
+#[inline(always)]
+pub fn tracks_plans() -> bool {
+    TRACK_PLANS.get()
 }
 
 /// `None` is off.
@@ -130,19 +141,20 @@ fn define_history() {
             None,
             None,
         );
-        pg_sys::DefineCustomBoolVariable(
-            c"pg_waitaccum.save_text".as_ptr(),
-            c"Keeps statements' normalised texts with wait history.".as_ptr(),
-            c"When off, no further text is written to disk.".as_ptr(),
-            SAVE_TEXT.as_ptr(),
-            SAVE_TEXT.get(),
-            pg_sys::GucContext::PGC_SUSET,
-            0,
-            None,
-            None,
-            None,
-        );
     }
+    define_switch(
+        c"pg_waitaccum.save_text",
+        [
+            c"Keeps statements' normalised texts with wait history.",
+            c"When off, no further text is written to disk.",
+        ],
+        &SAVE_TEXT,
+    );
+    define_switch(
+        c"pg_waitaccum.track_plans",
+        [c"Keeps statements' plans with wait history.", c"When off, no plan is looked at."],
+        &TRACK_PLANS,
+    );
     GucRegistry::define_int_guc(
         c"pg_waitaccum.history_size",
         c"Sets the disk space for wait history.",
@@ -171,6 +183,29 @@ fn define_history() {
         GucContext::Postmaster,
         GucFlags::SUPERUSER_ONLY,
     );
+}
+
+/// For a setting that a superuser can change, and that the recorder can read.
+fn define_switch(
+    name: &'static CStr,
+    [description, detail]: [&'static CStr; 2],
+    variable: &'static Cell<bool>,
+) {
+    // SAFETY: all of these are static, and only the server writes to the variable.
+    unsafe {
+        pg_sys::DefineCustomBoolVariable(
+            name.as_ptr(),
+            description.as_ptr(),
+            detail.as_ptr(),
+            variable.as_ptr(),
+            variable.get(),
+            pg_sys::GucContext::PGC_SUSET,
+            0,
+            None,
+            None,
+            None,
+        );
+    }
 }
 
 #[pg_guard]

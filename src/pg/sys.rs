@@ -80,6 +80,7 @@ unsafe extern "C-unwind" {
     pub fn get_timeout_start_time(timeout: Timeout) -> pg_sys::TimestampTz;
     pub fn get_timeout_finish_time(timeout: Timeout) -> pg_sys::TimestampTz;
     pub fn GetCurrentTimestamp() -> pg_sys::TimestampTz;
+    pub fn GetCurrentTransactionStartTimestamp() -> pg_sys::TimestampTz;
     pub fn GetDatabaseEncoding() -> c_int;
     pub fn pg_encoding_mbcliplen(encoding: c_int, text: *const c_char, length: c_int, limit: c_int) -> c_int;
     pub fn hash_bytes_extended(bytes: *const u8, length: c_int, seed: u64) -> u64;
@@ -101,6 +102,13 @@ unsafe extern "C-unwind" {
     pub fn get_database_oid(name: *const c_char, may_lack: bool) -> Oid;
     pub fn get_relname_relid(name: *const c_char, schema: Oid) -> Oid;
     pub fn RelnameGetRelid(name: *const c_char) -> Oid;
+    pub fn SearchSysCache2(cache: c_int, first: Datum, second: Datum) -> pg_sys::HeapTuple;
+    pub fn get_partition_ancestors(relation: Oid) -> *mut pg_sys::List;
+    pub fn quote_identifier(name: *const c_char) -> *const c_char;
+    pub fn quote_qualified_identifier(schema: *const c_char, name: *const c_char) -> *const c_char;
+    pub fn GetCommandLogLevel(command: *mut pg_sys::Node) -> pg_sys::LogStmtLevel::Type;
+    pub fn CreateCommandTag(command: *mut pg_sys::Node) -> pg_sys::CommandTag::Type;
+    pub fn GetCommandTagName(tag: pg_sys::CommandTag::Type) -> *const c_char;
 
     pub fn palloc(bytes: usize) -> *mut c_void;
     pub fn MemoryContextAllocZero(memory: pg_sys::MemoryContext, bytes: usize) -> *mut c_void;
@@ -115,6 +123,7 @@ unsafe extern "C-unwind" {
     );
     pub fn check_stack_depth();
     pub fn lappend(list: *mut pg_sys::List, item: *mut c_void) -> *mut pg_sys::List;
+    pub fn list_free(list: *mut pg_sys::List);
     pub fn text_to_cstring(text: *const pg_sys::text) -> *mut c_char;
     pub fn appendStringInfoString(buffer: pg_sys::StringInfo, text: *const c_char);
     pub fn appendStringInfoChar(buffer: pg_sys::StringInfo, character: c_char);
@@ -127,6 +136,7 @@ unsafe extern "C-unwind" {
     pub fn errfinish(file: *const c_char, line: c_int, function: *const c_char);
 
     pub fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
+    pub fn standard_ExecutorFinish(query: *mut QueryDesc);
     pub fn standard_ExecutorEnd(query: *mut QueryDesc);
     pub fn standard_ProcessUtility(
         statement: *mut pg_sys::PlannedStmt,

@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 use waitaccum_history::{Archive, NOT_RECORDED, NamedCause, NamedOrigin, Row, Subject};
-use waitaccum_ledger::{Amount, Cause, HistoryKey, Identity, NamedKey, Origin, Statement};
+use waitaccum_ledger::{Amount, Cause, HistoryKey, Identity, NamedKey, Origin, Plan, Statement};
 
 use super::object_names::ObjectNames;
 use crate::pg::time::now;
@@ -82,7 +82,7 @@ impl Dictionary {
     /// Replaces the hashes in a key with their names, and adds its queries. Also says whether it had all the names.
     pub fn row<'a>(
         &'a self,
-        HistoryKey { statement, cause, pending, .. }: HistoryKey,
+        HistoryKey { statement, cause, plan, pending, .. }: HistoryKey,
         key: &'a NamedKey,
         amount: Amount,
         archive: Option<&Archive>,
@@ -106,8 +106,14 @@ impl Dictionary {
             let root = names.blocker.as_ref()?;
             query_of(Identity { queryid: root.statement.number(), variant }.text_id(), root.userid)
         });
+        // Without its text, a plan is known only by its shape.
+        let plan_id = match plan.has_text() {
+            true => archive.and_then(|archive| archive.plan_of(plan.0, statement.dbid, statement.userid)),
+            false => Some(plan.0).filter(|_| plan != Plan::NONE),
+        };
         let row = Row {
             subject,
+            plan: plan_id,
             query: query_of(statement.text_id(), statement.userid),
             key,
             origin: origin.map(|origin| &origin.names),
@@ -115,7 +121,8 @@ impl Dictionary {
             root_query,
             amount,
         };
-        (row, (origin.is_some() || statement.origin == Origin::FOLDED) && cause.is_some() == has_cause)
+        let has_origin = origin.is_some() || statement.origin == Origin::FOLDED;
+        (row, has_origin && cause.is_some() == has_cause && (plan_id.is_some() || plan == Plan::NONE))
     }
 
     pub fn is_crowded(&self) -> bool {

@@ -89,14 +89,23 @@ impl Writer {
     }
 
     fn write_marks(&mut self, bytes: &[u8]) {
-        for SentMark { kind, mut at, ended_at, detail, userid, death } in messages(bytes) {
+        for SentMark { kind, mut at, ended_at, detail, userid, death, alteration } in messages(bytes) {
             let death = death.and_then(|bytes| postcard::from_bytes(bytes).ok());
             if let (MarkKind::Crash | MarkKind::Shutdown, Some(start), None) = (kind, ended_at, &death) {
                 // Without one, this is a new cluster or the copy of another.
                 let Some(sign) = self.disk.write(Archive::last_sign_of_life).flatten() else { continue };
                 at = at.max(sign).min(start);
             }
-            self.mark(&Mark { at, ended_at, kind, detail: detail.map(String::from), userid, death });
+            let alteration = alteration.and_then(|bytes| postcard::from_bytes(bytes).ok());
+            self.mark(&Mark {
+                at,
+                ended_at,
+                kind,
+                detail: detail.map(String::from),
+                userid,
+                death,
+                alteration,
+            });
         }
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use pgrx::pg_sys::{self, TimestampTz};
 use waitaccum_history::{Rounding, Sums};
-use waitaccum_ledger::{Cause, Collector, Ledger};
+use waitaccum_ledger::{Cause, Collector, Delta, Ledger, Measure};
 
 use super::deltas::Deltas;
 use super::writer::{Extent, Writer};
@@ -53,6 +53,8 @@ pub struct Period {
     named: Sums,
     unnamed: Deltas,
     unsaved: Deltas,
+    /// The period before it had so many rows that durations and the starts of plans are not kept by application and tag.
+    was_crowded: bool,
 }
 
 impl Moment {
@@ -90,6 +92,7 @@ impl Period {
             named,
             unnamed,
             unsaved,
+            was_crowded: false,
         }
     }
 
@@ -121,6 +124,17 @@ impl Period {
     pub fn collect(&mut self, now: Moment, writer: &mut Writer) {
         self.collected = now;
         self.collector.collect(|delta| self.unsaved.add(self.rounding.in_micros(delta)));
+        let is_crowded = self.was_crowded || self.named.is_crowded();
+        self.collector.collect_measures(Moment::now().wall, |mut delta @ Delta { key, .. }| {
+            // The origin of a statement that has no id tells its text.
+            if is_crowded
+                && key.statement.queryid != 0
+                && Measure::of(key.key).is_some_and(|it| !it.is_by_origin())
+            {
+                delta.key = key.without_origin();
+            }
+            self.unsaved.add(delta);
+        });
         let keys = self.unsaved.iter().chain(self.unnamed.iter()).map(|delta| delta.key);
         writer.after_collecting(&mut self.collector, keys);
     }
@@ -150,11 +164,11 @@ impl Period {
         let must_rewrite = is_thorough && writer.has_incomplete_parts()
             || occasion != Occasion::Regular && writer.has_summarised_parts();
         let mut part = self.name_unsaved(writer);
-        writer.add_cores(&mut part, self.saved..end);
+        writer.add_coverage(&mut part, self.saved..end);
         if must_rewrite || !writer.write_period(self.saved..end, Extent::Part(&part), is_thorough) {
             part = Sums::default();
             writer.add_rows(&mut part, &self.unnamed, None);
-            writer.add_cores(&mut part, self.start.wall..end);
+            writer.add_coverage(&mut part, self.start.wall..end);
             writer.write_period(self.start.wall..end, Extent::SoFar(&mut self.named, &mut part), is_thorough);
         }
         self.saved = end;
@@ -189,8 +203,9 @@ impl Period {
             [&self.unnamed, &self.unsaved]
                 .into_iter()
                 .for_each(|deltas| writer.add_rows(&mut rest, deltas, None));
-            writer.add_cores(&mut rest, time.clone());
+            writer.add_coverage(&mut rest, time.clone());
             self.named.absorb(&rest);
+            self.was_crowded = self.named.is_crowded();
             writer.write_period(time, Extent::Whole(&mut self.named, &rest), true);
         }
         let monotonic = self.collected.monotonic - Duration::from_micros(late as u64);

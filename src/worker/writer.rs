@@ -7,15 +7,17 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use pgrx::pg_sys::{self, TimestampTz};
-use waitaccum_history::{Archive, Event, Mark, MarkKind, Row, Shortfall, Sums, cpu};
-use waitaccum_ledger::{Amount, Collector, Delta, HistoryKey, Ledger, Statement, cores};
+use waitaccum_history::{
+    Archive, Event, Mark, MarkKind, Row, SentText, Shortfall, Sums, cpu, measure_name, measured_key,
+};
+use waitaccum_ledger::{Amount, Collector, Delta, HistoryKey, Ledger, Measure, Statement, cores};
 
 use super::deltas::Deltas;
 use super::dictionary::Dictionary;
 use super::disk::Disk;
 use super::mailbox::Failure;
 use crate::locks::follower::Follower;
-use crate::names::Names;
+use crate::names::{Names, wait_type};
 use crate::pg::settings;
 use crate::pg::time::now;
 use crate::queues::Queues;
@@ -89,6 +91,7 @@ impl Writer {
 
     pub fn ask_to_resend(&mut self) {
         self.queues.sent_texts.forget_all();
+        self.queues.sent_plans.forget_all();
         self.queues.sent_names.forget_all();
         self.ledger.forget_handles();
     }
@@ -98,6 +101,7 @@ impl Writer {
         let dropped_ids = collector.take_later_ids(|ids| self.later_ids.push(ids));
         self.count_dropped("query ids", dropped_ids);
         self.count_dropped("tags", collector.take_overflows());
+        self.count_dropped("counts of work", collector.take_dropped_measures());
         if self.dictionary.is_crowded() {
             self.dictionary.sweep(collector.keys_of_cells().chain(unnamed));
             self.ask_to_resend();
@@ -127,7 +131,9 @@ impl Writer {
     pub fn add_rows(&mut self, sums: &mut Sums, deltas: &Deltas, mut unnamed: Option<&mut Deltas>) {
         let (names, mut events) = (Names::new(self.ledger), HashMap::default());
         for key in deltas.events() {
-            events.entry(key).or_insert_with(|| self.ledger.named(key, |event| names.of(event)));
+            let name =
+                |event| Measure::of(key).map_or_else(|| names.of(event), |it| measure_name(it, wait_type));
+            events.entry(key).or_insert_with(|| self.ledger.named(key, name));
         }
         let mut relations = BTreeSet::new();
         for mut subject in deltas.by_subject() {
@@ -147,8 +153,13 @@ impl Writer {
         relations.into_iter().for_each(|relation| self.dictionary.objects.want(relation.into(), now()));
     }
 
-    /// Adds the row that says how many cores the server had in that time.
-    pub fn add_cores(&self, sums: &mut Sums, time: Range<TimestampTz>) {
+    /// Adds the rows that say that measures were recorded in that time, and how many cores the server had.
+    pub fn add_coverage(&self, sums: &mut Sums, time: Range<TimestampTz>) {
+        sums.add(&Row::plain(
+            Statement::NONE,
+            &measured_key(),
+            Amount { calls: 0, time: time.end.abs_diff(time.start) },
+        ));
         // SAFETY: a plain variable, read on the process's only thread.
         if let Some(cores) = cores(unsafe { pg_sys::PostmasterPid } as u32) {
             let time = (cores * (time.end - time.start) as f64).round() as u64;
@@ -161,6 +172,7 @@ impl Writer {
         let (is_whole, is_part) = (matches!(extent, Extent::Whole(..)), matches!(extent, Extent::Part(_)));
         let (mut is_written, mut is_incomplete) = (false, std::mem::take(&mut self.has_unnamed_rows));
         self.lacks_names_or_texts |= is_incomplete;
+        is_incomplete |= !self.write_plans(time.end, &extent);
         let shortfall = self.disk.write(|archive| {
             let is_flood = !is_thorough && archive.has_flood_of_texts();
             let most = if is_flood { TEXTS_IN_A_FLOOD } else { usize::MAX };
@@ -193,10 +205,7 @@ impl Writer {
             if is_whole {
                 archive.expire_texts();
             }
-            // A lack of memory has its own log message.
-            shortfall.or_else(|error| {
-                if error.kind() == io::ErrorKind::OutOfMemory { Ok(Shortfall::default()) } else { Err(error) }
-            })
+            shortfall.or_else(unless_short_of_memory)
         });
         is_incomplete |= shortfall.is_none_or(|shortfall| shortfall.has_missing || shortfall.dropped != 0);
         self.has_incomplete_parts = !is_whole && (is_incomplete || is_part && self.has_incomplete_parts);
@@ -210,6 +219,21 @@ impl Writer {
         is_written
     }
 
+    /// False if any of them has no text on disk yet.
+    fn write_plans(&mut self, at: TimestampTz, extent: &Extent) -> bool {
+        let all: &[&Sums] = match extent {
+            Extent::Whole(sums, _) if self.has_incomplete_parts => &[sums],
+            Extent::Whole(_, part) | Extent::Part(part) => &[part],
+            Extent::SoFar(sums, rest) => &[sums, rest],
+        };
+        let write =
+            |archive: &mut Archive| archive.keep_plans(at, all).map(Some).or_else(unless_short_of_memory);
+        let Some(Shortfall { has_missing, dropped }) = self.disk.write(write).flatten() else { return false };
+        self.lacks_names_or_texts |= has_missing && settings::saves_text();
+        self.count_dropped("plans", dropped);
+        !has_missing
+    }
+
     pub fn mark(&mut self, mark: &Mark) {
         let dropped = self.disk.write(|archive| archive.log_mark(mark));
         self.count_dropped(Mark::PLURAL, dropped.unwrap_or(1));
@@ -220,13 +244,16 @@ impl Writer {
         let mut dropped = queues.names.drain(|message| {
             is_whole &= postcard::from_bytes(message).is_ok_and(|sent| dictionary.add(sent))
         });
-        if !queues.texts.is_empty() {
-            let offer = |archive: &mut Archive| {
-                Ok(queues.texts.drain(|message| {
-                    is_whole &= postcard::from_bytes(message).is_ok_and(|sent| archive.offer_text(sent))
+        let offers: [fn(&mut Archive, SentText) -> bool; 2] = [Archive::offer_text, Archive::offer_plan];
+        for (queue, offer) in
+            [&queues.texts, &queues.plans].into_iter().zip(offers).filter(|(it, _)| !it.is_empty())
+        {
+            let offer_all = |archive: &mut Archive| {
+                Ok(queue.drain(|message| {
+                    is_whole &= postcard::from_bytes(message).is_ok_and(|sent| offer(archive, sent))
                 }))
             };
-            dropped += disk.write(offer).unwrap_or_else(|| queues.texts.drain(|_| {}) + 1);
+            dropped += disk.write(offer_all).unwrap_or_else(|| queue.drain(|_| {}) + 1);
         }
         self.lacks_names_or_texts |= !is_whole || dropped != 0;
     }
@@ -254,4 +281,9 @@ impl Writer {
             }
         }
     }
+}
+
+/// A lack of memory has its own log message.
+fn unless_short_of_memory<T: Default>(error: io::Error) -> io::Result<T> {
+    if error.kind() == io::ErrorKind::OutOfMemory { Ok(T::default()) } else { Err(error) }
 }

@@ -1,6 +1,6 @@
 //! What the machine decides.
 
-use waitaccum_ledger::{Account, Handle, Identity, Listed, Statement, Switch};
+use waitaccum_ledger::{Account, Handle, Identity, Listed, Origin, Statement, Switch};
 
 use crate::event::Token;
 
@@ -22,7 +22,11 @@ pub struct Execution {
     /// Tells open executions apart, and is below [`RECORDS`].
     pub record: u8,
     pub id: Identity,
+    /// Its statement's, which stays valid until it has ended.
+    pub handle: Handle,
     pub user: u32,
+    /// Whether it has got beyond being prepared.
+    pub has_run: bool,
     pub sqlstate: Option<[u8; 5]>,
 }
 
@@ -53,6 +57,8 @@ pub trait Actions {
     fn begin_unnamed(&mut self, statement: &Statement);
     /// Moves what the unnamed statement was charged to `handle`. With [`Handle::UNNAMED`], it stays without an id.
     fn assign_id(&mut self, handle: Handle);
+    /// For a message that has failed before its statement had an id: an origin that also has the statement's text.
+    fn origin_of_failed(&mut self, sqlstate: [u8; 5]) -> Origin;
     fn switch(&mut self, switch: Switch);
     /// Opens an account that has running time, and gives it the unassigned time too.
     fn backdate(&mut self, account: Account);

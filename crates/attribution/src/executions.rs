@@ -5,7 +5,7 @@
 //! one until its portal goes on or goes, and a complete one while a Sync could still commit it.
 
 use arrayvec::ArrayVec;
-use waitaccum_ledger::Identity;
+use waitaccum_ledger::{Handle, Identity};
 
 use crate::actions::{Actions, Execution, Keep, RECORDS};
 use crate::event::{Facts, Token};
@@ -58,13 +58,27 @@ pub struct Executions {
 
 impl Executions {
     pub const fn new() -> Self {
-        let execution = Execution { record: 0, id: Identity::NONE, user: 0, sqlstate: None };
+        let execution = new_execution(0, 0, 0);
         Self {
             current: Open { status: Status::Ended, execution, query: Token::NONE },
             is_located: false,
             in_transaction: false,
             aside: ArrayVec::new_const(),
         }
+    }
+
+    #[inline(always)]
+    pub fn set_handle(&mut self, handle: Handle) {
+        self.current.execution.handle = handle;
+    }
+
+    #[inline(always)]
+    pub fn note_run(&mut self) {
+        self.current.execution.has_run = true;
+    }
+
+    pub fn handles(&self) -> impl Iterator<Item = Handle> {
+        self.aside.iter().chain([&self.current]).map(|open| open.execution.handle)
     }
 
     pub fn is_running(&self) -> bool {
@@ -236,8 +250,15 @@ impl Executions {
         }
     }
 
-    /// The message at hand has failed. A message with a text must have been reached.
-    pub fn fail(&mut self, sqlstate: [u8; 5], facts: &impl Facts, actions: &mut impl Actions) {
+    /// The message at hand has failed. A message with a text must have been reached. `statement` is for an
+    /// execution that has no handle yet.
+    pub fn fail(
+        &mut self,
+        sqlstate: [u8; 5],
+        statement: Handle,
+        facts: &impl Facts,
+        actions: &mut impl Actions,
+    ) {
         if self.current.execution.sqlstate.is_some() && self.current.status == Status::Complete {
             return;
         }
@@ -249,6 +270,9 @@ impl Executions {
         }
         if self.current.status != Status::Ended {
             (self.current.status, self.current.execution.sqlstate) = (Status::Complete, Some(sqlstate));
+            if self.current.execution.handle == Handle::NONE {
+                self.set_handle(statement);
+            }
         }
     }
 
@@ -294,8 +318,7 @@ impl Executions {
 
     #[inline(always)]
     fn begin(&mut self, record: u8, id: u64, facts: &impl Facts, actions: &mut impl Actions) {
-        self.current.execution =
-            Execution { record, id: Identity::plain(id), user: facts.user(), sqlstate: None };
+        self.current.execution = new_execution(record, id, facts.user());
         actions.begin(record);
     }
 
@@ -375,5 +398,17 @@ impl Executions {
             actions.keep(open.execution.record, Keep::Text(text));
         }
         self.end_aside(actions, |open| open.query == query && open.status == Status::Suspended);
+    }
+}
+
+#[inline(always)]
+const fn new_execution(record: u8, queryid: u64, user: u32) -> Execution {
+    Execution {
+        record,
+        id: Identity::plain(queryid),
+        handle: Handle::NONE,
+        user,
+        has_run: false,
+        sqlstate: None,
     }
 }

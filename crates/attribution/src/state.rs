@@ -126,5 +126,6 @@ impl State {
             .map(Account::handle)
             .chain([self.statement, self.before_idle])
             .chain(others.into_iter().flatten())
+            .chain(self.executions.handles())
     }
 }

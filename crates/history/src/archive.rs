@@ -18,9 +18,12 @@ use crate::journals::lock_waits::LockWait;
 use crate::journals::names::ObjectName;
 use crate::journals::reader::{Heading, Kind};
 use crate::journals::writer::Journal;
-use crate::model::row::text_keys;
+use crate::model::items::Items;
+use crate::model::key::{Column, Columns, Key};
+use crate::model::row::{Subject, WITH_TEXTS, text_keys};
 use crate::model::text_key::TextKey;
 use crate::periods::reader::segments;
+use crate::periods::segment::Segment;
 use crate::periods::store::Store;
 use crate::summaries::sums::Sums;
 use crate::summaries::table::Table;
@@ -28,6 +31,8 @@ use crate::support::files::{remove, replace, temporary};
 use crate::support::memory::try_collect;
 use crate::support::time::Window;
 use crate::texts::buffer::SentText;
+use crate::texts::reader::later_ids;
+use crate::texts::records::{OfPlans, OfStatements};
 use crate::texts::writer::{Shortfall, TextWriter};
 
 /// Buffered texts expire at the end of each period, and this often during a long one.
@@ -39,7 +44,8 @@ pub struct Archive {
     _lock: File,
     limit: u64,
     periods: Store,
-    texts: TextWriter,
+    texts: TextWriter<OfStatements>,
+    plans: TextWriter<OfPlans>,
     slow: Journal<Slow>,
     marks: Journal<Mark>,
     locks: Journal<LockWait>,
@@ -83,6 +89,7 @@ impl Archive {
             limit,
             periods: Store::open(folder, limit)?,
             texts: TextWriter::open(folder)?,
+            plans: TextWriter::open(folder)?,
             slow: Journal::open(folder, |_| Ok(()))?,
             marks: Journal::open(folder, |_| Ok(()))?,
             locks: Journal::open(folder, |_| Ok(()))?,
@@ -111,6 +118,7 @@ impl Archive {
     pub fn set_limit(&mut self, limit: u64) {
         self.limit = limit;
         self.texts.journal.set_limit(limit);
+        self.plans.journal.set_limit(limit);
         self.slow.set_limit(limit);
         self.marks.set_limit(limit);
         self.locks.set_limit(limit);
@@ -120,7 +128,7 @@ impl Archive {
     }
 
     /// Shrinks the folder to its limit. Returns the number of records that each journal dropped.
-    pub fn tidy(&mut self) -> io::Result<[(&'static str, u64); 6]> {
+    pub fn tidy(&mut self) -> io::Result<[(&'static str, u64); 7]> {
         let dropped = [
             (Slow::PLURAL, self.slow.make_room(0)?),
             (Mark::PLURAL, self.marks.make_room(0)?),
@@ -128,6 +136,7 @@ impl Archive {
             (HoldUp::PLURAL, self.hold_ups.make_room(0)?),
             (ObjectName::PLURAL, self.names.make_room(0)?),
             ("texts", if self.texts.has_room(0) { 0 } else { self.drop_texts()? }),
+            ("plans", if self.plans.has_room(0) { 0 } else { self.drop_plans()? }),
         ];
         self.periods().tidy().map(|()| dropped)
     }
@@ -207,9 +216,27 @@ impl Archive {
         self.texts.query_of(id, dbid, userid)
     }
 
+    /// As [`Self::offer_text`], for the text of a plan under the hash of its shape.
+    pub fn offer_plan(&mut self, text: SentText) -> bool {
+        self.plans.offer(text)
+    }
+
+    /// The id of the plan that has that shape, if its text has been offered.
+    pub fn plan_of(&self, shape: u64, dbid: u32, userid: u32) -> Option<u64> {
+        self.plans.query_of(shape, dbid, userid)
+    }
+
+    /// Writes the texts of the plans that have started in any of `all`.
+    pub fn keep_plans(&mut self, at: i64, all: &[&Sums]) -> io::Result<Shortfall> {
+        let each = all.iter().map(|sums| sums.plan_keys(|key| self.plans.may_lack(key)));
+        let keys = try_collect(each.collect::<io::Result<Vec<_>>>()?.into_iter().flatten())?;
+        self.write_texts(|it| &mut it.plans, Self::drop_plans, at, &keys, &[]).map(|(shortfall, _)| shortfall)
+    }
+
     /// Drops the buffered texts that arrived before the previous call. Call it when a period ends.
     pub fn expire_texts(&mut self) {
         self.texts.expire_buffer();
+        self.plans.expire_buffer();
         (self.recent_since, self.recent_text_bytes) = (None, 0);
     }
 
@@ -240,19 +267,37 @@ impl Archive {
         }
         let named = later_ids.iter().map(|&(_, queryid)| TextKey::of_anyone(queryid, 0, 0));
         let keys = &try_collect(named.chain(keys.iter().copied()))?;
-        let (mut records, mut shortfall) = self.texts.records(at, keys, later_ids)?;
+        let (shortfall, bytes) =
+            self.write_texts(|it| &mut it.texts, Self::drop_texts, at, keys, later_ids)?;
+        self.recent_text_bytes += bytes;
+        Ok(shortfall)
+    }
+
+    /// Also returns how many bytes it has written.
+    fn write_texts<K: Kind>(
+        &mut self,
+        writer: fn(&mut Self) -> &mut TextWriter<K>,
+        make_room: fn(&mut Self) -> io::Result<u64>,
+        at: i64,
+        keys: &[TextKey],
+        later_ids: &[(u64, u64)],
+    ) -> io::Result<(Shortfall, u64)> {
+        let reserve = |archive: &mut Self, bytes| {
+            let bytes = space_needed(&writer(archive).journal, bytes);
+            archive.reserve_for_journals(bytes)
+        };
+        let (mut records, mut shortfall) = writer(self).records(at, keys, later_ids)?;
         if records.is_empty() {
-            return Ok(shortfall);
+            return Ok((shortfall, 0));
         }
-        self.reserve_for_journals(space_needed(&self.texts.journal, records.len()))?;
-        if !self.texts.has_room(records.len() as u64) {
-            let dropped = self.drop_texts()?;
-            (records, shortfall) = self.texts.records(at, keys, later_ids)?;
+        reserve(self, records.len())?;
+        if !writer(self).has_room(records.len() as u64) {
+            let dropped = make_room(self)?;
+            (records, shortfall) = writer(self).records(at, keys, later_ids)?;
             shortfall.dropped += dropped;
-            self.reserve_for_journals(space_needed(&self.texts.journal, records.len()))?;
+            reserve(self, records.len())?;
         }
-        self.recent_text_bytes += records.len() as u64;
-        self.texts.append(&records).map(|()| shortfall)
+        writer(self).append(&records).map(|()| (shortfall, records.len() as u64))
     }
 
     /// Writes the other ids that sessions have sent for stored texts. Returns how many texts were dropped for them.
@@ -263,21 +308,22 @@ impl Archive {
     /// Frees space in the journal of texts. A text's weight is the time of all rows and events that refer to it.
     fn drop_texts(&mut self) -> io::Result<u64> {
         let folder = &self.folder;
-        self.texts.make_room(folder, |weigh| {
-            segments(folder, Window::ALL, |segment| {
-                let summaries = segment.periods.iter().flat_map(|period| &period.parts).flat_map(|part| {
-                    part.0.iter().filter(|one| part.detail().is_none_or(|detail| detail.kind == one.kind))
-                });
-                let subjects = Table::of_subjects(summaries.flat_map(|summary| summary.amounts()))?;
-                for (key, amount) in subjects.iter() {
-                    let ids = text_keys(&segment.items, key).map(|key| key.id);
-                    ids.chain([segment.subject(key).pending]).for_each(|id| weigh(id, amount.time));
-                }
-                Ok(())
+        self.texts.make_room(folder, later_ids(folder)?, |weigh| {
+            weigh_rows(folder, WITH_TEXTS, |items, key, micros| {
+                let ids = text_keys(items, key).map(|key| key.id);
+                ids.chain([Subject::of(items, key).pending]).for_each(|id| weigh(id, micros));
             })?;
             weigh_lasting::<LockWait>(folder, weigh)?;
             weigh_lasting::<HoldUp>(folder, weigh)?;
             weigh_events::<Slow>(folder, weigh)
+        })
+    }
+
+    fn drop_plans(&mut self) -> io::Result<u64> {
+        self.plans.make_room(&self.folder, Default::default(), |weigh| {
+            weigh_rows(&self.folder, Columns::of(&[Column::Plan]), |items, key, micros| {
+                items.get(Column::Plan, key).into_iter().for_each(|id| weigh(id, micros))
+            })
         })
     }
 
@@ -289,6 +335,7 @@ impl Archive {
 
     fn journals_bytes(&self) -> u64 {
         self.texts.journal.bytes()
+            + self.plans.journal.bytes()
             + self.slow.bytes()
             + self.marks.bytes()
             + self.locks.bytes()
@@ -308,6 +355,20 @@ fn record<E: Event>(event: &E) -> io::Result<Vec<u8>> {
 fn space_needed<K: Kind>(journal: &Journal<K>, bytes: usize) -> u64 {
     let is_full = journal.bytes() + bytes as u64 > journal.capacity();
     if is_full { journal.file_limit() } else { bytes as u64 }
+}
+
+/// Passes on the time of all of history by `columns`.
+fn weigh_rows(folder: &Path, columns: Columns, mut weigh: impl FnMut(&Items, Key, u64)) -> io::Result<()> {
+    let visit = |segment: &Segment| {
+        let summaries = segment.periods.iter().flat_map(|period| &period.parts).flat_map(|part| {
+            part.0.iter().filter(|one| part.detail().is_none_or(|detail| detail.kind == one.kind))
+        });
+        let times =
+            Table::of_times(summaries.flat_map(|summary| summary.amounts()), columns, &segment.items)?;
+        times.iter().for_each(|(key, amount)| weigh(&segment.items, key, amount.time));
+        Ok(())
+    };
+    segments(folder, Window::ALL, visit).map(drop)
 }
 
 fn weigh_events<E: Event>(folder: &Path, weigh: &mut dyn FnMut(u64, u64)) -> io::Result<()> {

@@ -10,6 +10,8 @@
 //!    the last delta was taken. Before the recorder gives a cell to another key, it takes the last delta itself, and leaves that
 //!    in the *delta table* for the collector.
 //!
+//! A statement's work, errors and durations are [`Measure`]s. Only history has them, and they reach it in the same two ways.
+//!
 //! Each module imports only those above it:
 //!
 //! | Module | Holds |
@@ -35,12 +37,12 @@ mod sync;
 
 pub use ledger::{Capacity, Ledger};
 pub use model::{
-    Account, Amount, Cause, EventAmounts, EventKey, EventName, Handle, Histogram, HistoryKey, Identity,
-    Label, NOT_WAITING, NamedKey, ON_CORE, ON_RUN_QUEUE, Origin, Phase, Profile, Statement, StatementRow,
-    Switch, Ticks, bucket_bounds,
+    Account, Amount, Cause, Counters, DurationRange, EventAmounts, EventKey, EventName, Handle, Histogram,
+    HistoryKey, Identity, Label, Measure, NOT_WAITING, NamedKey, ON_CORE, ON_RUN_QUEUE, Origin, Phase, Plan,
+    Profile, Statement, StatementRow, Switch, Ticks, bucket_bounds,
 };
 pub use os::{CpuTimes, clock, cores, in_helper_process};
 pub use read::{Collector, DeadSlot, Delta, Interrupted, NotTraced, ProcessWaits, TraceRow};
-pub use recorder::{Listed, Mode, Recorder, SlowPathReason, WholeProfile};
+pub use recorder::{Listed, Measuring, Mode, Recorder, SlowPathReason, WholeProfile};
 pub use shared::{QUERY_BYTES, Queue, SentSet, SlowStatement};
 pub use slot::{LISTED, Owner, SessionInfo};

@@ -11,6 +11,7 @@ pub mod explain;
 pub mod explain_nodes;
 mod findings;
 mod json;
+mod marks;
 mod notice;
 mod objects;
 mod output;
@@ -23,8 +24,9 @@ mod trace;
 mod units;
 mod words;
 
-pub use death::{death_in_brief, death_in_full};
+pub use death::death_in_brief;
 pub use execution::{Execution, Waits, by_name, waits_as_json};
+pub use marks::mark_detail;
 pub use objects::{Named, lock_in_words};
 pub use report::report;
 pub use source::{Format, QueryText, Request, Source, Visit};

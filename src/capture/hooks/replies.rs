@@ -13,6 +13,7 @@ use crate::capture::machine::{running_id, send};
 use crate::capture::server::{is_text_reported, message};
 use crate::capture::slow::SLOW;
 use crate::capture::texts::prepared_ids;
+use crate::capture::work::meter;
 use crate::pg::local::Local;
 use crate::pg::sys::{self, PQcommMethods};
 
@@ -117,6 +118,7 @@ unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: 
             b'E' => {
                 let error = error_in(std::slice::from_raw_parts(body.cast(), length));
                 locks::after_error(error, note_refused_lock);
+                meter::abandon();
                 replied(Reply::Error(error.sqlstate));
             }
             _ => {}

@@ -8,25 +8,30 @@ use pgrx::pg_sys::{
     self, CommandDest, ParamListInfo, ParseState, PlannedStmt, Query, QueryDesc, SubTransactionId,
     SubXactEvent, XactEvent,
 };
-use waitaccum_attribution::{Event, Step, Token, Utility};
+use waitaccum_attribution::{Event, Return, Step, Token, Utility};
 use waitaccum_ledger::Identity;
 
 use super::chain::{Next, around, chain};
 use super::utility;
 use crate::capture::explain::{NEXT_END, NEXT_START};
-use crate::capture::machine::{ignores, send};
+use crate::capture::machine::{executing, ignores, is_in_cursor_command, send};
 use crate::capture::process::{follow_login, has_logged_in};
 use crate::capture::server::token;
-use crate::capture::takers::{notebook, plans};
+use crate::capture::takers::{self, notebook};
 use crate::capture::texts::{self, Source, variants};
-use crate::capture::{locks, names};
+use crate::capture::work::meter;
+use crate::capture::{locks, marks, names, plans};
 use crate::pg::compat::{self, query_id};
 use crate::pg::local::Local;
+use crate::pg::{lists, sys};
 
 #[unsafe(link_section = ".data.hot")]
 static NEXT_ANALYSIS: Next<pg_sys::post_parse_analyze_hook_type> = Local(Cell::new(None));
 #[unsafe(link_section = ".data.hot")]
 static NEXT_PLANNER: Next<Planner> = Local(Cell::new(standard_planner));
+#[unsafe(link_section = ".data.hot")]
+static NEXT_FINISH: Next<unsafe extern "C-unwind" fn(*mut QueryDesc)> =
+    Local(Cell::new(sys::standard_ExecutorFinish));
 
 pub fn install() {
     // SAFETY: hooks are set during start-up, on the only thread.
@@ -35,6 +40,7 @@ pub fn install() {
         chain(&raw mut pg_sys::planner_hook, plan, &NEXT_PLANNER);
         chain(&raw mut pg_sys::ExecutorStart_hook, start, &NEXT_START);
         chain(&raw mut pg_sys::ExecutorRun_hook, run, &NEXT_RUN);
+        chain(&raw mut pg_sys::ExecutorFinish_hook, finish, &NEXT_FINISH);
         chain(&raw mut pg_sys::ExecutorEnd_hook, end, &NEXT_END);
         pg_sys::RegisterXactCallback(Some(on_transaction), ptr::null_mut());
         pg_sys::RegisterSubXactCallback(Some(on_subtransaction), ptr::null_mut());
@@ -102,12 +108,17 @@ macro_rules! define_plan {
                     let id = variants::of_query(query_id((*query).queryId), query);
                     let to = send(|| planning(id, text));
                     texts::offer(move || Source::of_query(id, query, text));
-                    around(to, || NEXT_PLANNER.get()(query, text, options, parameters $(, $last)?))
+                    let plan = around(to, || NEXT_PLANNER.get()(query, text, options, parameters $(, $last)?));
+                    if plans::needs_marker(parameters) {
+                        plans::after_planning(plan, parameters);
+                    }
+                    plan
                 }
             }
             // SAFETY: the server passes valid arguments, which go on unchanged.
             unsafe {
-                match ignores(|| planning(Identity::plain(query_id((*query).queryId)), text)) {
+                let is_ignored = ignores(|| planning(Identity::plain(query_id((*query).queryId)), text));
+                match is_ignored && !plans::needs_marker(parameters) {
                     true => NEXT_PLANNER.get()(query, text, options, parameters $(, $last)?),
                     false => observe(query, text, options, parameters $(, $last)?),
                 }
@@ -144,7 +155,8 @@ unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
         });
         texts::offer(move || Source::of_plan(execution(query).id, (*query).plannedstmt, (*query).sourceText));
         names::before_start((*query).plannedstmt);
-        plans::before_start((*query).plannedstmt, is_dry_run);
+        takers::plans::before_start((*query).plannedstmt, is_dry_run);
+        plans::before_start(&*query, is_dry_run);
         around(to, || NEXT_START.get()(query, flags));
     }
 }
@@ -163,6 +175,42 @@ unsafe fn running(query: *mut QueryDesc, count: u64) -> Event {
     }
 }
 
+/// Tells the machine of a run. Also returns whether the run's rows count, which is not so for a cursor's: the `FETCH` has them.
+///
+/// # Safety
+///
+/// `query` must be one that the executor is given.
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+unsafe fn observe_run(query: *mut QueryDesc, count: u64) -> (Option<Return>, bool) {
+    let is_fetching = is_in_cursor_command();
+    // SAFETY: the caller's promise.
+    unsafe {
+        let to = send(|| running(query, count));
+        plans::before_run(&*query);
+        (to, !is_fetching && to != Some(Return::CursorFilled))
+    }
+}
+
+/// # Safety
+///
+/// `query` must be one that the executor is given, and `run` must run it.
+#[inline(always)]
+unsafe fn measure_run(query: *mut QueryDesc, count: u64, run: impl FnOnce()) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (to, has_rows) =
+            if ignores(|| running(query, count)) { (None, true) } else { observe_run(query, count) };
+        around(to, || {
+            let (outer, jit_micros) = (meter::enter(true), meter::jit_micros_so_far(&*query));
+            run();
+            meter::charge_jit(&*query, jit_micros);
+            let is_own = has_rows && meter::is_owner(query_id((*(*query).plannedstmt).queryId));
+            meter::leave(outer, if is_own { (*(*query).estate).es_processed } else { 0 });
+        })
+    }
+}
+
 macro_rules! define_run {
     ($($once:ident: $type:ty)?) => {
         type Run = unsafe extern "C-unwind" fn(*mut QueryDesc, pg_sys::ScanDirection::Type, u64, $($type)?);
@@ -176,29 +224,51 @@ macro_rules! define_run {
 
         #[unsafe(link_section = ".text.hot")]
         unsafe extern "C-unwind" fn run(query: *mut QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64 $(, $once: $type)?) {
-            #[inline(never)]
-            #[unsafe(link_section = ".text.hot")]
-            unsafe extern "C-unwind" fn observe(query: *mut QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64 $(, $once: $type)?) {
-                // SAFETY: as below.
-                unsafe { around(send(|| running(query, count)), || NEXT_RUN.get()(query, direction, count, $($once)?)) }
-            }
             // SAFETY: the server passes valid arguments, which go on unchanged.
-            unsafe {
-                match ignores(|| running(query, count)) {
-                    true => NEXT_RUN.get()(query, direction, count, $($once)?),
-                    false => observe(query, direction, count, $($once)?),
-                }
-            }
+            unsafe { measure_run(query, count, || NEXT_RUN.get()(query, direction, count, $($once)?)) }
         }
     };
 }
 compat::with_last_executor_run_parameter!(define_run);
 
+/// Only a statement that changes rows has anything left to do: its `AFTER` triggers, and the rest of its `WITH` queries.
+#[unsafe(link_section = ".text.hot")]
+unsafe extern "C-unwind" fn finish(query: *mut QueryDesc) {
+    // SAFETY: the server passes a valid argument, which goes on unchanged.
+    unsafe {
+        if !may_work_in_finish(&*query) {
+            return NEXT_FINISH.get()(query);
+        }
+        measure_finish(query);
+    }
+}
+
+#[inline(always)]
+unsafe fn may_work_in_finish(query: &QueryDesc) -> bool {
+    // SAFETY: the executor's state is valid. It lists the tables that it has opened for changes.
+    unsafe {
+        let state = &*query.estate;
+        !state.es_auxmodifytables.is_null()
+            || !state.es_tuple_routing_result_relations.is_null()
+            || lists::items::<pg_sys::ResultRelInfo>(state.es_opened_result_relations)
+                .any(|table| !table.ri_TrigDesc.is_null())
+    }
+}
+
+#[inline(never)]
+#[unsafe(link_section = ".text.warm")]
+unsafe fn measure_finish(query: *mut QueryDesc) {
+    let outer = meter::enter(true);
+    // SAFETY: as in `finish`.
+    unsafe { NEXT_FINISH.get()(query) };
+    meter::leave(outer, 0);
+}
+
 #[unsafe(link_section = ".text.hot")]
 unsafe extern "C-unwind" fn end(query: *mut QueryDesc) {
     // SAFETY: the server passes a valid argument, which goes on unchanged.
     unsafe {
-        plans::before_end(query);
+        takers::plans::before_end(query);
         let Some(to) = send(|| Event::End(execution(query))) else { return NEXT_END.get()(query) };
         NEXT_END.get()(query);
         send(|| Event::Returned(to));
@@ -207,6 +277,9 @@ unsafe extern "C-unwind" fn end(query: *mut QueryDesc) {
 
 #[unsafe(link_section = ".text.hot")]
 extern "C-unwind" fn on_transaction(event: XactEvent::Type, _: *mut c_void) {
+    if marks::is_watching() {
+        marks::on_transaction(event);
+    }
     if event == XactEvent::XACT_EVENT_PRE_COMMIT {
         send(|| Event::BeforeCommit);
     } else if event == XactEvent::XACT_EVENT_COMMIT && has_logged_in() && !locks::is_open() {
@@ -224,11 +297,18 @@ fn on_other_transaction_event(event: XactEvent::Type) {
     locks::after_transaction();
     match event {
         XACT_EVENT_PRE_PREPARE => send(|| Event::BeforeCommit),
-        XACT_EVENT_COMMIT | XACT_EVENT_PREPARE | XACT_EVENT_ABORT => {
-            send(|| Event::AfterTransaction { is_abort: event == XACT_EVENT_ABORT })
-        }
+        XACT_EVENT_COMMIT | XACT_EVENT_PREPARE => send(|| Event::AfterTransaction { is_abort: false }),
+        XACT_EVENT_ABORT => abort(Event::AfterTransaction { is_abort: true }),
         _ => None,
     };
+}
+
+/// An abort may have ended statements that were running.
+fn abort(event: Event) -> Option<Return> {
+    meter::catch_up();
+    let to = send(|| event);
+    meter::unwind_to(executing());
+    to
 }
 
 extern "C-unwind" fn on_subtransaction(
@@ -243,7 +323,8 @@ extern "C-unwind" fn on_subtransaction(
         SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => send(|| Event::Subtransaction(parent)),
         SubXactEvent::SUBXACT_EVENT_ABORT_SUB => {
             notebook::after_abort_of(id);
-            send(|| Event::SubtransactionAborted { id, parent })
+            marks::after_abort_of(id);
+            abort(Event::SubtransactionAborted { id, parent })
         }
         _ => None,
     };

@@ -7,11 +7,11 @@ use waitaccum_ledger::Cause;
 use waitaccum_ledger::clock::{Counter, Monotonic, Source, Ticker};
 use waitaccum_patch::process::Handlers;
 
-use crate::capture::machine::{is_watched, send};
+use crate::capture::machine::{describe_unnamed, is_watched, send};
 use crate::capture::process::{checkpoints, follow_my_proc, is_checkpointer, show_status};
 use crate::capture::recorder::RECORDER;
-use crate::capture::slow::SLOW;
-use crate::capture::texts::{self, origin};
+use crate::capture::texts;
+use crate::capture::work::meter;
 use crate::capture::{explain, locks, server};
 use crate::names;
 use crate::pg::events::class_of;
@@ -70,6 +70,9 @@ fn record(value: u32) {
         if !is_lock && locks::is_open() {
             locks::after_store(value);
         }
+        if RECORDER.take_request_for_work() {
+            meter::catch_up();
+        }
         if explain::is_explaining() {
             explain::after_store(value);
         }
@@ -78,7 +81,7 @@ fn record(value: u32) {
 
 #[inline(always)]
 fn text_if_unnamed() -> u64 {
-    if RECORDER.is_clients_unnamed() { send_unnamed().unwrap_or(0) } else { 0 }
+    if RECORDER.is_clients_unnamed() { describe_unnamed(texts::send_blocked()) } else { 0 }
 }
 
 /// For a request for a lock that has failed with no store. Tells the machine all the same, and gives the hash of the
@@ -86,18 +89,6 @@ fn text_if_unnamed() -> u64 {
 pub fn note_refused_lock() -> u64 {
     send(|| Event::Wait(Wait::TableLock));
     text_if_unnamed()
-}
-
-/// Sends the text of the client's statement, which has no id yet, and gives its hash.
-#[cold]
-#[inline(never)]
-fn send_unnamed() -> Option<u64> {
-    let text = texts::send_blocked()?;
-    RECORDER.session()?.set_text(text);
-    let described = origin::send(origin::current(), server::database(), text);
-    SLOW.set_origin(described);
-    RECORDER.describe_unnamed(described);
-    Some(text)
 }
 
 #[inline(always)]

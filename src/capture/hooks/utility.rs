@@ -13,10 +13,11 @@ use waitaccum_ledger::Identity;
 use super::chain::{Next, around, chain};
 use super::{late_hook, named_commands};
 use crate::capture::machine::send;
-use crate::capture::names;
 use crate::capture::server::token;
 use crate::capture::takers::commands;
 use crate::capture::texts::{self, Source, command_ids, variants};
+use crate::capture::work::meter;
+use crate::capture::{marks, names};
 use crate::pg::compat::query_id;
 use crate::pg::local::Local;
 use crate::pg::sys;
@@ -65,18 +66,18 @@ unsafe fn identify_command(query: *mut Query, text: *const c_char, servers_id: u
 }
 
 macro_rules! define_utility {
-    ($(#[$attribute:meta])* fn $name:ident($statement:ident, $text:ident, $call:ident) $body:block) => {
+    ($(#[$attribute:meta])* fn $name:ident($statement:ident, $text:ident, $context:ident, $completion:ident, $call:ident) $body:block) => {
         #[allow(clippy::too_many_arguments, reason = "the hook's signature")]
         $(#[$attribute])*
         unsafe extern "C-unwind" fn $name(
-            $statement: *mut PlannedStmt, $text: *const c_char, read_only: bool, context: ProcessUtilityContext::Type,
+            $statement: *mut PlannedStmt, $text: *const c_char, read_only: bool, $context: ProcessUtilityContext::Type,
             parameters: ParamListInfo, environment: *mut QueryEnvironment, destination: *mut DestReceiver,
-            completion: *mut QueryCompletion,
+            $completion: *mut QueryCompletion,
         ) {
             // SAFETY: the server passes valid arguments, which go on unchanged.
             unsafe {
                 let $call = |next: sys::Utility| {
-                    next($statement, $text, read_only, context, parameters, environment, destination, completion)
+                    next($statement, $text, read_only, $context, parameters, environment, destination, $completion)
                 };
                 $body
             }
@@ -86,28 +87,37 @@ macro_rules! define_utility {
 
 define_utility! {
     #[unsafe(link_section = ".text.hot")]
-    fn utility(statement, text, call) {
+    fn utility(statement, text, context, completion, call) {
         if late_hook::was_observed(text) {
             call(NEXT_UTILITY.get())
         } else if named_commands::is_one((*statement).utilityStmt) || commands::may_lock((*statement).utilityStmt) {
             call(rare_utility)
         } else {
-            around(before_utility(statement, text), || call(NEXT_UTILITY.get()))
+            let next = if may_work((*statement).utilityStmt) { measured_utility } else { NEXT_UTILITY.get() };
+            around(before_utility(statement, text), || call(next))
         }
     }
 }
 
 define_utility! {
     #[inline(never)]
-    fn rare_utility(statement, text, call) {
-        observe(statement, text, &|| call(NEXT_UTILITY.get()))
+    #[unsafe(link_section = ".text.warm")]
+    fn measured_utility(statement, text, context, completion, call) {
+        measure(completion, || call(NEXT_UTILITY.get()))
     }
 }
 
 define_utility! {
-    fn overtaking_utility(statement, text, call) {
+    #[inline(never)]
+    fn rare_utility(statement, text, context, completion, call) {
+        observe(statement, text, context, completion, &|| call(NEXT_UTILITY.get()))
+    }
+}
+
+define_utility! {
+    fn overtaking_utility(statement, text, context, completion, call) {
         match late_hook::fall_back(utility, overtaking_utility) {
-            (next, true) => observe(statement, text, &|| late_hook::as_observed(text, || call(next))),
+            (next, true) => observe(statement, text, context, completion, &|| late_hook::as_observed(text, || call(next))),
             (next, false) => call(next),
         }
     }
@@ -118,13 +128,64 @@ define_utility! {
 /// # Safety
 ///
 /// `statement` must be a valid utility statement, and `text` its text.
-unsafe fn observe(statement: *mut PlannedStmt, text: *const c_char, call: &dyn Fn()) {
+unsafe fn observe(
+    statement: *mut PlannedStmt,
+    text: *const c_char,
+    context: ProcessUtilityContext::Type,
+    completion: *mut QueryCompletion,
+    call: &dyn Fn(),
+) {
     // SAFETY: the caller's promise.
     unsafe {
-        if !named_commands::run(statement, text, call) {
-            around(before_utility(statement, text), || commands::run((*statement).utilityStmt, call));
+        let command = (*statement).utilityStmt;
+        let measured = &|| if may_work(command) { measure(completion, call) } else { call() };
+        let may_mark =
+            context != ProcessUtilityContext::PROCESS_UTILITY_SUBCOMMAND && commands::may_lock(command);
+        let marked = &|| if may_mark { marks::run(statement, text, measured) } else { measured() };
+        if !named_commands::run(statement, text, measured) {
+            around(before_utility(statement, text), || commands::run(command, marked));
         }
     }
+}
+
+/// False for a command that reads and writes nothing, or whose work is that of the statement that it prepares or executes.
+///
+/// # Safety
+///
+/// `command` must be valid.
+#[inline(always)]
+unsafe fn may_work(command: *const Node) -> bool {
+    use TransactionStmtKind::{TRANS_STMT_COMMIT_PREPARED, TRANS_STMT_ROLLBACK_PREPARED};
+    // SAFETY: the caller's promise. The cast follows the tag.
+    unsafe {
+        match (*command).type_ {
+            NodeTag::T_TransactionStmt => matches!(
+                (*command.cast::<pg_sys::TransactionStmt>()).kind,
+                TRANS_STMT_COMMIT_PREPARED | TRANS_STMT_ROLLBACK_PREPARED
+            ),
+            tag => tag != NodeTag::T_ExecuteStmt && tag != NodeTag::T_PrepareStmt,
+        }
+    }
+}
+
+/// Runs a command by `call`, and counts its work.
+///
+/// # Safety
+///
+/// `completion` must be null, or where the command reports its rows.
+#[inline(always)]
+unsafe fn measure(completion: *const QueryCompletion, call: impl FnOnce()) {
+    use pg_sys::CommandTag::*;
+    let outer = meter::enter(false);
+    call();
+    let has_rows = |done: &&QueryCompletion| {
+        matches!(
+            done.commandTag,
+            CMDTAG_COPY | CMDTAG_FETCH | CMDTAG_SELECT | CMDTAG_REFRESH_MATERIALIZED_VIEW
+        )
+    };
+    // SAFETY: the caller's promise.
+    meter::leave(outer, unsafe { completion.as_ref() }.filter(has_rows).map_or(0, |done| done.nprocessed));
 }
 
 /// # Safety

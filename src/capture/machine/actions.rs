@@ -4,13 +4,14 @@ use std::cell::Cell;
 
 use pgrx::pg_sys::{self, WaitEventClient};
 use waitaccum_attribution::{Actions, Execution, Keep, Watch};
-use waitaccum_ledger::{Account, Handle, Identity, Listed, Statement, Switch};
+use waitaccum_ledger::{Account, Handle, Identity, Listed, Origin, Statement, Switch};
 
-use crate::capture::names;
 use crate::capture::recorder::RECORDER;
 use crate::capture::slow::SLOW;
 use crate::capture::takers::notebook;
 use crate::capture::texts::{self, LOCATION, origin};
+use crate::capture::work::outcomes;
+use crate::capture::{names, server};
 use crate::pg::compat::HAS_VARIANTS;
 use crate::pg::events::CLASS_SIZE;
 use crate::pg::local::Local;
@@ -69,6 +70,25 @@ fn switch_slowly(unassigned: Option<Account>, next: Account, counts: bool) {
     RECORDER.switch(Switch { unassigned, next, counts });
 }
 
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+fn end_execution(execution: &Execution, is_current: bool) {
+    SLOW.end(execution, is_current);
+    outcomes::record(execution, is_current);
+}
+
+/// Gives the client's statement, which has no id, the hash of its text. Returns that hash, or 0.
+#[cold]
+#[inline(never)]
+pub fn describe_unnamed(text: Option<u64>) -> u64 {
+    let Some((text, session)) = text.zip(RECORDER.session()) else { return 0 };
+    session.set_text(text);
+    let described = origin::send(origin::current(), server::database(), text);
+    SLOW.set_origin(described);
+    RECORDER.describe_unnamed(described);
+    text
+}
+
 pub struct Recording;
 
 impl Actions for Recording {
@@ -97,6 +117,14 @@ impl Actions for Recording {
 
     fn assign_id(&mut self, handle: Handle) {
         RECORDER.assign_id(handle);
+    }
+
+    fn origin_of_failed(&mut self, sqlstate: [u8; 5]) -> Origin {
+        // A lock wait may have sent its text already.
+        if RECORDER.unnamed_origin() == origin::current() {
+            describe_unnamed(texts::send_failed(sqlstate));
+        }
+        RECORDER.unnamed_origin()
     }
 
     #[inline(always)]
@@ -171,6 +199,6 @@ impl Actions for Recording {
 
     #[inline(always)]
     fn end(&mut self, execution: &Execution, is_current: bool) {
-        SLOW.end(execution, is_current);
+        end_execution(execution, is_current);
     }
 }

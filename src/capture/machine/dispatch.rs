@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 
 use waitaccum_attribution::{Event, Machine, Reply, Return};
+use waitaccum_ledger::Handle;
 
 use super::actions::Recording;
 use super::facts::Server;
@@ -48,6 +49,15 @@ pub fn ignores(event: impl FnOnce() -> Event) -> bool {
 
 pub fn runs_clients_statement() -> bool {
     with_machine(false, |machine| machine.runs_clients_statement())
+}
+
+pub fn executing() -> Option<Handle> {
+    with_machine(None, |machine| machine.executing())
+}
+
+#[inline(always)]
+pub fn is_in_cursor_command() -> bool {
+    with_machine(false, |machine| machine.is_in_cursor_command())
 }
 
 pub fn running_id() -> Option<u64> {

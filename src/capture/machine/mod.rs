@@ -5,5 +5,5 @@ mod actions;
 mod dispatch;
 mod facts;
 
-pub use actions::{is_watched, watch_all, watch_conflicts};
-pub use dispatch::{ignores, running_id, runs_clients_statement, send};
+pub use actions::{describe_unnamed, is_watched, watch_all, watch_conflicts};
+pub use dispatch::{executing, ignores, is_in_cursor_command, running_id, runs_clients_statement, send};

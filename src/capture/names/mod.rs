@@ -8,6 +8,6 @@ mod commands;
 mod plans;
 mod send;
 
-pub use commands::{after_command, before_command};
+pub use commands::{after_command, before_command, visit_relations};
 pub use plans::{before_start, note_new_handle, note_sent_text, of_awaited, skip_handle};
 pub use send::send_once;

@@ -1,10 +1,11 @@
 //! Sends one name. Nothing is sent while `save_text` is off, because texts are the only other place where names are kept.
 
-use pgrx::pg_sys::{self, FormData_pg_class};
+use pgrx::pg_sys::FormData_pg_class;
 use waitaccum_history::{Name, ObjectId, ObjectName};
 
 use crate::capture::server;
-use crate::pg::{catalog, settings, sys};
+use crate::pg::catalog::{self, is_temporary};
+use crate::pg::{settings, sys};
 use crate::queues::{Queues, SentName};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +43,7 @@ pub fn look_up(object: ObjectId, repeat: Repeat) -> bool {
     }
 }
 
-/// It takes no lock and allocates nothing.
+/// It takes no lock and allocates nothing. Nobody else waits for a temporary table, and some applications make hundreds a second.
 pub fn send_relation(object: ObjectId, class: &FormData_pg_class, repeat: Repeat) -> bool {
     is_temporary(class)
         || send(
@@ -52,11 +53,6 @@ pub fn send_relation(object: ObjectId, class: &FormData_pg_class, repeat: Repeat
             class.relkind as u8,
             repeat,
         )
-}
-
-/// Nobody else waits for one, and some applications make hundreds a second.
-fn is_temporary(class: &FormData_pg_class) -> bool {
-    class.relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP
 }
 
 fn send(object: ObjectId, name: impl Iterator<Item = u8>, schema: u32, relkind: u8, repeat: Repeat) -> bool {

@@ -14,7 +14,7 @@ use crate::capture::machine::{send, watch_all, watch_conflicts};
 use crate::capture::recorder::RECORDER;
 use crate::capture::server::{is_startup_process, me, my_proc, my_status};
 use crate::capture::slow::SLOW;
-use crate::capture::{explain, locks};
+use crate::capture::{explain, locks, marks, work};
 use crate::locks::shared;
 use crate::pg::events::{APPLY_TRANSACTION, is_idle, is_idle_in_worker};
 use crate::pg::local::Local;
@@ -53,6 +53,7 @@ pub fn follow_login() {
         // SAFETY: a setting's value is a C string.
         locks::show_application(unsafe { CStr::from_ptr(pg_sys::application_name) }.to_bytes());
         last_text::allow();
+        marks::follow_login();
         locks::standby::follow_recovery();
     }
 }
@@ -121,7 +122,9 @@ fn change_proc(proc: *mut PGPROC) {
 /// All that a parallel worker does is for its leader's statement, so its hooks are not listened to.
 fn resume() {
     let leader = parallel_leader();
-    send(|| Event::Tracking(RECORDER.mode().statements && leader.is_none()));
+    let is_tracking = RECORDER.mode().statements && leader.is_none();
+    send(|| Event::Tracking(is_tracking));
+    work::follow_tracking(is_tracking);
     if is_checkpointer() {
         watch_all();
     } else if is_startup_process() {
@@ -134,7 +137,10 @@ fn resume() {
     }
     let statement =
         leader.zip(shmem::ledger()).and_then(|(leader, ledger)| ledger.parallel_statement_of(leader));
-    if let Some(handle) = statement.and_then(|statement| RECORDER.intern(&statement, std::iter::empty)) {
+    if let Some((statement, plan)) = statement
+        && let Some(handle) = RECORDER.intern(&statement, std::iter::empty)
+    {
+        RECORDER.set_plan(handle, plan);
         RECORDER.switch(Switch {
             unassigned: None,
             next: Account::new(handle, Phase::Execute),
@@ -148,6 +154,7 @@ extern "C-unwind" fn on_exit(_: c_int, _: Datum) {
     if follow_my_proc() {
         RECORDER.record(0);
         locks::after_transaction();
+        work::meter::abandon();
         send(|| Event::Exit);
         if let Some(leader) = parallel_leader() {
             RECORDER.add_profile_to_leader(leader);

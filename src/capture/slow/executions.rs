@@ -218,7 +218,12 @@ impl Slow {
         waited >= self.list_from.get().min(self.log_from.get()) || waited + running >= self.keep_from.get()
     }
 
-    fn profile(&self, record: usize, is_current: bool) -> Profile {
+    #[inline(always)]
+    pub fn was_set_aside(&self, record: u8) -> bool {
+        self.has_earlier[index(record)].get()
+    }
+
+    pub fn profile(&self, record: usize, is_current: bool) -> Profile {
         let mut profile = if is_current { RECORDER.profile() } else { Profile::default() };
         if let (true, Ok(all)) = (self.has_earlier[record].get(), ALL.try_borrow()) {
             all.earlier[record].iter().for_each(|earlier| profile.absorb(earlier));

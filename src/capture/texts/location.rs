@@ -55,6 +55,11 @@ impl Location {
         self.completed_end.set(0);
     }
 
+    /// Whether no statement of the message has been completed.
+    pub fn is_at_first(&self) -> bool {
+        self.completed_end.get() == 0
+    }
+
     /// The text of the present statement, even before it has been analysed. It is valid until the message ends.
     pub fn statement(&self) -> Option<&'static [u8]> {
         // SAFETY: it is null or a C string.

@@ -13,5 +13,5 @@ pub mod variants;
 
 pub use location::{Bounds, LOCATION, text_from};
 pub use normalised::{Syntax, install, normalise_into};
-pub use send::{note_new_handle, offer, send_blocked, send_bound};
+pub use send::{author, note_new_handle, offer, send_blocked, send_bound, send_failed};
 pub use source::Source;

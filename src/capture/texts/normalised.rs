@@ -44,5 +44,9 @@ pub fn normalise_into<'a>(text: &[u8], syntax: Syntax, buffer: &'a mut [u8]) -> 
 
 /// For a statement that the server has accepted. `None` in a signal handler that has interrupted this.
 pub fn with_normalised<R>(text: &[u8], work: impl FnOnce(&[u8]) -> R) -> Option<R> {
-    Some(work(normalise_into(text, Syntax::Accepted, &mut *BUFFER.try_borrow_mut().ok()?)))
+    with_normalised_as(text, Syntax::Accepted, work)
+}
+
+pub fn with_normalised_as<R>(text: &[u8], syntax: Syntax, work: impl FnOnce(&[u8]) -> R) -> Option<R> {
+    Some(work(normalise_into(text, syntax, &mut *BUFFER.try_borrow_mut().ok()?)))
 }

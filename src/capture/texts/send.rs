@@ -9,7 +9,7 @@ use waitaccum_ledger::Identity;
 use waitaccum_text::{NORMALISED_BYTES, is_one_statement, is_prepare, is_utility_command, without_wrapper};
 
 use super::location::{LOCATION, text_from};
-use super::normalised::with_normalised;
+use super::normalised::{Syntax, with_normalised, with_normalised_as};
 use super::source::Source;
 use crate::capture::names;
 use crate::capture::server::message;
@@ -44,12 +44,36 @@ pub unsafe fn offer(source: impl FnOnce() -> Source) {
 }
 
 /// Sends the text of the client's statement, which the server has parsed but given no id yet. Returns the text's hash.
+#[cold]
+#[inline(never)]
 pub fn send_blocked() -> Option<u64> {
-    with_normalised(LOCATION.statement()?, |text| {
-        let id = sys::hash(text, 0).max(1);
-        send_once(Identity::plain(id), false, |send| send(text));
-        id
-    })
+    with_normalised(LOCATION.statement()?, send_by_hash)
+}
+
+/// The same for a statement that has failed before it had an id.
+pub fn send_failed(sqlstate: [u8; 5]) -> Option<u64> {
+    /// The parser raises these, for any statement of a message, before the first one runs.
+    const FROM_PARSER: [&[u8; 5]; 2] = [b"42601", b"0A000"];
+    let text = match FROM_PARSER.contains(&&sqlstate) && LOCATION.is_at_first() {
+        // SAFETY: the message is null or a C string.
+        true => unsafe { text_from(message(), 0, usize::MAX) },
+        false => LOCATION.statement(),
+    };
+    with_normalised_as(text?, Syntax::Doubtful, send_by_hash)
+}
+
+fn send_by_hash(text: &[u8]) -> u64 {
+    let id = sys::hash(text, 0).max(1);
+    send_once(Identity::plain(id), false, |send| send(text));
+    id
+}
+
+/// Who runs the present statement. Only for a process that has a handle.
+pub fn author() -> Author {
+    // SAFETY: these read plain variables, and `MyProc` is valid in such a process.
+    let [dbid, userid, login_userid] =
+        unsafe { [pg_sys::MyDatabaseId, sys::GetUserId(), (*pg_sys::MyProc).roleId] }.map(Oid::to_u32);
+    Author { dbid, userid, login_userid }
 }
 
 /// Sends the text of the query that the present message binds, under a variant that is a hash of that text. Returns the variant.
@@ -93,12 +117,8 @@ fn send_once(identity: Identity, is_borrowed: bool, make: impl FnOnce(&dyn Fn(&[
     else {
         return;
     };
-    // SAFETY: these read plain variables, and `MyProc` is valid in a process that has a handle.
-    let (author, encoding) = unsafe {
-        let [dbid, userid, login_userid] =
-            [pg_sys::MyDatabaseId, sys::GetUserId(), (*pg_sys::MyProc).roleId].map(Oid::to_u32);
-        (Author { dbid, userid, login_userid }, sys::GetDatabaseEncoding() as u8)
-    };
+    // SAFETY: it reads a plain variable.
+    let (author, encoding) = (author(), unsafe { sys::GetDatabaseEncoding() } as u8);
     let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
     let key =
         [identity.text_id(), pair(author.userid, author.login_userid), pair(author.dbid, is_borrowed.into())];

@@ -4,7 +4,7 @@ use pgrx::datetime::TimestampWithTimeZone;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
 use pgrx::{PgSqlErrorCode, pg_extern};
 use waitaccum_history::{Death, Mark, MarkKind, try_push};
-use waitaccum_report::death_in_full;
+use waitaccum_report::mark_detail;
 
 use super::read::window::{scan_events, window_argument};
 use crate::attach::require_ledger;
@@ -26,7 +26,8 @@ fn pg_waitaccum_marks(call: FunctionCallInfo) {
         let (window, mut viewer, mut all) =
             (window_argument(call, argument(call, 2)), Viewer::current(), Vec::new());
         or_out_of_memory(scan_events(window, |mark: Mark| {
-            if mark.userid.is_none_or(|userid| viewer.sees(userid)) {
+            let login_userid = mark.alteration.as_ref().map(|alteration| alteration.login_userid);
+            if mark.userid.into_iter().chain(login_userid).all(|userid| viewer.sees(userid)) {
                 try_push(&mut all, mark)
             } else {
                 Ok(())
@@ -34,13 +35,9 @@ fn pg_waitaccum_marks(call: FunctionCallInfo) {
         }));
         // If a shutdown or a crash has the same time as the next start, the start comes last.
         all.sort_unstable_by_key(|mark| (mark.at, mark.kind == MarkKind::Start));
-        for Mark { at, ended_at, kind, detail, death, .. } in all {
-            let detail = match death.filter(|death| may_see(&mut viewer, death)) {
-                Some(death) => Some(death_in_full(&death, &|from, bytes| {
-                    encoding::decode_name(bytes, from.into()).into()
-                })),
-                None => detail,
-            };
+        for mut mark @ Mark { at, ended_at, kind, .. } in all {
+            mark.death.take_if(|death| !may_see(&mut viewer, death));
+            let detail = mark_detail(&mark, &|from, bytes| encoding::decode_name(bytes, from.into()).into());
             rows.push_with(|| {
                 [
                     Some(at.into()),

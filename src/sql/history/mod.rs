@@ -7,8 +7,11 @@
 pub mod blocking;
 mod cpu;
 mod diff;
+mod latency;
 mod marks;
 mod periods;
+mod plans;
+mod queries;
 mod query;
 pub mod read;
 mod roots;

@@ -2,7 +2,6 @@
 
 use pgrx::pg_sys::FunctionCallInfo;
 use pgrx::{IntoDatum, pg_extern};
-use waitaccum_report::waits_as_json;
 
 use super::read::filter::{dimension, filter};
 use super::read::labels::{Labels, in_batches};
@@ -10,7 +9,7 @@ use super::read::slicer::Slicer;
 use super::read::window::window_argument;
 use crate::attach::require_ledger;
 use crate::sql::support::errors::or_out_of_memory;
-use crate::sql::support::rows::{Rows, argument, bigint, jsonb, text, text_argument};
+use crate::sql::support::rows::{Rows, argument, bigint, text, text_argument, waits};
 
 #[pg_extern(sql = false)]
 fn pg_waitaccum_top(call: FunctionCallInfo) {
@@ -33,9 +32,7 @@ fn pg_waitaccum_top(call: FunctionCallInfo) {
                         slice.sessions(group.micros).into_datum(),
                         (total != 0).then(|| group.micros as f64 / total as f64).into_datum(),
                         bigint(group.count),
-                        jsonb(&waits_as_json(
-                            group.waits.iter().map(|(event, amount)| (event.to_string(), *amount)),
-                        )),
+                        waits(group),
                     ]
                 });
             }

@@ -7,8 +7,9 @@ use std::ptr;
 use arrayvec::ArrayVec;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
 use pgrx::{IntoDatum, PgMemoryContexts, PgSqlErrorCode, direct_function_call_as_datum};
-use waitaccum_history::{Name, StatementId};
+use waitaccum_history::{Group, Name, StatementId};
 use waitaccum_ledger::{Amount, CpuTimes, EventKey, EventName, Label, Ledger, Statement};
+use waitaccum_report::waits_as_json;
 
 use crate::names::Names;
 use crate::pg::encoding;
@@ -44,6 +45,11 @@ pub fn queryid(statement: StatementId) -> Value {
 
 pub fn jsonb(json: &str) -> Value {
     parsed(pg_sys::jsonb_in, json)
+}
+
+/// The column `waits`, by event.
+pub fn waits(group: &Group) -> Value {
+    jsonb(&waits_as_json(group.waits.iter().map(|(event, amount)| (event.to_string(), *amount))))
 }
 
 /// The value that a type's `input` function makes of a text without a NUL.

@@ -1,6 +1,6 @@
 //! The client's statement.
 
-use waitaccum_ledger::{Account, Handle, Identity, Listed, Phase};
+use waitaccum_ledger::{Account, Handle, Identity, Listed, Phase, Statement};
 
 use super::accounts::Machine;
 use crate::actions::{Actions, Watch};
@@ -53,6 +53,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         }
         if phase == Phase::Execute {
             self.state.last = Some(self.state.statement);
+            self.state.executions.note_run();
         }
         self.set_stage(Stage::Running);
     }
@@ -120,6 +121,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     #[inline(always)]
     fn set_statement(&mut self, id: Identity) {
         self.state.statement = self.intern(&self.top_level(id));
+        self.state.executions.set_handle(self.state.statement);
         self.state.top_id.queryid = id.queryid;
         if F::HAS_VARIANTS {
             self.state.top_id.variant = id.variant;
@@ -261,13 +263,23 @@ impl<F: Facts, A: Actions> Machine<F, A> {
                 }
             }
         }
+        let has_only_text = self.state.unnamed == Unnamed::Clients && self.facts.message() != Token::NONE;
+        if has_only_text {
+            let origin = self.actions.origin_of_failed(sqlstate);
+            self.state.statement = self.intern(&Statement { origin, ..self.top_level(Identity::NONE) });
+            self.state.executions.set_handle(self.state.statement);
+        }
         if !matches!(self.state.stage, Stage::Committing | Stage::Failed) {
             self.state.base = Account::new(self.state.statement, Phase::Commit);
         }
         // This also ends the wait that the error came from.
         self.switch(Some(self.state.base), self.state.base, false);
-        self.give_up_on_id();
-        self.state.executions.fail(sqlstate, &self.facts, &mut self.actions);
+        if has_only_text {
+            self.assign_id(self.state.statement)
+        } else {
+            self.give_up_on_id()
+        }
+        self.state.executions.fail(sqlstate, self.state.statement, &self.facts, &mut self.actions);
         (self.state.query, self.state.closing) = (Token::NONE, None);
         self.set_stage(Stage::Failed);
     }

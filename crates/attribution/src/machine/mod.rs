@@ -41,6 +41,8 @@ mod hooks;
 mod nested;
 mod waits;
 
+use waitaccum_ledger::{Handle, Phase};
+
 pub use self::accounts::Machine;
 use crate::actions::Actions;
 use crate::event::{Event, Facts, Reply, Return};
@@ -76,6 +78,19 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     /// Whether the client's own statement is at work, and none inside it.
     pub fn runs_clients_statement(&self) -> bool {
         self.state.executions.is_running() && self.state.frames.depth() <= 1
+    }
+
+    /// The innermost statement that is being executed, rather than planned or committed.
+    pub fn executing(&self) -> Option<Handle> {
+        let accounts =
+            [self.state.base].into_iter().chain(self.state.frames.iter().map(|frame| frame.account));
+        accounts.filter(|account| account.is_in(Phase::Execute)).last().map(|account| account.handle())
+    }
+
+    /// Whether the innermost statement is a `DECLARE`, `FETCH` or `MOVE`.
+    #[inline(always)]
+    pub fn is_in_cursor_command(&self) -> bool {
+        self.state.frames.is_in_cursor_command()
     }
 
     /// The id of the client's statement, while one is running.

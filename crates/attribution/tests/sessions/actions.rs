@@ -5,8 +5,8 @@ use std::cell::Cell;
 use waitaccum_attribution::{Actions, Execution, Keep, RECORDS, Watch};
 use waitaccum_ledger::clock::{Clock, Ticker};
 use waitaccum_ledger::{
-    Account, Capacity, Handle, Identity, Label, Ledger, Listed, Mode, Owner, Profile, Recorder, Statement,
-    Switch,
+    Account, Capacity, Handle, Identity, Label, Ledger, Listed, Mode, Origin, Owner, Profile, Recorder,
+    Statement, Switch,
 };
 
 thread_local! {
@@ -77,6 +77,10 @@ impl Actions for Kept {
 
     fn assign_id(&mut self, handle: Handle) {
         self.recorder.assign_id(handle);
+    }
+
+    fn origin_of_failed(&mut self, _: [u8; 5]) -> Origin {
+        self.recorder.unnamed_origin()
     }
 
     fn switch(&mut self, switch: Switch) {

@@ -1,8 +1,8 @@
 //! Version 3 of history's periods, in postcard's encoding. Once it is released, no type here ever changes.
 //!
-//! A record is a [`v1::Record`]'s span, seven lists, and a sequence of [`Summary`]. Each list is an `Additions` and its
+//! A record is a [`v1::Record`]'s span, eight lists, and a sequence of [`Summary`]. Each list is an `Additions` and its
 //! items, each of which is encoded and then stored as a byte string. The lists are, in order, of applications (`Name`),
-//! tags (`Name`), [`Cause`], query keys (`u64`), [`Statement`], [`Owner`] and [`Activity`].
+//! tags (`Name`), [`Cause`], query keys (`u64`), [`Statement`], plan ids (`u64`), [`Owner`] and [`Activity`].
 
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,7 @@ pub struct Activity<Text = String> {
 
 #[derive(Serialize, Deserialize)]
 pub struct Summary<'a> {
-    /// A bit for each of the first five lists by which it tells rows apart.
+    /// A bit for each of the first six lists by which it tells rows apart.
     pub columns: u8,
     /// No row was left out.
     pub is_complete: bool,

@@ -132,7 +132,7 @@ impl Slow {
     }
 }
 
-/// From least to most important. When the journal is full, the earlier kinds are dropped first.
+/// They are stored by position, so a new kind goes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MarkKind {
     Checkpoint,
@@ -144,13 +144,54 @@ pub enum MarkKind {
     Shutdown,
     Promotion,
     Crash,
+    Analyze,
+    Ddl,
 }
 
 impl MarkKind {
     pub fn name(self) -> &'static str {
-        ["checkpoint", "dropped", "reset", "reload", "note", "start", "shutdown", "promotion", "crash"]
-            [self as usize]
+        [
+            "checkpoint",
+            "dropped",
+            "reset",
+            "reload",
+            "note",
+            "start",
+            "shutdown",
+            "promotion",
+            "crash",
+            "analyze",
+            "ddl",
+        ][self as usize]
     }
+
+    /// When the journal is full, the least important kinds are dropped first.
+    pub fn importance(self) -> u8 {
+        match self {
+            Self::Checkpoint => 0,
+            Self::Analyze => 1,
+            Self::Ddl => 2,
+            other => 2 + other as u8,
+        }
+    }
+
+    /// Whether a healthy server has many of these.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Self::Checkpoint | Self::Analyze)
+    }
+}
+
+/// What a mark of the kind `ddl` or `analyze` is about.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Alteration<Bytes = Vec<u8>> {
+    pub dbid: u32,
+    pub login_userid: u32,
+    /// Of the two texts.
+    pub encoding: u8,
+    /// The normalised command, or the table's name.
+    pub subject: Bytes,
+    /// `None` for autovacuum.
+    pub application: Option<Bytes>,
 }
 
 /// Something that happened to the server.
@@ -160,15 +201,17 @@ pub struct Mark {
     pub ended_at: Option<i64>,
     pub kind: MarkKind,
     pub detail: Option<String>,
-    /// The role that wrote the note, if this is one.
+    /// The role that wrote the note, or made the alteration.
     pub userid: Option<u32>,
     /// What caused a crash, if that is known. Version 1 does not have it.
     pub death: Option<Death>,
+    /// Version 1 does not have it either.
+    pub alteration: Option<Alteration>,
 }
 
 impl Mark {
     pub fn new(kind: MarkKind, at: i64) -> Self {
-        Self { at, ended_at: None, kind, detail: None, userid: None, death: None }
+        Self { at, ended_at: None, kind, detail: None, userid: None, death: None, alteration: None }
     }
 }
 
@@ -190,7 +233,7 @@ impl Event for Mark {
     }
 
     fn weight(&self) -> u64 {
-        (self.kind as u64) << 48 | self.times().1.abs_diff(self.at).min((1 << 48) - 1)
+        u64::from(self.kind.importance()) << 48 | self.times().1.abs_diff(self.at).min((1 << 48) - 1)
     }
 
     fn decode(version: u32, bytes: &[u8]) -> Option<Self> {
@@ -198,6 +241,6 @@ impl Event for Mark {
             return postcard::from_bytes(bytes).ok();
         }
         let (at, ended_at, kind, detail, userid) = postcard::from_bytes(bytes).ok()?;
-        Some(Self { at, ended_at, kind, detail, userid, death: None })
+        Some(Self { at, ended_at, kind, detail, userid, death: None, alteration: None })
     }
 }

@@ -153,6 +153,10 @@ impl Filter {
         self.0.iter().any(|&(dimension, _)| is_wanted(dimension))
     }
 
+    pub fn names_origin(&self) -> bool {
+        self.names(|dimension| matches!(dimension, Dimension::Application | Dimension::Tag))
+    }
+
     /// Whether the conditions on `dimension` hold. `value` is called only if there are any.
     pub fn admits(&self, dimension: Dimension, mut value: impl FnMut() -> Option<Value>) -> bool {
         self.0.iter().filter(|(named, _)| *named == dimension).all(|(_, wanted)| {

@@ -11,6 +11,8 @@ pub enum Column {
     Cause,
     Query,
     Statement,
+    /// Only time in the phase `execute` has one, and some measures.
+    Plan,
     /// The role and the database. Every summary has it, because it decides who may see a row.
     Owner,
     /// The type of process, the phase and the event. Every summary has it too.
@@ -18,17 +20,19 @@ pub enum Column {
 }
 
 impl Column {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Application,
         Self::Tag,
         Self::Cause,
         Self::Query,
         Self::Statement,
+        Self::Plan,
         Self::Owner,
         Self::Activity,
     ];
     /// Those that only some summaries have.
-    pub const OPTIONAL: [Self; 5] = [Self::Application, Self::Tag, Self::Cause, Self::Query, Self::Statement];
+    pub const OPTIONAL: [Self; 6] =
+        [Self::Application, Self::Tag, Self::Cause, Self::Query, Self::Statement, Self::Plan];
 }
 
 /// A set of optional columns, with one bit for each.

@@ -7,6 +7,7 @@
 pub mod dimension;
 pub mod items;
 pub mod key;
+pub mod measure;
 pub mod object;
 pub mod row;
 pub mod text_key;

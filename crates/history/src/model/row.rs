@@ -5,10 +5,12 @@ use std::io;
 use waitaccum_ledger::{Amount, EventName, NamedKey, Origin, Phase, Statement};
 
 use super::items::Items;
-use super::key::{Column, Key};
+use super::key::{Column, Columns, Key};
+use super::measure::{NamedMeasure, measure_of};
 use super::text_key::{NOT_RECORDED, TextKey};
 use crate::format::v2::{self, NamedCause, NamedOrigin};
 use crate::format::v3;
+use crate::support::memory::try_collect;
 
 /// The statement that a row belongs to, with substitutes for the query id if it has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -69,6 +71,8 @@ pub struct Row<'a> {
     pub subject: Subject,
     /// The key of the statement's query, if its text is known.
     pub query: Option<u64>,
+    /// The id of its plan.
+    pub plan: Option<u64>,
     pub key: &'a NamedKey,
     /// `None` if the application and the tag are not known.
     pub origin: Option<&'a NamedOrigin>,
@@ -83,7 +87,16 @@ impl<'a> Row<'a> {
     pub fn plain(statement: Statement, key: &'a NamedKey, amount: Amount) -> Self {
         static NONE: NamedOrigin = NamedOrigin::NONE;
         let subject = Subject { statement, ..Subject::default() };
-        Self { subject, query: None, key, origin: Some(&NONE), cause: None, root_query: None, amount }
+        Self {
+            subject,
+            query: None,
+            plan: None,
+            key,
+            origin: Some(&NONE),
+            cause: None,
+            root_query: None,
+            amount,
+        }
     }
 
     /// Whether this is the sum of statements that there was no room to tell apart. Version 1 marked that only by an
@@ -120,6 +133,9 @@ impl<'a> Row<'a> {
         if let Some(query) = self.query {
             key[Column::Query] = items.number_of(Column::Query, &query)?;
         }
+        if let Some(plan) = self.plan {
+            key[Column::Plan] = items.number_of(Column::Plan, &plan)?;
+        }
         if !self.is_remainder() {
             let Subject { statement, text, pending, caller, .. } = self.subject;
             let Statement { queryid, top_queryid, userid, dbid, nested: is_nested, variant, .. } = statement;
@@ -140,6 +156,8 @@ pub struct Activity {
     pub is_nested: bool,
     /// As in [`Subject`].
     pub is_resumed: bool,
+    /// If there is one, the amounts are that, and not calls and time.
+    pub measure: Option<NamedMeasure>,
 }
 
 impl Activity {
@@ -151,7 +169,15 @@ impl Activity {
             phase: phase.into(),
             event: EventName { kind: event_type, name: event },
         };
-        Some(Self { key, is_nested, is_resumed })
+        Some(Self { measure: measure_of(&key), key, is_nested, is_resumed })
+    }
+
+    /// By the number of each activity, whether `test` holds for it.
+    pub(crate) fn test_all(items: &Items, test: impl Fn(&Self) -> bool) -> io::Result<Vec<bool>> {
+        let all = items
+            .all(Column::Activity)
+            .map(|item| Self::decode(item).is_some_and(|activity| test(&activity)));
+        try_collect([false].into_iter().chain(all))
     }
 
     /// Whether the calls are executions rather than waits.
@@ -163,6 +189,9 @@ impl Activity {
         self.key.event.kind == "Lock"
     }
 }
+
+/// The columns that [`text_keys`] reads.
+pub const WITH_TEXTS: Columns = Columns::of(&[Column::Cause, Column::Query, Column::Statement]);
 
 /// The keys of all texts that a stored row refers to.
 pub fn text_keys(items: &Items, key: Key) -> impl Iterator<Item = TextKey> + use<> {
@@ -178,4 +207,10 @@ pub fn text_keys(items: &Items, key: Key) -> impl Iterator<Item = TextKey> + use
     });
     let own = own.into_iter().map(move |id| subject.text_key(id, false));
     own.chain(roots.into_iter().flatten()).filter(|key| key.id != 0)
+}
+
+/// The same for the text of its plan.
+pub fn plan_key(items: &Items, key: Key) -> Option<TextKey> {
+    let v3::Owner { userid, dbid, .. } = items.get(Column::Owner, key)?;
+    Some(TextKey::of_role(items.get(Column::Plan, key)?, dbid, userid))
 }

@@ -43,6 +43,7 @@ impl EarlierDefinitions {
             Some(Row {
                 subject: *subjects.get(subject)?,
                 query: None,
+                plan: None,
                 key: names.get(name)?,
                 origin: origin.map_or(Some(None), |number| origins.get(number as usize).map(Some))?,
                 cause: cause.map_or(Some(None), |number| causes.get(number as usize).map(Some))?,

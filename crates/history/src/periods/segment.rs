@@ -14,6 +14,7 @@ use crate::format::v1;
 use crate::format::v3::{self, Record};
 use crate::model::items::Items;
 use crate::model::key::{Column, Columns, Key};
+use crate::model::measure::measured_key;
 use crate::model::row::{Activity, Subject};
 use crate::summaries::kind::Kind;
 use crate::summaries::stored::{Part, Summary};
@@ -87,6 +88,13 @@ impl<'file> Segment<'file> {
     /// In the order of their numbers, which begin with 1.
     pub fn activities(&self) -> &[Activity] {
         &self.activities
+    }
+
+    /// Whether measures were recorded throughout one of its periods.
+    pub fn is_measured(&self, period: &Period) -> bool {
+        let marker = measured_key();
+        let measured = period.totals().filter(|&(key, _)| self.activity(key).key == marker);
+        measured.map(|(_, amount)| amount.time).sum::<u64>() >= period.micros()
     }
 
     pub fn subject(&self, key: Key) -> Subject {

@@ -29,6 +29,8 @@ pub struct Selected {
     pub has_time: bool,
     /// An execution counts whichever of its waits and phases are asked for.
     pub has_executions: bool,
+    /// So do its measures.
+    pub has_measure: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,6 +67,7 @@ impl<'a> Conditions<'a> {
             Selected {
                 has_time: is_admitted && has_time,
                 has_executions: is_admitted && activity.counts_executions(),
+                has_measure: is_admitted && activity.measure.is_some(),
             }
         };
         let activities =

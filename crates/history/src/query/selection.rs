@@ -14,19 +14,13 @@ use foldhash::HashMap;
 use waitaccum_ledger::Amount;
 
 use super::conditions::{Conditions, Selected, Verdict, Visibility};
-use super::values::{Reader, Values};
+use super::values::{Found, Reader, Values};
 use crate::model::dimension::Filter;
 use crate::model::key::{Column, Columns, Key};
+use crate::model::measure::NamedMeasure;
 use crate::periods::segment::{Period, Segment};
 use crate::summaries::stored::{Part, Summary};
 use crate::support::memory::try_add;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Found {
-    pub key: Key,
-    /// The key then has only an activity. Either its values were not kept, or it is not known whether it is selected.
-    pub is_remainder: bool,
-}
 
 pub struct Selection<'a> {
     pub values: Values<'a>,
@@ -40,6 +34,15 @@ struct Question<'a> {
     conditions: Columns,
     /// By activity.
     includes: &'a [bool],
+    /// The activities are measures that only the totals and the summaries by query have.
+    is_by_query_only: bool,
+}
+
+impl Question<'_> {
+    fn best_summary<'p, 'file>(&self, part: &'p Part<'file>, columns: Columns) -> Option<&'p Summary<'file>> {
+        let needs_plans = self.is_by_query_only && columns != Columns::NONE;
+        part.best_for(if needs_plans { columns | Columns::of(&[Column::Plan]) } else { columns })
+    }
 }
 
 /// What a summary has of one activity.
@@ -91,7 +94,7 @@ impl<'a> Selection<'a> {
         let is_split = (wanted | conditions).has(Column::Cause);
         let includes = [true, false].map(|with_cause| {
             let selected = self.conditions.activities.iter().skip(1).zip(activities);
-            let includes = selected.map(|(&Selected { has_time, has_executions }, activity)| {
+            let includes = selected.map(|(&Selected { has_time, has_executions, .. }, activity)| {
                 (has_time || has_executions) && with_cause == (is_split && activity.is_lock())
             });
             Vec::from_iter([false].into_iter().chain(includes))
@@ -99,9 +102,47 @@ impl<'a> Selection<'a> {
         let [wanted_of_others, conditions_of_others] =
             [wanted, conditions].map(|all| all.without(Column::Cause));
         let questions = [
-            Question { wanted, conditions, includes: &includes[0] },
-            Question { wanted: wanted_of_others, conditions: conditions_of_others, includes: &includes[1] },
+            Question { wanted, conditions, includes: &includes[0], is_by_query_only: false },
+            Question {
+                wanted: wanted_of_others,
+                conditions: conditions_of_others,
+                includes: &includes[1],
+                is_by_query_only: false,
+            },
         ];
+        self.answer_all(periods, &questions, visit)
+    }
+
+    /// Like [`Self::sums`], for the measures that `is_wanted` accepts. The filter's conditions on waits do not apply to those.
+    pub fn measures(
+        &mut self,
+        periods: &[Period],
+        wanted: Columns,
+        is_wanted: impl Fn(&NamedMeasure) -> bool,
+    ) -> io::Result<HashMap<Found, Amount>> {
+        let selected = self.conditions.activities.iter().skip(1).zip(self.values.segment.activities());
+        let includes = selected
+            .map(|(selected, it)| selected.has_measure && it.measure.as_ref().is_some_and(&is_wanted));
+        let includes = Vec::from_iter([false].into_iter().chain(includes));
+        let mut included = self.values.segment.activities().iter().zip(&includes[1..]).filter(|(_, is)| **is);
+        let question = Question {
+            wanted,
+            conditions: self.conditions.columns.without(Column::Cause),
+            includes: &includes,
+            is_by_query_only: included
+                .any(|(it, _)| !it.measure.as_ref().is_some_and(NamedMeasure::is_by_origin)),
+        };
+        let mut sums = HashMap::<Found, Amount>::default();
+        self.answer_all(periods, &[question], &mut |found, amount| try_add(&mut sums, found, amount))?;
+        Ok(sums)
+    }
+
+    fn answer_all<'p>(
+        &mut self,
+        periods: impl IntoIterator<Item = &'p Period<'p>>,
+        questions: &[Question],
+        visit: &mut impl FnMut(Found, Amount) -> io::Result<()>,
+    ) -> io::Result<()> {
         for part in periods.into_iter().flat_map(|period| &period.parts) {
             for question in questions.iter().filter(|question| question.includes.contains(&true)) {
                 self.answer(part, question, visit)?;
@@ -116,7 +157,7 @@ impl<'a> Selection<'a> {
         question: &Question,
         visit: &mut impl FnMut(Found, Amount) -> io::Result<()>,
     ) -> io::Result<()> {
-        let best = part.best_for(question.wanted | question.conditions);
+        let best = question.best_summary(part, question.wanted | question.conditions);
         let tallies = self.scan(best, question, visit)?;
         let is_exact = best.is_some_and(|best| best.is_complete)
             && (question.conditions == Columns::NONE
@@ -149,8 +190,9 @@ impl<'a> Selection<'a> {
         );
         let (mut limits, mut consulted) = (totals.clone(), Vec::new());
         let others = conditions.iter().map(|column| Columns::of(&[column])).chain([conditions]);
-        let summaries =
-            others.filter_map(|columns| part.best_for(columns)).chain(scanned.map(|(summary, _)| summary));
+        let summaries = others
+            .filter_map(|columns| question.best_summary(part, columns))
+            .chain(scanned.map(|(summary, _)| summary));
         for summary in summaries.filter(|_| conditions != Columns::NONE) {
             if consulted.contains(&summary.kind) {
                 continue;
@@ -173,7 +215,7 @@ impl<'a> Selection<'a> {
     fn scan(
         &mut self,
         summary: Option<&Summary>,
-        &Question { wanted, conditions, includes }: &Question,
+        &Question { wanted, conditions, includes, .. }: &Question,
         visit: &mut impl FnMut(Found, Amount) -> io::Result<()>,
     ) -> io::Result<Vec<Tally>> {
         let (mut tallies, needs_owner) =
@@ -194,7 +236,7 @@ impl<'a> Selection<'a> {
             if verdict == Verdict::No {
                 tally.excluded += row.amount;
             } else if verdict == Verdict::Maybe
-                || !row.key.known().covers(wanted)
+                || !row.key.known().covers(wanted.without(Column::Plan))
                 || owner == 0 && needs_owner
             {
                 tally.unresolved += row.amount;

@@ -8,11 +8,11 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use waitaccum_ledger::Amount;
 
-use super::selection::{Found, Selection};
-use super::values::Reader;
+use super::selection::Selection;
+use super::values::{Found, Reader};
 use crate::model::dimension::Dimension::*;
 use crate::model::dimension::{Dimension, Filter, Value};
-use crate::model::key::{Column, Columns};
+use crate::model::key::{Column, Columns, Key};
 use crate::model::text_key::HeaviestTexts;
 use crate::periods::segment::{Period, Segment};
 use crate::support::memory::try_collect;
@@ -33,7 +33,26 @@ pub struct Slice {
     pub covered: u64,
     pub(crate) groups: HashMap<Option<Value>, Group>,
     pub texts: HeaviestTexts,
-    events: HashMap<String, Rc<str>>,
+    labels: EventLabels,
+}
+
+/// Makes each `type:name` once, so that two can be compared by their addresses.
+#[derive(Default)]
+pub(super) struct EventLabels(HashMap<String, Rc<str>>);
+
+impl EventLabels {
+    /// A cache by activity, for [`Self::get`].
+    pub fn of(&self, segment: &Segment) -> io::Result<Vec<Option<Rc<str>>>> {
+        segment.for_each_item(Column::Activity, None)
+    }
+
+    pub fn get(&mut self, cache: &mut [Option<Rc<str>>], segment: &Segment, key: Key) -> Rc<str> {
+        let label = cache[key[Column::Activity] as usize].get_or_insert_with(|| {
+            let label = segment.activity(key).value(Event).to_string();
+            self.0.entry(label).or_insert_with_key(|label| label.as_str().into()).clone()
+        });
+        label.clone()
+    }
 }
 
 impl Slice {
@@ -44,7 +63,7 @@ impl Slice {
             covered: 0,
             groups: HashMap::default(),
             texts: HeaviestTexts::default(),
-            events: HashMap::default(),
+            labels: EventLabels::default(),
         }
     }
 
@@ -56,9 +75,9 @@ impl Slice {
         let counts_nested =
             self.by != TopStatement || self.filter.names(|dimension| matches!(dimension, Statement | Query));
         let mut selection = Selection::new(segment, &self.filter, has_idle, reader)?;
-        let (values, mut events) = (selection.values, segment.for_each_item(Column::Activity, None)?);
+        let (values, mut labels) = (selection.values, self.labels.of(segment)?);
 
-        for (Found { key, is_remainder }, amount) in
+        for (found @ Found { key, .. }, amount) in
             selection.sums(&segment.periods, Columns::of(&[self.by.column()]))?
         {
             let activity = segment.activity(key);
@@ -70,21 +89,17 @@ impl Slice {
             if !has_time && !counts {
                 continue;
             }
-            let value = values.of(self.by, key).filter(|_| !is_remainder);
-            if let Some(Value::Statement(id) | Value::WithoutText(id)) = value
-                && let Some(text) = values.text_key(self.by, key)
-            {
-                self.texts.add(id.number(), text, if has_time { amount.time } else { 0 })?;
-            }
+            let value = values.noting_text(
+                self.by,
+                found,
+                if has_time { amount.time } else { 0 },
+                &mut self.texts,
+            )?;
             self.groups.try_reserve(1)?;
             let group = self.groups.entry(value).or_default();
             group.count += if counts { amount.calls } else { 0 };
             if has_time {
-                let event = events[key[Column::Activity] as usize].get_or_insert_with(|| {
-                    let label = activity.value(Event).to_string();
-                    self.events.entry(label).or_insert_with_key(|label| label.as_str().into()).clone()
-                });
-                group.add(event, amount)?;
+                group.add(&self.labels.get(&mut labels, segment, key), amount)?;
             }
         }
         Ok(())
@@ -104,7 +119,7 @@ impl Slice {
 }
 
 impl Group {
-    fn add(&mut self, event: &Rc<str>, amount: Amount) -> io::Result<()> {
+    pub(super) fn add(&mut self, event: &Rc<str>, amount: Amount) -> io::Result<()> {
         self.micros += amount.time;
         match self.waits.iter_mut().find(|(known, _)| Rc::ptr_eq(known, event)) {
             Some((_, sum)) => *sum += amount,

@@ -1,5 +1,6 @@
 //! The values of a segment's rows, as one reader may see them.
 
+use std::io;
 use std::rc::Rc;
 
 use crate::format::v2::{Name, StatementId, TAG_BYTES};
@@ -8,7 +9,7 @@ use crate::model::dimension::Dimension::*;
 use crate::model::dimension::{Dimension, Value};
 use crate::model::key::{Column, Key};
 use crate::model::row::{Activity, Subject};
-use crate::model::text_key::TextKey;
+use crate::model::text_key::{HeaviestTexts, TextKey};
 use crate::periods::segment::Segment;
 
 /// What reading needs from the server: privileges, encodings, and the journal of texts. Each may raise the server's errors.
@@ -20,6 +21,14 @@ pub trait Reader {
     fn later_id(&self, pending: u64) -> Option<u64>;
     /// The query key of a statement's text, if there is a text that the reading role may see.
     fn query_of(&self, text: TextKey) -> Option<u64>;
+}
+
+/// A row that a selection has found.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Found {
+    pub key: Key,
+    /// The key then has only an activity. Either its values were not kept, or it is not known whether it is selected.
+    pub is_remainder: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +60,27 @@ impl Values<'_> {
             BlockerApplication => self.name(&self.root(key)?.0.application),
             Relation => Value::Relation(items.get::<v3::Cause>(Column::Cause, key)?.names.relation?),
         })
+    }
+
+    /// The value of a row that was found, or `None` for the remainder. If that is a statement, its text gains that weight in `texts`.
+    pub(super) fn noting_text(
+        self,
+        dimension: Dimension,
+        Found { key, is_remainder }: Found,
+        micros: u64,
+        texts: &mut HeaviestTexts,
+    ) -> io::Result<Option<Value>> {
+        let value = self.of(dimension, key).filter(|_| !is_remainder);
+        if let Some(Value::Statement(id) | Value::WithoutText(id)) = value
+            && let Some(text) = self.text_key(dimension, key)
+        {
+            texts.add(id.number(), text, micros)?;
+        }
+        Ok(value)
+    }
+
+    pub fn plan_id(self, key: Key) -> Option<u64> {
+        self.segment.items.get(Column::Plan, key)
     }
 
     /// The query of a lock wait's root.

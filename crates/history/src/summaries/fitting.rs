@@ -35,6 +35,7 @@ impl Chosen {
 
 /// The detail if it fits, and otherwise the heaviest groups. `defined` has the items that the file has already.
 pub fn fit(sums: &mut Sums, budget: u64, defined: &Items) -> io::Result<Vec<Chosen>> {
+    sums.fold_plans()?;
     if !sums.has_spilled()
         && let Some(shortcuts) = beside_detail(sums, budget.max(LEAST_BYTES), defined)?
     {

@@ -3,6 +3,7 @@
 use crate::model::dimension::Dimension;
 use crate::model::key::Column::*;
 use crate::model::key::Columns;
+use crate::model::row;
 
 /// Those with one column come before the pairs, which are ranked by them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +48,8 @@ impl Kind {
             Self::Totals => &[],
             Self::Applications => &[Application],
             Self::Tags => &[Tag],
-            Self::Statements => &[Query, Statement],
-            Self::Queries => &[Query],
+            Self::Statements => &[Query, Statement, Plan],
+            Self::Queries => &[Query, Plan],
             Self::Causes => &[Cause],
             Self::QueriesOfApplications => &[Application, Query, Statement],
             Self::QueriesOfTags => &[Tag, Query, Statement],
@@ -87,8 +88,24 @@ impl Kind {
         matches!(self, Self::Causes | Self::WaitersOfCauses)
     }
 
-    /// Whether a question about `columns` can be answered from it. A question about causes is only about lock waits.
+    /// Durations and the starts of plans would take too much room in the others.
+    fn has_all_measures(self) -> bool {
+        self == Self::Totals || self.columns().has(Plan)
+    }
+
+    pub fn has_rows_of(self, activity: &row::Activity) -> bool {
+        match &activity.measure {
+            _ if self.has_only_locks() => activity.is_lock(),
+            Some(measure) => measure.is_by_origin() || self.has_all_measures(),
+            None => true,
+        }
+    }
+
+    /// Whether a question about `columns` can be answered from it. A question about causes is only about lock waits. One about
+    /// plans, or about no column, may be about any measure.
     pub fn covers(self, columns: Columns) -> bool {
-        self.columns().covers(columns) && (!self.has_only_locks() || columns.has(Cause))
+        self.columns().covers(columns)
+            && (!self.has_only_locks() || columns.has(Cause))
+            && (columns != Columns::NONE || self.has_all_measures())
     }
 }

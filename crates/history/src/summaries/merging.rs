@@ -3,6 +3,7 @@
 use std::io;
 
 use super::kind::Kind;
+use super::plans::fold_lightest;
 use super::projection::Projection;
 use super::ranking::Ranking;
 use super::stored::{Part, Summary};
@@ -19,7 +20,9 @@ pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
     const LEAST_ROW_BYTES: u64 = 5;
     let mut sums = Sums::default();
     sums.items = items.try_clone()?;
-    if let Some(detail) = add_details(parts, ((budget / LEAST_ROW_BYTES) as usize).clamp(1000, MOST_ROWS))? {
+    if let Some(detail) =
+        add_details(parts, items, ((budget / LEAST_ROW_BYTES) as usize).clamp(1000, MOST_ROWS))?
+    {
         sums.detail = detail;
         return Ok(sums);
     }
@@ -58,13 +61,16 @@ fn sources<'a, 'file>(parts: &[&'a Part<'file>], kind: Kind) -> io::Result<Vec<O
     try_collect(parts.iter().map(|part| part.best_for(kind.columns()).filter(is_usable)))
 }
 
-fn add_details(parts: &[&Part], most_rows: usize) -> io::Result<Option<Table>> {
+fn add_details(parts: &[&Part], items: &Items, most_rows: usize) -> io::Result<Option<Table>> {
     let Some(details) = parts.iter().map(|part| part.detail()).collect::<Option<Vec<_>>>() else {
         return Ok(None);
     };
     let mut table = Table::default();
-    for (key, amount) in details.into_iter().flat_map(Summary::amounts) {
-        table.add(key, amount)?;
+    for detail in details {
+        detail.amounts().try_for_each(|(key, amount)| table.add(key, amount))?;
+        if table.len() > most_rows {
+            fold_lightest(&mut table, items)?;
+        }
         if table.len() > most_rows {
             return Ok(None);
         }

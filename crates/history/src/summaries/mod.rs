@@ -7,7 +7,8 @@
 //!
 //! `kind.rs` lists the summaries. `sums.rs` adds up a period in memory, with one `table.rs` for each kind, which
 //! `projection.rs` fills. `merging.rs` does the same for stored periods.
-//! `grouping.rs` says which rows are kept together, `ranking.rs` orders those groups, and `fitting.rs` keeps as much as a budget of bytes allows. `packing.rs`
+//! `grouping.rs` says which rows are kept together, `ranking.rs` orders those groups, and `fitting.rs` keeps as much as a budget of bytes allows.
+//! `plans.rs` bounds each query's plans before that. `packing.rs`
 //! encodes rows, and `stored.rs` is a period's summaries as a reader finds them.
 
 pub mod fitting;
@@ -15,6 +16,7 @@ mod grouping;
 pub mod kind;
 pub mod merging;
 pub mod packing;
+pub mod plans;
 mod projection;
 mod ranking;
 pub mod stored;

@@ -1,8 +1,8 @@
 //! Encodes a summary's rows. This is part of format version 3.
 //!
-//! Rows may be in any order, and are smallest if sorted by key. Each begins with a byte that has a bit for each of the first six columns in which it differs
+//! Rows may be in any order, and are smallest if sorted by key. Each begins with a byte that has a bit for each of the first seven columns in which it differs
 //! from the row before, and the bit [`IS_WHOLE`]. Then come varints: the signed difference in each such column, the
-//! activity's number, the calls and the time.
+//! activity's number, one more than the calls, and the time. So a value of which the greatest is kept has 0 there.
 
 use std::io;
 
@@ -24,7 +24,7 @@ pub struct StoredRow {
 
 pub fn pack(mut rows: Vec<StoredRow>) -> io::Result<Vec<u8>> {
     // One number compares fastest. Where large numbers overlap in it, the order is only less compact.
-    rows.sort_unstable_by_key(|row| row.key.0.iter().fold(0, |all, &number| all << 18 ^ u128::from(number)));
+    rows.sort_unstable_by_key(|row| row.key.0.iter().fold(0, |all, &number| all << 16 ^ u128::from(number)));
     let (mut bytes, mut previous) = (Vec::new(), Key::default());
     for StoredRow { key, amount, is_whole } in rows {
         let changed = || (0..DELTA_CODED).filter(|&column| key.0[column] != previous.0[column]);
@@ -35,7 +35,7 @@ pub fn pack(mut rows: Vec<StoredRow>) -> io::Result<Vec<u8>> {
         for column in changed() {
             put(&mut bytes, &(key.0[column].wrapping_sub(previous.0[column]) as i32))?;
         }
-        put(&mut bytes, &(key[Column::Activity], amount.calls, amount.time))?;
+        put(&mut bytes, &(key[Column::Activity], amount.calls.wrapping_add(1), amount.time))?;
         previous = key;
     }
     Ok(bytes)
@@ -44,7 +44,7 @@ pub fn pack(mut rows: Vec<StoredRow>) -> io::Result<Vec<u8>> {
 /// About what a row takes, without the columns in which it differs from the row before.
 pub fn row_bytes(amount: Amount) -> u64 {
     let varint = |number: u64| u64::from(number.max(1).ilog2() / 7 + 1);
-    2 + varint(amount.calls) + varint(amount.time)
+    2 + varint(amount.calls.wrapping_add(1)) + varint(amount.time)
 }
 
 /// `counts` has the number of items in each column. The rows end at the first that refers to any other.
@@ -67,7 +67,8 @@ pub fn unpack(mut bytes: &[u8], counts: Key) -> impl Iterator<Item = StoredRow> 
             }
             let activity = take_varint(&mut bytes)? as u32;
             key[Column::Activity] = (1..=counts[Column::Activity]).contains(&activity).then_some(activity)?;
-            let amount = Amount { calls: take_varint(&mut bytes)?, time: take_varint(&mut bytes)? };
+            let amount =
+                Amount { calls: take_varint(&mut bytes)?.wrapping_sub(1), time: take_varint(&mut bytes)? };
             Some(StoredRow { key, amount, is_whole: flags & IS_WHOLE != 0 })
         },
     )

@@ -9,7 +9,6 @@ use super::table::Table;
 use crate::model::items::Items;
 use crate::model::key::{Column, Columns, Key};
 use crate::model::row::Activity;
-use crate::support::memory::try_collect;
 
 /// Pairs keep the statements of a query that has no more than this. One with an id for each tenant would multiply them.
 const MOST_STATEMENTS_IN_PAIRS: u8 = 4;
@@ -26,10 +25,7 @@ pub struct Projection {
 impl Projection {
     /// For a pair, `tables` must have that of statements already.
     pub fn new(items: &Items, kind: Kind, tables: &[Table]) -> io::Result<Self> {
-        let includes = |item| {
-            !kind.has_only_locks() || Activity::decode(item).is_some_and(|activity| activity.is_lock())
-        };
-        let includes = try_collect([false].into_iter().chain(items.all(Column::Activity).map(includes)))?;
+        let includes = Activity::test_all(items, |activity| kind.has_rows_of(activity))?;
         let mut statement_counts = Vec::new();
         if let Some(statements) = tables.get(Kind::Statements as usize).filter(|_| kind.is_pair()) {
             statement_counts = items.for_each(Column::Query, 0_u8)?;

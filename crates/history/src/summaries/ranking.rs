@@ -19,7 +19,7 @@
 use std::io;
 
 use foldhash::{HashMap, HashSet};
-use waitaccum_ledger::{Amount, Phase};
+use waitaccum_ledger::{Amount, Measure, Phase};
 
 use super::grouping::{GroupId, Grouping};
 use super::kind::Kind;
@@ -42,7 +42,7 @@ pub struct Group {
     pub id: GroupId,
     pub priority: f64,
     pub rows: usize,
-    /// About what its rows take in a file, with the definitions of its statements other than that in `key`.
+    /// About what its rows take in a file, with the definitions of its statements and plans other than those in `key`.
     pub bytes: u64,
     /// One of its rows.
     pub key: Key,
@@ -51,10 +51,10 @@ pub struct Group {
 
 pub struct Ranking {
     pub grouping: Grouping,
-    /// By activity, what one microsecond adds to a share.
-    per_micro: Vec<f64>,
-    per_call: f64,
+    /// By activity, what one call and one microsecond add to a share.
+    weights: Vec<[f64; 2]>,
     statement_count: usize,
+    plan_count: usize,
 }
 
 impl Ranking {
@@ -62,25 +62,37 @@ impl Ranking {
         // Idle time is far greater than active time and says less, so it is measured apart, and counts for less.
         const WEIGHTS: [f64; 4] = [1.0, 1.0 / 8.0, 1.0 / 64.0, 0.0];
         const WEIGHT_OF_CALLS: f64 = 1.0 / 64.0;
+        let activities =
+            try_collect([None].into_iter().chain(items.all(Column::Activity).map(Activity::decode)))?;
         let class =
-            |item| match Activity::decode(item).map_or(Phase::Untracked, |activity| activity.key.phase) {
+            |activity: &Option<Activity>| match activity.as_ref().map_or(Phase::Untracked, |it| it.key.phase)
+            {
                 Phase::Plan | Phase::Execute | Phase::Commit => 0,
                 Phase::IdleInTransaction => 1,
                 Phase::Idle | Phase::Background => 2,
                 Phase::Untracked => 3,
             };
-        let classes = try_collect([3].into_iter().chain(items.all(Column::Activity).map(class)))?;
         let mut sums = [Amount::default(); WEIGHTS.len()];
-        totals.iter().for_each(|(key, amount)| sums[classes[key[Column::Activity] as usize]] += amount);
+        totals
+            .iter()
+            .for_each(|(key, amount)| sums[class(&activities[key[Column::Activity] as usize])] += amount);
+        let per_micro = |class: usize| WEIGHTS[class] / sums[class].time.max(1) as f64;
+        // Without timing, calls are all that there is.
+        let per_call = if sums[0].time == 0 { 1.0 } else { WEIGHT_OF_CALLS }
+            / sums[..3].iter().map(|sum| sum.calls).sum::<u64>().max(1) as f64;
+        let weights = |activity: &Option<Activity>| match class(activity) {
+            // A long execution has all its measures in the period in which it ends, however little of its time that has.
+            3 if activity.as_ref().is_some_and(|it| it.measure == Some(Measure::Longest)) => {
+                [0.0, per_micro(0) / 4.0]
+            }
+            3 => [0.0; 2],
+            class => [per_call, per_micro(class)],
+        };
         Ok(Self {
             grouping: Grouping::new(items)?,
+            weights: try_collect(activities.iter().map(weights))?,
             statement_count: items.count(Column::Statement) as usize,
-            per_micro: try_collect(
-                classes.iter().map(|&class| WEIGHTS[class] / sums[class].time.max(1) as f64),
-            )?,
-            // Without timing, calls are all that there is.
-            per_call: if sums[0].time == 0 { 1.0 } else { WEIGHT_OF_CALLS }
-                / sums.iter().map(|sum| sum.calls).sum::<u64>().max(1) as f64,
+            plan_count: items.count(Column::Plan) as usize,
         })
     }
 
@@ -151,12 +163,15 @@ impl Ranking {
         // With its copy. A statement that is nested in many others has one for each.
         const DEFINITION_BYTES: u64 = 48;
         let mut is_defined = try_collect((0..=self.statement_count).map(|statement| statement == 0))?;
+        // With its copy, and the steps to its rows and back.
+        const PLAN_BYTES: u64 = 26;
+        let mut is_plan_defined = try_collect((0..=self.plan_count).map(|plan| plan == 0))?;
         let (mut groups, mut indexes) = (Vec::new(), HashMap::<GroupId, u32>::default());
         // Stored rows are sorted, so most are in the group of the row before.
         let mut latest: Option<(Key, u32)> = None;
         rows.try_for_each(|(key, amount)| {
-            let share = amount.time as f64 * self.per_micro[key[Column::Activity] as usize]
-                + amount.calls as f64 * self.per_call;
+            let [per_call, per_micro] = self.weights[key[Column::Activity] as usize];
+            let share = amount.calls as f64 * per_call + amount.time as f64 * per_micro;
             if !latest.is_some_and(|(latest, _)| latest.differs_only_in_activity(key)) {
                 let id = group_of(key);
                 let index = match indexes.get(&id) {
@@ -179,6 +194,8 @@ impl Ranking {
             let (group, statement) = (&mut groups[index as usize], key[Column::Statement]);
             let is_new = !std::mem::replace(&mut is_defined[statement as usize], true);
             group.bytes += DEFINITION_BYTES * u64::from(is_new && statement != group.key[Column::Statement]);
+            let is_new = !std::mem::replace(&mut is_plan_defined[key[Column::Plan] as usize], true);
+            group.bytes += PLAN_BYTES * u64::from(is_new && key[Column::Plan] != group.key[Column::Plan]);
             group.share += share;
             (group.rows, group.bytes) = (group.rows + 1, group.bytes + row_bytes(amount));
             io::Result::Ok(())

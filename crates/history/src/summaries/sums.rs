@@ -9,12 +9,13 @@ use foldhash::HashSet;
 use waitaccum_ledger::{Amount, NamedKey};
 
 use super::kind::Kind;
+use super::plans::{counts_starts, fold_lightest};
 use super::projection::Projection;
 use super::ranking::Ranking;
 use super::table::Table;
 use crate::model::items::{Items, Renumbering};
 use crate::model::key::{Column, Key};
-use crate::model::row::{Row, text_keys};
+use crate::model::row::{Row, WITH_TEXTS, plan_key, text_keys};
 use crate::model::text_key::TextKey;
 use crate::support::memory::{try_collect, try_collect_set, try_push};
 
@@ -113,7 +114,7 @@ impl Sums {
 
     /// The texts that its rows refer to and that `is_wanted` accepts, the heaviest rows' first.
     pub(crate) fn text_keys(&self, is_wanted: impl Fn(&TextKey) -> bool) -> io::Result<Vec<TextKey>> {
-        let subjects = Table::of_subjects(self.tables.iter().chain([&self.detail]).flat_map(Table::iter))?;
+        let subjects = Table::of_times(self.rows(), WITH_TEXTS, &self.items)?;
         let mut keys = Vec::new();
         for (key, amount) in subjects.iter() {
             let mut wanted = text_keys(&self.items, key).filter(&is_wanted);
@@ -122,6 +123,29 @@ impl Sums {
         keys.sort_unstable_by(|one, other| other.cmp(one));
         keys.dedup();
         try_collect(keys.into_iter().map(|(_, key)| key))
+    }
+
+    /// The same for the texts of the plans that have started, in no order.
+    pub(crate) fn plan_keys(&self, is_wanted: impl Fn(&TextKey) -> bool) -> io::Result<Vec<TextKey>> {
+        let starts = counts_starts(&self.items)?;
+        let started = self.rows().filter(|(key, _)| starts[key[Column::Activity] as usize]);
+        try_collect(started.filter_map(|(key, _)| plan_key(&self.items, key)).filter(is_wanted))
+    }
+
+    /// Whether it has so many rows that it should get no more than are needed.
+    pub fn is_crowded(&self) -> bool {
+        self.has_spilled() || self.detail.len() > MOST_ROWS / 4
+    }
+
+    fn rows(&self) -> impl Iterator<Item = (Key, Amount)> {
+        self.tables.iter().chain([&self.detail]).flat_map(Table::iter)
+    }
+
+    pub(crate) fn fold_plans(&mut self) -> io::Result<()> {
+        let tables = self.tables.iter_mut().zip(Kind::COARSE).chain([(&mut self.detail, Kind::Detail)]);
+        tables
+            .filter(|(_, kind)| kind.columns().has(Column::Plan))
+            .try_for_each(|(table, _)| fold_lightest(table, &self.items))
     }
 
     /// Whether the detail has lost rows to the coarser tables.
@@ -136,7 +160,11 @@ impl Sums {
     }
 
     fn spill_if_full(&mut self) -> io::Result<()> {
-        if self.detail.len() > if self.has_spilled() { FEWER_ROWS } else { MOST_ROWS } {
+        let most = if self.has_spilled() { FEWER_ROWS } else { MOST_ROWS };
+        if self.detail.len() > most {
+            self.fold_plans()?;
+        }
+        if self.detail.len() > most {
             self.spill()?;
             self.drop_unused_items()?;
         }

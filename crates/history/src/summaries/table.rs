@@ -7,7 +7,9 @@ use waitaccum_ledger::Amount;
 
 use super::grouping::{GroupId, Grouping};
 use super::kind::Kind;
+use crate::model::items::Items;
 use crate::model::key::{Column, Columns, Key};
+use crate::model::row::Activity;
 use crate::support::memory::{try_add, try_collect_set};
 
 #[derive(Default)]
@@ -72,13 +74,17 @@ impl Table {
         Ok(table)
     }
 
-    /// Adds up `rows` by the columns that refer to texts.
-    pub fn of_subjects(rows: impl Iterator<Item = (Key, Amount)>) -> io::Result<Self> {
-        const WITH_TEXTS: Columns = Columns::of(&[Column::Cause, Column::Query, Column::Statement]);
-        let mut subjects = Self::default();
-        for (mut key, amount) in rows {
+    /// Adds up the time of `rows` by `columns` and their owner.
+    pub fn of_times(
+        rows: impl Iterator<Item = (Key, Amount)>,
+        columns: Columns,
+        items: &Items,
+    ) -> io::Result<Self> {
+        let (mut subjects, is_time) =
+            (Self::default(), Activity::test_all(items, |it| it.measure.is_none())?);
+        for (mut key, amount) in rows.filter(|(key, _)| is_time[key[Column::Activity] as usize]) {
             key[Column::Activity] = 0;
-            subjects.add(key.only(WITH_TEXTS), amount)?;
+            subjects.add(key.only(columns), amount)?;
         }
         Ok(subjects)
     }

@@ -7,10 +7,12 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 
-use super::records::{AnyVersion, Standing, TextRecord, TextRecordV1, Usage, query_key};
+use super::records::{
+    AnyVersion, OfPlans, OfStatements, Standing, TextRecord, TextRecordV1, Usage, query_key,
+};
 use crate::format::trouble::Trouble;
 use crate::journals;
-use crate::journals::reader::Heading;
+use crate::journals::reader::{Heading, Kind};
 use crate::model::text_key::{Author, NOT_RECORDED, TextKey};
 use crate::support::memory::try_push;
 
@@ -57,13 +59,31 @@ impl Texts {
         is_wanted: impl Fn(u64) -> bool,
         may_see: impl FnMut(Author) -> bool,
     ) -> io::Result<(Self, Vec<Trouble>)> {
-        let (mut texts, mut queries) = (Self::read_keys(folder, is_wanted, may_see)?, HashSet::default());
+        Self::read_from::<OfStatements>(folder, is_wanted, may_see)
+    }
+
+    /// The same for plans, whose ids stand in place of query keys.
+    pub fn read_plans(
+        folder: &Path,
+        is_wanted: impl Fn(u64) -> bool,
+        may_see: impl FnMut(Author) -> bool,
+    ) -> io::Result<(Self, Vec<Trouble>)> {
+        Self::read_from::<OfPlans>(folder, is_wanted, may_see)
+    }
+
+    fn read_from<K: Kind>(
+        folder: &Path,
+        is_wanted: impl Fn(u64) -> bool,
+        may_see: impl FnMut(Author) -> bool,
+    ) -> io::Result<(Self, Vec<Trouble>)> {
+        let (mut texts, mut queries) =
+            (Self::read_keys_from::<K>(folder, is_wanted, may_see)?, HashSet::default());
         for candidate in texts.candidates.values().flatten().filter(|candidate| candidate.is_visible) {
             queries.try_reserve(1)?;
             queries.insert(candidate.query);
         }
-        let troubles = journals::reader::read::<TextRecord>(folder, |entry| {
-            let (query, encoding, bytes) = match AnyVersion::of(entry) {
+        let troubles = journals::reader::read::<K>(folder, |entry| {
+            let (query, encoding, bytes) = match AnyVersion::of::<K>(entry) {
                 Some(AnyVersion::Current(TextRecord::Text { encoding, bytes })) => {
                     (entry.heading.number, encoding, bytes)
                 }
@@ -84,15 +104,19 @@ impl Texts {
     }
 
     /// Reads only what [`Self::query_of`] needs.
-    pub fn read_keys(
+    pub fn read_keys(folder: &Path, may_see: impl FnMut(Author) -> bool) -> io::Result<Self> {
+        Self::read_keys_from::<OfStatements>(folder, |_| true, may_see)
+    }
+
+    fn read_keys_from<K: Kind>(
         folder: &Path,
         is_wanted: impl Fn(u64) -> bool,
         mut may_see: impl FnMut(Author) -> bool,
     ) -> io::Result<Self> {
         let (mut texts, mut earlier) = (Self::default(), HashMap::<u64, Version1Text>::default());
-        journals::reader::read::<TextRecord>(folder, |entry| {
+        journals::reader::read::<K>(folder, |entry| {
             let Heading { at, number: id } = entry.heading;
-            match AnyVersion::of(entry) {
+            match AnyVersion::of::<K>(entry) {
                 Some(AnyVersion::Current(TextRecord::Usage(Usage { author, standing, query })))
                     if is_wanted(id) =>
                 {
@@ -182,11 +206,11 @@ impl Texts {
 /// Maps the temporary id of each execution that had no query id when a period ended to the query id that it got later.
 pub fn later_ids(folder: &Path) -> io::Result<HashMap<u64, u64>> {
     let mut ids = HashMap::default();
-    journals::reader::read::<TextRecord>(folder, |entry| {
+    journals::reader::read::<OfStatements>(folder, |entry| {
         if let Some(
             AnyVersion::Current(TextRecord::LaterId { queryid })
             | AnyVersion::Version1(TextRecordV1::LaterId { queryid }),
-        ) = AnyVersion::of(entry)
+        ) = AnyVersion::of::<OfStatements>(entry)
         {
             ids.try_reserve(1)?;
             ids.insert(entry.heading.number, queryid);

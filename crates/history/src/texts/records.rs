@@ -19,7 +19,7 @@ pub fn query_key(encoding: u8, text: &[u8]) -> u64 {
     u64::from_be_bytes(std::array::from_fn(|index| hash[index])).max(1)
 }
 
-/// Version 2.
+/// Version 2 of statements' texts, and version 1 of plans'.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum TextRecord<'a> {
     /// The heading has the text's query key.
@@ -73,20 +73,36 @@ pub enum AnyVersion<'a> {
 }
 
 impl<'a> AnyVersion<'a> {
-    pub fn of(entry: Entry<'a>) -> Option<Self> {
-        match entry.version {
-            1 => postcard::from_bytes(entry.body).map(Self::Version1).ok(),
-            _ => postcard::from_bytes(entry.body).map(Self::Current).ok(),
+    pub fn of<K: Kind>(entry: Entry<'a>) -> Option<Self> {
+        match entry.version < K::VERSION {
+            true => postcard::from_bytes(entry.body).map(Self::Version1).ok(),
+            false => postcard::from_bytes(entry.body).map(Self::Current).ok(),
         }
     }
 }
 
-impl Format for TextRecord<'_> {
+/// The journal of statements' texts.
+pub struct OfStatements;
+
+impl Format for OfStatements {
     const KIND: &'static [u8; 8] = b"WAITTEXT";
     const VERSION: u32 = 2;
 }
 
-impl Kind for TextRecord<'_> {
+impl Kind for OfStatements {
     const FILE_PREFIX: &'static str = "texts";
     const SHARE_DIVISOR: u64 = 8;
+}
+
+/// The journal of plans' texts. Its records are [`TextRecord`]s, in which a plan's id stands in place of a query key.
+pub struct OfPlans;
+
+impl Format for OfPlans {
+    const KIND: &'static [u8; 8] = b"WAITPLAN";
+    const VERSION: u32 = 1;
+}
+
+impl Kind for OfPlans {
+    const FILE_PREFIX: &'static str = "plans";
+    const SHARE_DIVISOR: u64 = 32;
 }

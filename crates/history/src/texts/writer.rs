@@ -15,11 +15,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::buffer::{Buffer, SentText};
 use super::queries::Queries;
-use super::reader::later_ids;
 use super::records::{AnyVersion, Standing, TextRecord, TextRecordV1, Usage, query_key};
 use crate::format::encoding::{encoded, put};
 use crate::format::envelope;
-use crate::journals::reader::{Entry, Heading};
+use crate::journals::reader::{Entry, Heading, Kind};
 use crate::journals::writer::Journal;
 use crate::model::text_key::{Author, TextKey};
 use crate::support::memory::{try_collect, try_push};
@@ -52,9 +51,9 @@ struct Stored {
 }
 
 impl Stored {
-    fn add_entry(&mut self, entry: Entry) -> io::Result<()> {
+    fn add_entry<K: Kind>(&mut self, entry: Entry) -> io::Result<()> {
         let (id, mut record) = (entry.heading.number, None);
-        match AnyVersion::of(entry) {
+        match AnyVersion::of::<K>(entry) {
             Some(AnyVersion::Current(current)) => record = Some(current),
             Some(AnyVersion::Version1(TextRecordV1::Text { encoding, bytes })) => {
                 self.version_1_ids.try_reserve(1)?;
@@ -97,8 +96,8 @@ impl Stored {
     }
 }
 
-pub struct TextWriter {
-    pub journal: Journal<TextRecord<'static>>,
+pub struct TextWriter<K> {
+    pub journal: Journal<K>,
     stored: Stored,
     /// The texts that arrived since the last [`Self::expire_buffer`], and between that and the one before.
     buffers: [Buffer; 2],
@@ -107,10 +106,10 @@ pub struct TextWriter {
     asked_for: HashMap<TextKey, i64>,
 }
 
-impl TextWriter {
+impl<K: Kind> TextWriter<K> {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let mut stored = Stored::default();
-        let journal = Journal::open(folder, |entry| stored.add_entry(entry))?;
+        let journal = Journal::open(folder, |entry| stored.add_entry::<K>(entry))?;
         let (buffers, queries, asked_for) = Default::default();
         Ok(Self { journal, stored, buffers, queries, asked_for })
     }
@@ -189,7 +188,7 @@ impl TextWriter {
             body.clear();
             put(&mut body, &record)?;
             encoded(&Heading { at, number }, |heading| {
-                envelope::append::<TextRecord>(&mut records, &[heading, &body])
+                envelope::append::<K>(&mut records, &[heading, &body])
             })?;
             let fits =
                 records.len() <= budget && (records.len() - before) as u64 <= self.journal.file_limit();
@@ -246,9 +245,9 @@ impl TextWriter {
 
     pub fn append(&mut self, records: &[u8]) -> io::Result<()> {
         self.journal.append(records)?;
-        crate::journals::reader::entries::<TextRecord>(records)
+        crate::journals::reader::entries::<K>(records)
             .flatten()
-            .try_for_each(|entry| self.stored.add_entry(entry))
+            .try_for_each(|entry| self.stored.add_entry::<K>(entry))
     }
 
     /// Drops the lightest texts until a third of the journal is free. `weigh` must report each id and query key that
@@ -256,10 +255,10 @@ impl TextWriter {
     pub fn make_room(
         &mut self,
         folder: &Path,
+        later_ids: HashMap<u64, u64>,
         weigh: impl FnOnce(&mut dyn FnMut(u64, u64)) -> io::Result<()>,
     ) -> io::Result<u64> {
-        let (mut weights, later_ids, stored) =
-            (HashMap::<u64, u64>::default(), later_ids(folder)?, &mut self.stored);
+        let (mut weights, stored) = (HashMap::<u64, u64>::default(), &mut self.stored);
         weights.try_reserve(stored.sizes.len())?;
         weigh(&mut |id, micros| {
             let others = [&later_ids, &stored.version_1_ids].map(|ids| ids.get(&id).copied());
@@ -285,14 +284,14 @@ impl TextWriter {
                 None => dropped += u64::from(weights.remove(id).is_some() && is_text(id)),
             }
         }
-        for id in unused_ids(folder, &weights)? {
+        for id in unused_ids::<K>(folder, &weights)? {
             let (Some(size), false) = (stored.sizes.get(&id), weights.contains_key(&id)) else { continue };
             let Some(left) = room.checked_sub(*size) else { break };
             room = left;
             weights.insert(id, 0);
         }
         let is_kept = |entry: Entry| {
-            let query = match AnyVersion::of(entry) {
+            let query = match AnyVersion::of::<K>(entry) {
                 Some(AnyVersion::Current(TextRecord::Usage(usage))) => Some(usage.query),
                 _ => None,
             };
@@ -301,15 +300,15 @@ impl TextWriter {
         // If this fails halfway, texts are at worst stored twice.
         (*stored, self.asked_for) = Default::default();
         self.journal.retain(is_kept)?;
-        crate::journals::reader::read::<TextRecord>(folder, |entry| stored.add_entry(entry))?;
+        crate::journals::reader::read::<K>(folder, |entry| stored.add_entry::<K>(entry))?;
         Ok(dropped)
     }
 }
 
 /// The ids that are not in `kept` although their text is, the newest first. An event may still come that needs one.
-fn unused_ids(folder: &Path, kept: &HashMap<u64, u64>) -> io::Result<Vec<u64>> {
+fn unused_ids<K: Kind>(folder: &Path, kept: &HashMap<u64, u64>) -> io::Result<Vec<u64>> {
     let mut ids = Vec::new();
-    crate::journals::reader::read::<TextRecord>(folder, |entry| match AnyVersion::of(entry) {
+    crate::journals::reader::read::<K>(folder, |entry| match AnyVersion::of::<K>(entry) {
         Some(AnyVersion::Current(TextRecord::Usage(Usage { query, .. })))
             if kept.contains_key(&query) && !kept.contains_key(&entry.heading.number) =>
         {

@@ -2,7 +2,7 @@
 
 use std::alloc::Layout;
 
-use crate::model::{Amount, Epoch, HistoryKey, Phase, Statement, Ticks};
+use crate::model::{Amount, Epoch, HistoryKey, Phase, Plan, Statement, Ticks};
 use crate::os::clock::Clock;
 use crate::shared::{
     DeltaTable, Directory, Process, Queue, Ring, Row, SlowRing, SlowStatement, TRACES, Table, TableHeader,
@@ -59,6 +59,8 @@ pub(crate) struct Header {
     table: TableHeader,
     pub directory: Directory,
     pub deltas: DeltaTable,
+    /// The same for measures, so that they take no room from times.
+    pub measures: DeltaTable,
     /// For history: pairs of a [`crate::HistoryKey::pending`] number and the query id that its statement has got.
     pub later_ids: Queue<{ sized(64 << 10, 32) }>,
     slow: SlowRing,
@@ -225,7 +227,7 @@ impl<'memory> Ledger<'memory> {
     }
 
     /// The statement for which the process `pid` has started parallel workers. It never waits.
-    pub fn parallel_statement_of(&self, pid: u32) -> Option<Statement> {
+    pub fn parallel_statement_of(&self, pid: u32) -> Option<(Statement, Plan)> {
         self.slot_of(pid).map(Slot::parallel_statement)
     }
 

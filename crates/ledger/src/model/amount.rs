@@ -18,6 +18,19 @@ pub struct Amount<Time = Micros> {
     pub time: Time,
 }
 
+impl<Time> Amount<Time> {
+    /// A value that is not added up: `+=` keeps the greater of two. It has no calls.
+    #[inline(always)]
+    pub const fn greatest(time: Time) -> Self {
+        Self { calls: u64::MAX, time }
+    }
+
+    #[inline(always)]
+    pub fn is_greatest(&self) -> bool {
+        self.calls == u64::MAX
+    }
+}
+
 impl<Time: Default + PartialEq> Amount<Time> {
     pub fn is_zero(self) -> bool {
         self == Self::default()
@@ -43,13 +56,16 @@ impl Amount<Ticks> {
     }
 }
 
-impl<Time: Copy> AddAssign for Amount<Time>
+impl<Time: Copy + Ord> AddAssign for Amount<Time>
 where
     Saturating<Time>: Add<Output = Saturating<Time>>,
 {
     fn add_assign(&mut self, other: Self) {
         self.calls = self.calls.saturating_add(other.calls);
-        self.time = (Saturating(self.time) + Saturating(other.time)).0;
+        self.time = match other.is_greatest() {
+            true => self.time.max(other.time),
+            false => (Saturating(self.time) + Saturating(other.time)).0,
+        };
     }
 }
 

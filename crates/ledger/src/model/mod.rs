@@ -7,6 +7,7 @@ mod histogram;
 mod history_key;
 mod key;
 mod label;
+mod measure;
 mod profile;
 mod statement;
 
@@ -22,6 +23,8 @@ pub(crate) use key::mix;
 pub use key::{EventKey, EventName, NOT_WAITING, NamedKey, ON_CORE, ON_RUN_QUEUE, Phase};
 pub(crate) use label::LABEL_INDEX_BITS;
 pub use label::Label;
+pub(crate) use measure::UNITS_PER_MICRO;
+pub use measure::{Counters, DurationRange, Measure, Plan};
 pub(crate) use profile::PROFILE_EVENTS;
 pub use profile::{EventAmounts, Profile};
 pub use statement::{Cause, Identity, Origin, Statement, StatementRow};

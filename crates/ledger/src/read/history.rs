@@ -4,9 +4,12 @@
 //! leaves it in the delta table. The collector remembers no totals, and neither resets nor evictions concern it.
 
 use crate::ledger::Ledger;
-use crate::model::{Amount, Cause, EventKey, Handle, HistoryKey, Phase, Ticks};
-use crate::slot::{Cell, CellReading, OpenState, Slot};
+use crate::model::{Amount, Cause, EventKey, Handle, HistoryKey, Measure, Phase, Ticks, UNITS_PER_MICRO};
+use crate::slot::{Alert, Cell, CellReading, OpenState, Slot};
 use crate::sync::RetryBudget;
+
+/// An account that has been running for this long is asked for its work so far. Shorter ones tell it when they end.
+const LONG_RUNNING_MICROS: u64 = 20_000;
 
 /// What a key has gained.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +25,8 @@ pub struct Collector<'memory> {
     ledger: Ledger<'memory>,
     /// By slot, its sequence number at the last visit. While that stays the same, only its open cells can have grown.
     sequences: Vec<Option<u64>>,
+    /// The same for the last visit to its measures.
+    measured_sequences: Vec<Option<u64>>,
 }
 
 impl<'memory> Collector<'memory> {
@@ -29,9 +34,13 @@ impl<'memory> Collector<'memory> {
     /// because nothing tells in which period it passed.
     pub fn start(ledger: Ledger<'memory>) -> Self {
         ledger.header.deltas.set_wanted(true);
-        let mut collector = Self { ledger, sequences: vec![None; ledger.slots.len()] };
+        ledger.header.measures.set_wanted(true);
+        let sequences = vec![None; ledger.slots.len()];
+        let mut collector = Self { ledger, measured_sequences: sequences.clone(), sequences };
         collector.collect(|_| {});
+        collector.collect_measures(0, |_| {});
         collector.take_overflows();
+        collector.take_dropped_measures();
         collector
     }
 
@@ -53,6 +62,10 @@ impl<'memory> Collector<'memory> {
                     add(Delta { key, amount, has_cell: true });
                 }
             }
+            let running = state.and_then(|state| state.running);
+            if running.is_some_and(|time| self.ledger.clock.micros(time.ticks(now)) >= LONG_RUNNING_MICROS) {
+                slot.alert(Alert::Work);
+            }
             // The recorder may have taken a delta that is not in the delta table yet.
             slot.await_update(&mut retries);
             *last_sequence = sequence;
@@ -64,6 +77,46 @@ impl<'memory> Collector<'memory> {
         for (key, amount) in self.ledger.header.directory.take_for_history(|_| true) {
             add(Delta { key: HistoryKey::remainder(key), amount, has_cell: false });
         }
+    }
+
+    /// Passes on the measures that were recorded since the last call, with their times in microseconds. `wall_clock` is the present
+    /// time on the server's clock, for [`Measure::FirstStart`] and [`Measure::LastStart`].
+    pub fn collect_measures(&mut self, wall_clock: i64, mut add: impl FnMut(Delta<u64>)) {
+        let (Ledger { header, slots, clock, .. }, mut retries) = (self.ledger, RetryBudget::new());
+        let (now, wall_clock) = (clock.now(), (Measure::LATEST / 2).saturating_add_signed(wall_clock));
+        let on_wall_clock = |ticks: u64| match ticks {
+            // Waits are not timed.
+            0 => wall_clock,
+            _ => {
+                wall_clock + clock.micros(ticks.saturating_sub(now))
+                    - clock.micros(now.saturating_sub(ticks)).min(wall_clock)
+            }
+        };
+        let mut convert = |key: HistoryKey, Amount { calls, time }: Amount| {
+            let time = match Measure::of(key.key) {
+                Some(Measure::Durations(_) | Measure::Waited(..) | Measure::Longest) => {
+                    (time + UNITS_PER_MICRO / 2) / UNITS_PER_MICRO
+                }
+                Some(Measure::FirstStart) => Measure::LATEST.saturating_sub(on_wall_clock(!time)),
+                Some(Measure::LastStart) => on_wall_clock(time),
+                _ => time,
+            };
+            add(Delta { key, amount: Amount { calls, time }, has_cell: false });
+        };
+        for (slot, last_sequence) in slots.iter().zip(&mut self.measured_sequences) {
+            let sequence = (!slot.is_unused()).then(|| slot.sequence());
+            if sequence.is_some() && sequence != *last_sequence {
+                slot.measures.collect(|handle| {
+                    let key = slot.measure_key(handle);
+                    slot.measures.take(handle, |(_, event, amount)| convert(key(event), amount));
+                });
+                slot.await_update(&mut retries);
+                *last_sequence = sequence;
+            }
+        }
+        header.measures.drain(&mut retries, |key, Amount { calls, time }| {
+            convert(key, Amount { calls, time: time as u64 })
+        });
     }
 
     /// Gives the open wait of the slot `index` another cause from the tick `from` on, as far as its time has not been collected
@@ -109,12 +162,17 @@ impl<'memory> Collector<'memory> {
 
     /// Whether [`Self::collect`] should be called soon, because the delta table is filling up.
     pub fn is_due(&self) -> bool {
-        self.ledger.header.deltas.is_filling()
+        self.ledger.header.deltas.is_filling() || self.ledger.header.measures.is_filling()
     }
 
     /// How many amounts have lost part of their key since the last call, because the delta table was full.
     pub fn take_overflows(&mut self) -> u64 {
-        self.ledger.header.deltas.take_overflows()
+        self.ledger.header.deltas.take_overflows() + self.ledger.header.measures.take_overflows()
+    }
+
+    /// How many measures have found no room at all since the last call.
+    pub fn take_dropped_measures(&mut self) -> u64 {
+        self.ledger.header.measures.take_dropped()
     }
 
     /// Passes on each [`HistoryKey::pending`] number whose statement has got an id since the last call, and that id.
@@ -129,6 +187,7 @@ impl<'memory> Collector<'memory> {
     /// For when history is turned off: recorders stop filling the delta table.
     pub fn stop(self) {
         self.ledger.header.deltas.set_wanted(false);
+        self.ledger.header.measures.set_wanted(false);
     }
 }
 
@@ -142,7 +201,7 @@ fn take_delta(slot: &Slot, cell: Cell, retries: &mut RetryBudget) -> Option<(His
 
 fn history_key(slot: &Slot, reading: &CellReading) -> HistoryKey {
     let handle = reading.account.handle();
-    let mut key = HistoryKey::new(reading.key, slot.handles.statement(handle), reading.cause);
+    let mut key = slot.history_key(handle, reading.key, reading.cause);
     if handle == Handle::UNNAMED && reading.key.phase.is_active() {
         key.pending = slot.handles.pending();
         slot.handles.note_collected(key.pending);

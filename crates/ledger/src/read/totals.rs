@@ -6,7 +6,7 @@ use std::ptr;
 use super::unflushed::{Unflushed, read_unflushed, read_without};
 use crate::ledger::Ledger;
 use crate::model::{Amount, Epoch, EventKey, Histogram, NOT_WAITING, Ticks};
-use crate::slot::{COUNTERS, Owner, Slot, SlotCounter};
+use crate::slot::{COUNTERS, Owner, Slot};
 use crate::sync::{Acquire, AtomicU32, Relaxed, Release, RetryBudget, SeqCst, fence};
 
 /// One live process's waits, since its start or the last reset.
@@ -143,12 +143,12 @@ fn read_counters(
 ) -> Vec<CounterReading> {
     let mut counters: Vec<_> = read_without(parts, retries, || {
         let is_current = slot.epoch() == epoch;
-        let read = |counter: &SlotCounter| {
-            let (total, inherited) =
-                if is_current { (counter.total(), counter.inherited()) } else { Default::default() };
+        let readings = slot.counters.in_use().enumerate().map(|(index, counter)| {
+            let total = if is_current { counter.total() } else { Amount::default() };
+            let inherited = if is_current { slot.counters.inherited(index, total) } else { total };
             CounterReading { key: counter.key(), total, inherited }
-        };
-        slot.counters.in_use().map(read).collect()
+        });
+        readings.collect()
     });
     for part in parts {
         if let Some(counter) = counters.get_mut(part.counter) {

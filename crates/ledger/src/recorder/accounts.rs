@@ -1,7 +1,7 @@
 //! Handles, and changes of account.
 
 use super::state::{Attachment, Recorder, TIME_BY_COUNTER, TIME_STATEMENTS};
-use crate::model::{Account, Amount, Cause, Handle, HistoryKey, NOT_WAITING, Origin, Statement, Switch};
+use crate::model::{Account, Amount, Cause, Handle, NOT_WAITING, Origin, Statement, Switch};
 use crate::os::clock::{Counter, Ticker};
 use crate::slot::{Cell, Slot};
 
@@ -86,6 +86,10 @@ impl<'memory> Recorder<'memory> {
         self.with_statements(|attachment| attachment.slot.handles.set_origin(Handle::UNNAMED, origin));
     }
 
+    pub fn unnamed_origin(&self) -> Origin {
+        self.attachment().map_or(Origin::NONE, |it| it.slot.handles.statement(Handle::UNNAMED).origin)
+    }
+
     /// Moves everything that was charged to the statement without an id to the statement of `handle`. The account
     /// of the statement without an id must be closed.
     pub fn assign_id(&self, handle: Handle) {
@@ -125,7 +129,7 @@ impl<'memory> Recorder<'memory> {
                 attachment.cell_for(account, NOT_WAITING, Cause::NONE),
                 slot.since().max(slot.epoch().start()),
             );
-            let key = HistoryKey::new(cell.key(), slot.handles.statement(account.handle()), Cause::NONE);
+            let key = slot.history_key(account.handle(), cell.key(), Cause::NONE);
             ledger.send_to_history(key, Amount::of_ticks(0, from.min(now).saturating_sub(slot.since())));
             self.add_running_time(attachment, cell, now.saturating_sub(from));
         }
@@ -183,12 +187,16 @@ impl Attachment<'_> {
         if let Some(handle) = handles.reusable_for(statement, in_use) {
             let before = handles.statement(handle);
             cells.of_handle(handle).for_each(|cell| self.send_delta(cell, before));
+            self.retire_measures(handle);
             handles.set_origin(handle, statement.origin);
+            self.slot.measures.note_change();
             return Some(handle);
         }
         let handle = handles.choose(in_use)?;
         cells.of_handle(handle).for_each(|cell| self.retire(cell));
+        self.retire_measures(handle);
         handles.assign(handle, statement);
+        self.slot.measures.note_change();
         Some(handle)
     }
 

@@ -5,7 +5,8 @@
 
 use super::state::Attachment;
 use crate::model::{
-    Account, Amount, Cause, Charge, Handle, HistoryKey, NOT_WAITING, Phase, Statement, Ticks, bucket_of,
+    Account, Amount, Cause, Charge, HANDLES, Handle, HistoryKey, NOT_WAITING, Phase, Statement, Ticks,
+    bucket_of,
 };
 use crate::shared::RowKey;
 use crate::slot::{Cell, HISTOGRAMS};
@@ -89,13 +90,16 @@ impl<'memory> Attachment<'memory> {
     /// Nothing may be open.
     pub fn retire_all(&self) {
         self.slot.cells.all().filter(|cell| cell.is_bound()).for_each(|cell| self.retire(cell));
+        (0..HANDLES as u32).for_each(|index| self.retire_measures(Handle::nth(index)));
     }
 
     /// Takes the cell's delta, and leaves it in the delta table. Call this before the cell's key changes in any way.
     pub fn send_delta(&self, cell: Cell, statement: Statement) {
         let (amount, key) = (cell.take_delta(cell.total()), cell.key());
         if key.phase != Phase::Untracked {
-            self.ledger.send_to_history(HistoryKey::new(key, statement, cell.cause()), amount);
+            let plan = self.slot.handles.plan(cell.account().handle());
+            self.ledger
+                .send_to_history(HistoryKey::new(key, statement, cell.cause()).with_plan(plan), amount);
         }
     }
 

@@ -16,12 +16,14 @@
 //! | `interrupted.rs` | Records the waits of a signal handler that has interrupted an update |
 //! | `lifecycle.rs` | Takes a slot over, changes what is recorded, and leaves |
 //! | `tally.rs`, `profile.rs` | Adds up the waits of the present execution |
+//! | `measures.rs` | Records work, errors, durations and plans |
 //! | `tracing.rs`, `trace.rs` | Writes the trace, while the process is traced |
 
 mod accounts;
 mod cells;
 mod interrupted;
 mod lifecycle;
+mod measures;
 mod profile;
 mod session_info;
 mod state;
@@ -31,6 +33,7 @@ mod tracing;
 mod update;
 mod waits;
 
+pub use measures::Measuring;
 pub use profile::WholeProfile;
 pub use session_info::Listed;
 pub use state::{Mode, Recorder, SlowPathReason};

@@ -79,6 +79,7 @@ pub struct Recorder<'memory> {
     pub(super) slow_path_reasons: Cell<u8>,
     /// Whether the present execution has time that the tally lacks, such as that of parallel workers.
     pub(super) has_other_time: Cell<bool>,
+    pub(super) is_asked_for_work: Cell<bool>,
     /// How many statements the present transaction has had.
     pub(super) listed: Cell<u32>,
     attachment: OnceCell<Attachment<'memory>>,
@@ -100,6 +101,7 @@ impl<'memory> Recorder<'memory> {
             is_exiting: Cell::new(false),
             slow_path_reasons: Cell::new(0),
             has_other_time: Cell::new(false),
+            is_asked_for_work: Cell::new(false),
             listed: Cell::new(0),
             attachment: OnceCell::new(),
             tally: Tally::new(),

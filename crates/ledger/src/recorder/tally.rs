@@ -11,7 +11,7 @@ pub(super) struct Tally {
     /// The finished waits and running times together.
     active_ticks: Cell<u64>,
     /// The head of a linked list of the entries in use, so that clearing touches only those. A link is an index plus one, or 0.
-    latest: Cell<usize>,
+    latest: Cell<u32>,
     /// By the index of the wait's counter in the slot. Waits that have none share one.
     entries: [Entry; COUNTER_INDEXES],
 }
@@ -19,7 +19,8 @@ pub(super) struct Tally {
 struct Entry {
     calls: Cell<u64>,
     ticks: Cell<u64>,
-    earlier: Cell<usize>,
+    earlier: Cell<u32>,
+    event: Cell<u32>,
 }
 
 impl Tally {
@@ -27,8 +28,9 @@ impl Tally {
         Self {
             active_ticks: Cell::new(0),
             latest: Cell::new(0),
-            entries: [const { Entry { calls: Cell::new(0), ticks: Cell::new(0), earlier: Cell::new(0) } };
-                COUNTER_INDEXES],
+            entries: [const {
+                Entry { calls: Cell::new(0), ticks: Cell::new(0), earlier: Cell::new(0), event: Cell::new(0) }
+            }; COUNTER_INDEXES],
         }
     }
 
@@ -44,7 +46,8 @@ impl Tally {
         entry.calls.set(entry.calls.get().wrapping_add(1));
         if entry.calls.get() == 1 {
             cold_path();
-            entry.earlier.set(self.latest.replace(index + 1));
+            entry.earlier.set(self.latest.replace(index as u32 + 1));
+            entry.event.set(cell.event());
         }
     }
 
@@ -67,18 +70,28 @@ impl Tally {
         self.touched().map(|(index, entry)| (index, Amount::of_ticks(entry.calls.get(), entry.ticks.get())))
     }
 
+    /// Passes on each event and its ticks.
+    #[inline(always)]
+    pub fn each_wait(&self, mut visit: impl FnMut(u32, u64)) {
+        self.touched().for_each(|(_, entry)| visit(entry.event.get(), entry.ticks.get()));
+    }
+
     #[inline(always)]
     pub fn clear(&self) {
         self.active_ticks.set(0);
-        while let Some(entry) = self.entries.get(self.latest.get().wrapping_sub(1)) {
+        while let Some(entry) = self.entries.get((self.latest.get() as usize).wrapping_sub(1)) {
             entry.calls.set(0);
             entry.ticks.set(0);
             self.latest.set(entry.earlier.replace(0));
         }
     }
 
+    #[inline(always)]
     fn touched(&self) -> impl Iterator<Item = (usize, &Entry)> {
-        let linked = |link: usize| self.entries.get(link.wrapping_sub(1)).map(|entry| (link - 1, entry));
+        let linked = |link: u32| {
+            let index = (link as usize).wrapping_sub(1);
+            self.entries.get(index).map(|entry| (index, entry))
+        };
         std::iter::successors(linked(self.latest.get()), move |(_, entry)| linked(entry.earlier.get()))
             .take(COUNTER_INDEXES)
     }

@@ -67,6 +67,9 @@ impl<'memory> Recorder<'memory> {
         if alerts.has(Alert::WorkerWaits) {
             self.assume_other_time();
         }
+        if alerts.has(Alert::Work) {
+            self.is_asked_for_work.set(true);
+        }
         if alerts.has(Alert::Traces) {
             self.follow_traces(attachment);
         }

@@ -2,7 +2,7 @@
 
 use super::cells::has_doubled_calls;
 use super::state::{Attachment, COUNT, IGNORE, NOTHING, Recorder, TIME_WAITS, TRACE};
-use crate::model::{Amount, Cause, HistoryKey, bounded_bucket_of};
+use crate::model::{Amount, Cause, bounded_bucket_of};
 use crate::os::clock::Ticker;
 use crate::slot::{HISTOGRAMS, Slot};
 use crate::sync::{bump, cold_path};
@@ -63,12 +63,12 @@ impl<'memory> Recorder<'memory> {
             let cells = slot.cells.of_handle(handle).filter(|cell| cell.cause() == cause);
             // The collector may have given a second cell that cause.
             let Some(cell) = cells.max_by_key(|cell| cell.uncollected_ticks()) else { return };
-            let (total, statement) = (cell.total(), slot.handles.statement(handle));
+            let total = cell.total();
             let before = total.saturating_sub(Amount::of_ticks(0, ticks));
             for (cause, total) in
                 [(cause, before), (if cause.is_resumed() { other.resumed() } else { other }, total)]
             {
-                ledger.send_to_history(HistoryKey::new(cell.key(), statement, cause), cell.take_delta(total));
+                ledger.send_to_history(slot.history_key(handle, cell.key(), cause), cell.take_delta(total));
             }
         });
     }

@@ -9,14 +9,14 @@
 
 use arrayvec::ArrayVec;
 
-use crate::model::{Amount, Cause, EventKey, HistoryKey, Statement, Ticks, mix};
-use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryBudget, SeqCst, bump, sized};
+use crate::model::{Amount, Cause, EventKey, HistoryKey, Plan, Statement, Ticks, mix};
+use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryBudget, SeqCst, sized};
 
 const BUCKETS: usize = sized(8192, 1);
 const WAYS: usize = sized(8, 4);
 const TRIED_BUCKETS: usize = sized(6, 1);
 const SAMPLED_BUCKETS: usize = sized(256, 1);
-const KEY_WORDS: usize = 7;
+const KEY_WORDS: usize = 8;
 
 /// Kept apart from its entries, so that emptying a table that has few reads few pages.
 #[derive(Default)]
@@ -34,12 +34,24 @@ struct Entry {
     ticks: AtomicU64,
 }
 
+impl Entry {
+    fn amount(&self) -> Amount<Ticks> {
+        Amount::of_ticks(self.calls.load(Relaxed), self.ticks.load(Relaxed))
+    }
+
+    fn set_amount(&self, amount: Amount<Ticks>) {
+        self.calls.store(amount.calls, Relaxed);
+        self.ticks.store(amount.time as u64, Relaxed);
+    }
+}
+
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct DeltaTable {
     /// False while history is off. Nothing is added then.
     is_wanted: AtomicU32,
     overflows: AtomicU64,
+    dropped: AtomicU64,
     buckets: Array<Bucket, BUCKETS>,
     deltas: Array<Array<Entry, WAYS>, BUCKETS>,
 }
@@ -49,7 +61,7 @@ impl DeltaTable {
         self.is_wanted.store(is_wanted.into(), SeqCst);
     }
 
-    /// If there is no room for the key, the amount loses its origin, and then its cause too. Part of the table
+    /// If there is no room for the key, the amount loses its origin, and then its cause and its plan too. Part of the table
     /// is reserved for such keys. False if there is no room even so.
     #[inline]
     pub fn add(&self, key: HistoryKey, amount: Amount<Ticks>) -> bool {
@@ -58,12 +70,27 @@ impl DeltaTable {
             || self.add_coarsely(key, amount)
     }
 
+    /// For a table of measures. If there is no room even without the origin, the amount is only counted as dropped.
+    pub fn add_or_drop(&self, key: HistoryKey, amount: Amount<Ticks>) {
+        if !self.add(key, amount) {
+            self.dropped.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub fn take_dropped(&self) -> u64 {
+        self.dropped.swap(0, Relaxed)
+    }
+
     #[cold]
     fn add_coarsely(&self, key: HistoryKey, amount: Amount<Ticks>) -> bool {
         self.overflows.fetch_add(1, Relaxed);
         let coarser = key.without_origin();
         self.try_add(coarser, amount, WAYS)
-            || self.try_add(HistoryKey { cause: key.cause.unknown(), ..coarser }, amount, WAYS)
+            || self.try_add(
+                HistoryKey { cause: key.cause.unknown(), plan: Plan::NONE, ..coarser },
+                amount,
+                WAYS,
+            )
     }
 
     /// A new entry is made only in a bucket that has fewer than `ways`.
@@ -79,14 +106,14 @@ impl DeltaTable {
                     && delta.key.iter().zip(words).all(|(word, key)| word.load(Relaxed) == key)
             };
             if let Some((delta, _)) = deltas.iter().zip(fingerprints).take(used).find(is_same) {
-                bump(&delta.calls, amount.calls);
-                bump(&delta.ticks, amount.time as u64);
+                let mut sum = delta.amount();
+                sum += amount;
+                delta.set_amount(sum);
                 return true;
             }
             let Some(fresh) = deltas.get(used).filter(|_| used < ways) else { return false };
             fresh.key.iter().zip(words).for_each(|(word, key)| word.store(key, Relaxed));
-            fresh.calls.store(amount.calls, Relaxed);
-            fresh.ticks.store(amount.time as u64, Relaxed);
+            fresh.set_amount(amount);
             fingerprints[used] = fingerprint;
             bucket.fingerprints.store(u64::from_le_bytes(fingerprints), Relaxed);
             bucket.used.store(used as u32 + 1, Relaxed);
@@ -98,10 +125,8 @@ impl DeltaTable {
     /// Empties the table. A bucket whose writer has been stopped with the lock is left for the next call.
     pub fn drain(&self, retries: &mut RetryBudget, mut visit: impl FnMut(HistoryKey, Amount<Ticks>)) {
         let take = |bucket: &Bucket, deltas: &[Entry; WAYS]| -> ArrayVec<_, WAYS> {
-            let read = |delta: &Entry| {
-                let amount = Amount::of_ticks(delta.calls.load(Relaxed), delta.ticks.load(Relaxed));
-                (unpack(delta.key.each_ref().map(|word| word.load(Relaxed))), amount)
-            };
+            let read =
+                |delta: &Entry| (unpack(delta.key.each_ref().map(|word| word.load(Relaxed))), delta.amount());
             deltas.iter().take(bucket.used.swap(0, Relaxed) as usize).map(read).collect()
         };
         for index in (0..BUCKETS).filter(|&index| self.buckets[index].used.load(Relaxed) != 0) {
@@ -134,11 +159,12 @@ impl DeltaTable {
 }
 
 /// Only the collector makes keys that are `pending`, so those are never in the table.
-fn pack(HistoryKey { key, statement, cause, .. }: HistoryKey) -> [u64; KEY_WORDS] {
+fn pack(HistoryKey { key, statement, cause, plan, .. }: HistoryKey) -> [u64; KEY_WORDS] {
     let [id, top, owner, origin, kind] = statement.words();
-    [id, top, owner, origin, kind, key.pack(), cause.0]
+    [id, top, owner, origin, kind, key.pack(), cause.0, plan.0]
 }
 
-fn unpack([statement @ .., key, cause]: [u64; KEY_WORDS]) -> HistoryKey {
-    HistoryKey::new(EventKey::unpack(key), Statement::from_words(statement), Cause(cause))
+fn unpack([statement @ .., key, cause, plan]: [u64; KEY_WORDS]) -> HistoryKey {
+    let (key, statement) = (EventKey::unpack(key), Statement::from_words(statement));
+    HistoryKey { key, statement, cause: Cause(cause), plan: Plan(plan), pending: 0 }
 }

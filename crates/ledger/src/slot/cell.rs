@@ -117,6 +117,11 @@ impl Cell<'_> {
     }
 
     #[inline(always)]
+    pub fn event(self) -> u32 {
+        self.hot.event.own()
+    }
+
+    #[inline(always)]
     pub fn count(self) {
         bump(&self.hot.calls, 1);
     }

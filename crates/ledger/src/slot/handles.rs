@@ -1,10 +1,10 @@
 //! The statements that a slot's handles stand for. They pass from one owner of the slot to the next.
 //!
-//! A cell knows its statement only by its handle. So the recorder must deal with a handle's cells before it changes what the
+//! A cell knows its statement only by its handle. So the recorder must deal with a handle's cells and measures before it changes what the
 //! handle stands for.
 
 use super::hash_index::HashIndex;
-use crate::model::{HANDLES, Handle, Origin, Statement};
+use crate::model::{HANDLES, Handle, Origin, Plan, Statement};
 use crate::sync::{Array, AtomicU32, AtomicU64, Own, Relaxed};
 
 /// The handles below this index are [`Handle::NONE`] and [`Handle::UNNAMED`].
@@ -15,6 +15,8 @@ const MOST_ORIGINS: usize = 2;
 #[derive(Default)]
 struct StoredStatement {
     words: Array<AtomicU64, 5>,
+    /// The one that it runs, or ran last. It is no part of what the handle is found by.
+    plan: AtomicU64,
 }
 
 impl StoredStatement {
@@ -25,6 +27,7 @@ impl StoredStatement {
 
     fn set(&self, statement: &Statement) {
         self.words.iter().zip(statement.words()).for_each(|(stored, word)| stored.store(word, Relaxed));
+        self.plan.store(Plan::NONE.0, Relaxed);
     }
 }
 
@@ -63,6 +66,21 @@ impl Handles {
     #[inline]
     pub fn statement(&self, handle: Handle) -> Statement {
         self.statements[handle.index()].get()
+    }
+
+    /// For the recorder.
+    #[inline(always)]
+    pub fn queryid(&self, handle: Handle) -> u64 {
+        self.statements[handle.index()].words[0].own()
+    }
+
+    #[inline(always)]
+    pub fn plan(&self, handle: Handle) -> Plan {
+        Plan(self.statements[handle.index()].plan.load(Relaxed))
+    }
+
+    pub fn set_plan(&self, handle: Handle, plan: Plan) {
+        self.statements[handle.index()].plan.store(plan.0, Relaxed);
     }
 
     /// If the statement already has [`MOST_ORIGINS`] handles with other origins, the oldest of them that may be given

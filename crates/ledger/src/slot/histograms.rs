@@ -4,7 +4,7 @@ use crate::model::Buckets;
 use crate::sync::{Array, AtomicU32, Relaxed, sized};
 
 pub(crate) const HISTOGRAMS: usize = sized(32, 1);
-/// The first histograms lie on a page that every statement touches anyway. They keep their events for good.
+/// The first histograms lie on or next to a page that every statement touches anyway. They keep their events for good.
 const PINNED_HISTOGRAMS: usize = sized(2, 0);
 
 #[derive(Default)]

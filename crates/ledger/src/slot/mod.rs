@@ -7,14 +7,16 @@ mod cpu_marks;
 mod handles;
 mod hash_index;
 mod histograms;
+mod measures;
 mod protocol;
 mod session_info;
 mod worker_waits;
 
 pub(crate) use cell::{COUNTER_INDEXES, Cell, CellReading};
-pub(crate) use counters::{COUNTERS, SlotCounter};
+pub(crate) use counters::COUNTERS;
 pub(crate) use cpu_marks::{CpuMark, CpuMarkReading};
 pub(crate) use histograms::HISTOGRAMS;
+pub(crate) use measures::Taken;
 pub use protocol::Owner;
 pub(crate) use protocol::{Alert, OpenState, Slot};
 pub use session_info::{LISTED, SessionInfo};

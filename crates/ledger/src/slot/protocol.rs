@@ -24,13 +24,14 @@ use std::sync::atomic::compiler_fence;
 
 use super::cell::Cell;
 use super::cells::Cells;
-use super::counters::{Counters, SlotCounter};
+use super::counters::Counters;
 use super::cpu_marks::CpuMark;
 use super::handles::Handles;
 use super::histograms::Histograms;
+use super::measures::Measures;
 use super::session_info::SessionInfo;
 use super::worker_waits::WorkerWaits;
-use crate::model::{Account, Epoch, EventKey, Handle, Label, Phase, Statement};
+use crate::model::{Account, Cause, Epoch, EventKey, Handle, HistoryKey, Label, Phase, Plan, Statement};
 use crate::sync::{
     Acquire, AtomicU8, AtomicU32, AtomicU64, Own, Relaxed, Release, RetryBudget, SeqCst, bump, cold_path,
     fence,
@@ -44,8 +45,8 @@ pub struct Owner {
     pub process_type: Label,
 }
 
-/// An ordinary statement touches two of its pages. One has the first fields and the first hundred cells. The other has the
-/// session, the handles and the first two histograms.
+/// An ordinary statement touches three of its pages. One has the first fields and the first hundred cells, one the measures,
+/// and one the session, the handles and the first histogram.
 #[derive(Default)]
 #[cfg_attr(not(loom), repr(C, align(4096)))]
 pub(crate) struct Slot {
@@ -71,8 +72,10 @@ pub(crate) struct Slot {
     /// down: a count of changes, [`IS_OVERRIDDEN`], and the handle.
     parallel: AtomicU64,
     login: AtomicU32,
-    /// Makes the following fields begin on a new page.
-    _page: PageStart,
+    /// Each makes the following fields begin on a new page.
+    _measures_page: PageStart,
+    pub measures: Measures,
+    _handles_page: PageStart,
     pid: AtomicU32,
     process_type: AtomicU32,
     started: AtomicU64,
@@ -104,6 +107,8 @@ pub(crate) enum Alert {
     WorkerWaits = 16,
     /// The extension has a question for the process, and answers that itself.
     Question = 32,
+    /// A statement has been running for a while, and history wants the work that it has done so far.
+    Work = 64,
 }
 
 #[derive(Clone, Copy)]
@@ -293,7 +298,7 @@ impl Slot {
 
     /// The last step in catching up with a reset. The cells must hold nothing unflushed from before it.
     pub fn begin_epoch(&self, epoch: Epoch) {
-        self.counters.in_use().for_each(SlotCounter::clear);
+        self.counters.clear();
         self.histograms
             .in_use()
             .flat_map(|(_, buckets)| buckets.iter())
@@ -328,16 +333,12 @@ impl Slot {
         self.session.clear();
         self.cpu_marks.iter().for_each(CpuMark::restart);
         self.parallel.store(0, Relaxed);
-        self.counters.in_use().for_each(|counter| counter.set_inherited(counter.total()));
-        for cell in self.cells.all().filter(|cell| cell.is_bound()) {
-            if let Some(counter) = self.counters.get(cell.counter()) {
-                let mut inherited = counter.inherited();
-                inherited += cell.total().saturating_sub(cell.flushed());
-                counter.set_inherited(inherited);
-            }
-        }
+        let cells = self.cells.all().filter(|cell| cell.is_bound());
+        self.counters
+            .inherit(cells.map(|cell| (cell.counter(), cell.total().saturating_sub(cell.flushed()))));
         self.started.store(owner.started as u64, Relaxed);
         self.process_type.store(owner.process_type.0, Relaxed);
+        self.measures.note_change();
         self.pid.store(owner.pid, Release);
     }
 
@@ -377,12 +378,28 @@ impl Slot {
         (pid != 0).then(|| Owner { pid, started: self.started.load(Relaxed) as i64, process_type })
     }
 
+    /// Reads what a handle stands for, and returns what makes the key of each of its measures.
+    pub fn measure_key(&self, handle: Handle) -> impl Fn(u32) -> HistoryKey + use<> {
+        let (process_type, statement, plan) =
+            (self.last_process_type(), self.handles.statement(handle), self.handles.plan(handle));
+        move |event| {
+            let key = EventKey { process_type, phase: Phase::Untracked, event };
+            HistoryKey::new(key, statement, Cause::NONE).with_plan(plan)
+        }
+    }
+
+    /// The key of a cell of `handle`.
+    pub fn history_key(&self, handle: Handle, key: EventKey, cause: Cause) -> HistoryKey {
+        HistoryKey::new(key, self.handles.statement(handle), cause).with_plan(self.handles.plan(handle))
+    }
+
     /// The statement that the owner's parallel workers work for. It needs no lock, because a handle that is in use does not change.
-    pub fn parallel_statement(&self) -> Statement {
+    pub fn parallel_statement(&self) -> (Statement, Plan) {
         let (before, account, after) =
             (self.parallel.load(Acquire), self.account.load(Acquire), self.parallel.load(Acquire));
         let is_overridden = before != after || after & IS_OVERRIDDEN != 0;
-        self.handles.statement(if is_overridden { Handle(after as u32) } else { Account(account).handle() })
+        let handle = if is_overridden { Handle(after as u32) } else { Account(account).handle() };
+        (self.handles.statement(handle), self.handles.plan(handle))
     }
 
     /// The phase and the statement of the open account, without the sequence lock.

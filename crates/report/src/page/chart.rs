@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use maud::{Markup, html};
-use waitaccum_history::{Mark, MarkKind};
+use waitaccum_history::Mark;
 
 use crate::digest::timeline::{Column, TYPES, type_label};
 use crate::units::printable;
@@ -37,7 +37,7 @@ pub fn chart(
     };
     let used = (0..TYPES.len()).filter(|&index| columns.iter().any(|column| column.micros[index] > 0));
     let marks = marks.iter().filter(|mark| extent.contains(&mark.at));
-    let is_minor = |mark: &&Mark| mark.kind == MarkKind::Checkpoint;
+    let is_minor = |mark: &&Mark| mark.kind.is_routine();
     let marks = marks.clone().filter(|mark| !is_minor(mark)).chain(marks.filter(is_minor)).take(MOST_MARKS);
 
     html! {

@@ -2,8 +2,6 @@
 
 use std::cmp::Reverse;
 
-use waitaccum_history::MarkKind;
-
 use crate::digest::timeline::{Column, TYPES, type_label};
 use crate::document::Align::{Left, Right};
 use crate::document::{Cell, Row, Section};
@@ -60,10 +58,9 @@ pub fn timeline(words: &Words) -> Section {
         // One in a gap goes with what came before.
         let time = column.time.start..columns.get(index + 1).map_or(column.time.end, |next| next.time.start);
         let marks = words.digest.request.marks.iter().filter(|mark| time.contains(&mark.at));
-        let heaviest = marks.map(|mark| mark.kind).max_by_key(|&kind| kind as u8);
-        let mark = heaviest
-            .filter(|&kind| kind != MarkKind::Checkpoint)
-            .map_or(Cell::Empty, |kind| Cell::text(kind.name()));
+        let heaviest = marks.map(|mark| mark.kind).max_by_key(|kind| kind.importance());
+        let mark =
+            heaviest.filter(|kind| !kind.is_routine()).map_or(Cell::Empty, |kind| Cell::text(kind.name()));
         let start = words.clock(column.time.start, has_seconds);
         Row::new(vec![Cell::Text(start), Cell::Average(column.sessions()), Cell::Text(bar), mark], None)
     });

@@ -7,10 +7,10 @@ use waitaccum_history::{Event, MarkKind, Slow, StatementId, TextKey, Value, Wait
 use waitaccum_ledger::EventName;
 
 use super::totals::event_cell;
-use crate::death::death_in_full;
 use crate::digest::pile_ups::{Branch, PileUp};
 use crate::document::Align::{Left, Right};
 use crate::document::{Body, Cell, Node, Remark, Row, Scope, Section, Tree};
+use crate::marks::mark_detail;
 use crate::units::{counted, duration};
 use crate::words::Words;
 
@@ -146,23 +146,21 @@ fn slow_row(words: &Words, slow: &Slow) -> io::Result<Row> {
     Ok(Row { cells, remark, scope: Some(Scope { time: start..end, keys }) })
 }
 
-/// The weightiest kinds, and of a kind the latest. Checkpoints only fill up a page's spare rows.
+/// The weightiest kinds, and of a kind the latest. Routine ones only fill up a page's spare rows.
 pub fn marks(words: &Words, has_spares: bool) -> Section {
     let all = || words.digest.request.marks.iter();
     let mut marks = Vec::new();
-    for mark in all().filter(|mark| has_spares || mark.kind != MarkKind::Checkpoint) {
-        let rank = Reverse((mark.kind as u8, mark.at));
+    for mark in all().filter(|mark| has_spares || !mark.kind.is_routine()) {
+        let rank = Reverse((mark.kind.importance(), mark.at));
         marks.insert(marks.partition_point(|(other, _)| *other <= rank), (rank, mark));
         marks.truncate(kept(ROWS, has_spares));
     }
-    let shown = all().filter(|mark| mark.kind != MarkKind::Checkpoint).take(ROWS).count();
+    let shown = all().filter(|mark| !mark.kind.is_routine()).take(ROWS).count();
     marks[..shown].sort_by_key(|(_, mark)| (mark.at, mark.kind == MarkKind::Start));
     let rows = marks.into_iter().map(|(_, mark)| {
         let (start, end) = mark.times();
         let decode = |encoding, bytes: &[u8]| words.source.reader().decode(encoding, bytes);
-        let detail =
-            mark.death.as_ref().map(|death| death_in_full(death, &decode)).or_else(|| mark.detail.clone());
-        let detail = detail.map_or(Cell::Empty, Cell::Text);
+        let detail = mark_detail(mark, &decode).map_or(Cell::Empty, Cell::Text);
         let cells = vec![Cell::Text(words.source.format_time(start)), Cell::text(mark.kind.name()), detail];
         Row { cells, remark: None, scope: Some(Scope { time: start..end, keys: Vec::new() }) }
     });

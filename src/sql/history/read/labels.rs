@@ -1,6 +1,10 @@
 //! Turns ids into the texts of statements, and into the names of roles, databases and tables.
 
-use waitaccum_history::{Dimension, ObjectId, StatementId, Text, TextKey, Texts, Value, try_collect};
+use std::io;
+
+use waitaccum_history::{
+    Author, Dimension, ObjectId, StatementId, Text, TextKey, Texts, Trouble, Value, try_collect,
+};
 
 use super::object_names::{Namer, present_name};
 use super::window::warn_about;
@@ -14,6 +18,11 @@ pub fn in_batches<T>(rows: &[T]) -> impl Iterator<Item = &[T]> {
     rows.chunks((rows.len() / 8).max(6000))
 }
 
+/// Reads one of the journals of texts.
+type Read = fn(&dyn Fn(u64) -> bool, &mut dyn FnMut(Author) -> bool) -> io::Result<(Texts, Vec<Trouble>)>;
+
+const READ_STATEMENTS: Read = |is_wanted, may_see| Texts::read(&history_directory(), is_wanted, may_see);
+
 pub struct Labels {
     texts: Texts,
     namer: Namer,
@@ -22,22 +31,34 @@ pub struct Labels {
 impl Labels {
     /// Loads the texts of `ids`.
     pub fn new(ids: impl Iterator<Item = u64>) -> Self {
+        Self::of_ids(ids, READ_STATEMENTS)
+    }
+
+    /// Loads the texts of the plans that have those ids.
+    pub fn of_plans(ids: impl Iterator<Item = u64>) -> Self {
+        Self::of_ids(ids, |is_wanted, may_see| Texts::read_plans(&history_directory(), is_wanted, may_see))
+    }
+
+    fn of_ids(ids: impl Iterator<Item = u64>, read: Read) -> Self {
         let mut ids = or_out_of_memory(try_collect(ids));
         ids.sort_unstable();
         match ids.is_empty() {
             true => Self { texts: Texts::default(), namer: Namer::default() },
-            false => Self::with(|id| ids.binary_search(&id).is_ok()),
+            false => Self::load(|id| ids.binary_search(&id).is_ok(), read),
         }
     }
 
     pub fn with(is_wanted: impl Fn(u64) -> bool) -> Self {
+        Self::load(is_wanted, READ_STATEMENTS)
+    }
+
+    fn load(is_wanted: impl Fn(u64) -> bool, read: Read) -> Self {
         let mut viewer = Viewer::current();
         let is_wanted = |id| {
             check_interrupts();
             is_wanted(id)
         };
-        let may_see = |author| viewer.sees_author(author);
-        let (texts, troubles) = or_out_of_memory(Texts::read(&history_directory(), is_wanted, may_see));
+        let (texts, troubles) = or_out_of_memory(read(&is_wanted, &mut |author| viewer.sees_author(author)));
         warn_about(&troubles);
         Self { texts, namer: Namer::default() }
     }

@@ -51,7 +51,7 @@ impl Reader for Slicer {
 
     fn query_of(&self, text: TextKey) -> Option<u64> {
         let may_see = |author| self.viewer.borrow_mut().sees_author(author);
-        let read = || or_out_of_memory(Texts::read_keys(&history_directory(), |_| true, may_see));
+        let read = || or_out_of_memory(Texts::read_keys(&history_directory(), may_see));
         self.queries.get_or_init(read).query_of(text)
     }
 }

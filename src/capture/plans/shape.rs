@@ -1,0 +1,224 @@
+//! Hashes what makes a plan's identity: its nodes in order, and their tables and indexes. Two plans of one statement that have
+//! the same hash have the same text.
+
+use std::ptr;
+
+use arrayvec::ArrayVec;
+use pgrx::pg_sys::{self, List, NodeTag, Plan, PlannedStmt, RangeTblEntry};
+
+use super::partitions::{self, Parents};
+use crate::pg::lists;
+
+/// Deeper nodes are left out, so that the stack that a walk takes is bounded.
+pub const MOST_DEPTH: u32 = 200;
+/// Of the different ways in which one node's partitions are read, this many are told apart.
+const MOST_WAYS: usize = 16;
+
+pub struct Walk<'plan> {
+    plan: &'plan PlannedStmt,
+    parents: Parents<'plan>,
+    /// How many scans of partitions it has come across.
+    partition_scans: u32,
+}
+
+/// The children of an `Append`. Partitions that are read in the same way count as one.
+#[derive(Default)]
+pub struct Branches<'plan> {
+    /// One subtree for each way, ordered by their hashes.
+    pub of_partitions: ArrayVec<(u64, &'plan Plan), MOST_WAYS>,
+    /// The hash of the other children, or 0 if there are none.
+    others: u64,
+}
+
+impl<'plan> Branches<'plan> {
+    /// The server leaves out an `Append` of one partition. So one whose partitions are all read alike is left out too.
+    pub fn only(&self) -> Option<(u64, &'plan Plan)> {
+        self.of_partitions.first().copied().filter(|_| self.of_partitions.len() == 1 && self.others == 0)
+    }
+}
+
+/// # Safety
+///
+/// `plan` must be valid, and the catalogs readable.
+#[inline(never)]
+#[unsafe(link_section = ".text.warm")]
+pub unsafe fn of(plan: &PlannedStmt) -> u64 {
+    // SAFETY: the caller's promise. A subplan that is not used is null.
+    unsafe {
+        let mut walk = Walk::new(plan);
+        let hash = walk.tree(plan.planTree, 0);
+        lists::pointers::<Plan>(plan.subplans).fold(hash, |hash, subplan| mix(hash, walk.tree(subplan, 0)))
+    }
+}
+
+#[inline(always)]
+fn mix(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// The children that a node has beside its left and its right one, and whether they are appended to each other.
+///
+/// # Safety
+///
+/// `node` must be valid.
+#[inline(always)]
+pub unsafe fn listed_children(node: &Plan) -> (*const List, bool) {
+    // SAFETY: the casts follow the tag.
+    unsafe {
+        match node.type_ {
+            NodeTag::T_Append => (cast::<pg_sys::Append>(node).appendplans, true),
+            NodeTag::T_MergeAppend => (cast::<pg_sys::MergeAppend>(node).mergeplans, true),
+            NodeTag::T_BitmapAnd => (cast::<pg_sys::BitmapAnd>(node).bitmapplans, false),
+            NodeTag::T_BitmapOr => (cast::<pg_sys::BitmapOr>(node).bitmapplans, false),
+            NodeTag::T_CustomScan => (cast::<pg_sys::CustomScan>(node).custom_plans, false),
+            _ => (ptr::null(), false),
+        }
+    }
+}
+
+/// # Safety
+///
+/// `node` must be the start of a `T`.
+#[inline(always)]
+pub unsafe fn cast<T>(node: &Plan) -> &T {
+    // SAFETY: the caller's promise.
+    unsafe { &*ptr::from_ref(node).cast() }
+}
+
+impl<'plan> Walk<'plan> {
+    /// # Safety
+    ///
+    /// `plan` must be valid, and the catalogs readable. The nodes that other methods are given must be null or of that plan.
+    #[inline(always)]
+    pub unsafe fn new(plan: &'plan PlannedStmt) -> Self {
+        // SAFETY: the caller's promise.
+        Self { plan, parents: unsafe { Parents::new(plan) }, partition_scans: 0 }
+    }
+
+    /// The entry at a position of the range table, or that of its partitioned table, and whether it is the latter.
+    #[inline(always)]
+    pub fn table(&mut self, position: u32) -> (u32, Option<&'plan RangeTblEntry>, bool) {
+        let root = self.parents.root_of(position);
+        // SAFETY: the plan is valid, and its range table lists entries.
+        let entry = unsafe { lists::nth::<RangeTblEntry>(self.plan.rtable, root.wrapping_sub(1) as usize) };
+        (root, entry, root != position)
+    }
+
+    /// `each_other` is called with the children that read no partition.
+    pub unsafe fn branches(
+        &mut self,
+        children: *const List,
+        depth: u32,
+        mut each_other: impl FnMut(&'plan Plan),
+    ) -> Branches<'plan> {
+        let mut branches = Branches::default();
+        // SAFETY: the promise of `new`'s caller.
+        for child in unsafe { lists::items::<Plan>(children) } {
+            let scans_before = self.partition_scans;
+            // SAFETY: the same.
+            let hash = unsafe { self.tree(child, depth + 1) };
+            if self.partition_scans == scans_before {
+                branches.others = mix(branches.others, hash) | 1;
+                each_other(child);
+            } else if let Err(position) =
+                branches.of_partitions.binary_search_by_key(&hash, |&(hash, _)| hash)
+            {
+                _ = branches.of_partitions.try_insert(position, (hash, child));
+            }
+        }
+        branches
+    }
+
+    #[inline(never)]
+    #[unsafe(link_section = ".text.warm")]
+    unsafe fn tree(&mut self, node: *const Plan, depth: u32) -> u64 {
+        use NodeTag::*;
+        use pg_sys::*;
+        // SAFETY: the promise of `new`'s caller. The casts follow the tag.
+        unsafe {
+            let Some(node) = node.as_ref().filter(|_| depth < MOST_DEPTH) else { return 0 };
+            let details = match node.type_ {
+                T_IndexScan => {
+                    let scan = cast::<IndexScan>(node);
+                    mix(self.scan(node, scan.indexid), (scan.indexorderdir < 0).into())
+                }
+                T_IndexOnlyScan => {
+                    let scan = cast::<IndexOnlyScan>(node);
+                    mix(self.scan(node, scan.indexid), (scan.indexorderdir < 0).into())
+                }
+                T_BitmapIndexScan => self.scan(node, cast::<BitmapIndexScan>(node).indexid),
+                T_SeqScan | T_BitmapHeapScan | T_SampleScan | T_TidScan | T_TidRangeScan | T_ForeignScan
+                | T_FunctionScan | T_TableFuncScan | T_ValuesScan | T_CteScan | T_WorkTableScan => {
+                    self.scan(node, Oid::INVALID)
+                }
+                T_NestLoop | T_MergeJoin | T_HashJoin => cast::<Join>(node).jointype.into(),
+                T_Agg => mix(cast::<Agg>(node).aggstrategy.into(), cast::<Agg>(node).aggsplit.into()),
+                T_SetOp => mix(cast::<SetOp>(node).strategy.into(), cast::<SetOp>(node).cmd.into()),
+                T_ModifyTable => {
+                    let ModifyTable { operation, nominalRelation, .. } = *cast(node);
+                    let table = self.table(nominalRelation).1.map_or(0, |table| table.relid.to_u32());
+                    u64::from(table) << 32 | u64::from(operation)
+                }
+                T_SubqueryScan => mix(
+                    self.scan(node, Oid::INVALID),
+                    self.tree(cast::<SubqueryScan>(node).subplan, depth + 1),
+                ),
+                T_Append | T_MergeAppend | T_BitmapAnd | T_BitmapOr | T_CustomScan => {
+                    return self.tree_with_list(node, depth);
+                }
+                _ => 0,
+            };
+            self.with_children(node, details, depth)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn with_children(&mut self, node: &Plan, details: u64, depth: u32) -> u64 {
+        let mut hash = mix(mix(node.type_ as u64, node.parallel_aware.into()), details);
+        for child in [node.lefttree, node.righttree] {
+            if !child.is_null() {
+                // SAFETY: the promise of `new`'s caller.
+                hash = mix(hash, unsafe { self.tree(child, depth + 1) });
+            }
+        }
+        hash
+    }
+
+    #[inline(never)]
+    unsafe fn tree_with_list(&mut self, node: &Plan, depth: u32) -> u64 {
+        // SAFETY: the promise of `new`'s caller. The cast follows the tag.
+        unsafe {
+            let (children, is_append) = listed_children(node);
+            let mut hash = 0;
+            if node.type_ == NodeTag::T_CustomScan {
+                hash = mix(
+                    self.scan(node, pg_sys::Oid::INVALID),
+                    cast::<pg_sys::CustomScan>(node).methods.addr() as u64,
+                );
+            } else if !is_append {
+                hash = lists::items::<Plan>(children)
+                    .fold(0, |hash, child| mix(hash, self.tree(child, depth + 1)));
+                return self.with_children(node, hash, depth);
+            }
+            let branches = self.branches(children, depth, |_| {});
+            if let Some((only, _)) = branches.only().filter(|_| is_append) {
+                return only;
+            }
+            let all = branches.of_partitions.iter().map(|&(hash, _)| hash).chain([branches.others]);
+            self.with_children(node, all.fold(hash, mix), depth)
+        }
+    }
+
+    /// `node` must be a scan.
+    #[inline(always)]
+    unsafe fn scan(&mut self, node: &Plan, index: pg_sys::Oid) -> u64 {
+        // SAFETY: the caller's promise.
+        let (position, table, is_partition) = self.table(unsafe { cast::<pg_sys::Scan>(node) }.scanrelid);
+        let mut index = u64::from(index.to_u32());
+        if is_partition {
+            self.partition_scans += 1;
+            index = partitions::hash_of_index(index as u32);
+        }
+        mix(u64::from(table.map_or(0, |table| table.relid.to_u32())) << 32 | u64::from(position), index)
+    }
+}
