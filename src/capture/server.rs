@@ -36,6 +36,7 @@ struct Imports {
 
 /// The process's running totals: of shared blocks, of temporary blocks written, and of WAL.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Usage {
     pub hit: u64,
     pub read: u64,
@@ -49,6 +50,20 @@ pub struct Usage {
 impl Usage {
     pub const ZERO: Self =
         Self { hit: 0, read: 0, dirtied: 0, written: 0, wal_images: 0, wal_bytes: 0, temporary: 0 };
+
+    /// The sum of the counters that most statements leave as they are. They only grow, so it changes whenever one does.
+    #[inline(always)]
+    pub fn others(&self) -> u64 {
+        [self.dirtied, self.written, self.temporary, self.wal_images]
+            .into_iter()
+            .fold(self.read, u64::wrapping_add)
+    }
+
+    #[inline(always)]
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let sum = |it: &Self| it.others().wrapping_add(it.hit).wrapping_add(it.wal_bytes);
+        sum(self) != sum(other)
+    }
 }
 
 /// Volatile, or the compiler would know the value, and take it from that table.

@@ -55,7 +55,8 @@ pub fn history_directory() -> PathBuf {
 /// Safe to call from the recorder.
 #[inline(always)]
 pub fn has_history() -> bool {
-    HISTORY_INTERVAL.get() != 0.0
+    // This is the cheapest test for either zero.
+    HISTORY_INTERVAL.get().to_bits() << 1 != 0
 }
 
 /// The same.

@@ -12,7 +12,7 @@ use crate::capture::locks::{self, Error};
 use crate::capture::machine::{running_id, send};
 use crate::capture::server::{is_text_reported, message};
 use crate::capture::slow::SLOW;
-use crate::capture::texts::prepared_ids;
+use crate::capture::texts::{LOCATION, prepared_ids};
 use crate::capture::work::meter;
 use crate::pg::local::Local;
 use crate::pg::sys::{self, PQcommMethods};
@@ -116,7 +116,9 @@ unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: 
             b'I' => replied(Reply::Empty),
             b'V' => replied(Reply::FunctionResult),
             b'E' => {
-                let error = error_in(std::slice::from_raw_parts(body.cast(), length));
+                let response = std::slice::from_raw_parts(body.cast(), length);
+                let error = error_in(response);
+                LOCATION.error_at.set(position_in(response).map_or(0, |position| position.saturating_sub(1)));
                 locks::after_error(error, note_refused_lock);
                 meter::abandon();
                 replied(Reply::Error(error.sqlstate));
@@ -130,6 +132,13 @@ unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: 
 #[inline(never)]
 fn replied(reply: Reply) {
     send(|| Event::Replied(reply));
+}
+
+/// The number of the character that an error points at, from 1 on.
+#[inline(never)]
+fn position_in(response: &[u8]) -> Option<usize> {
+    let digits = response.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"P"))?;
+    str::from_utf8(digits).ok()?.parse().ok()
 }
 
 fn error_in(response: &[u8]) -> Error {

@@ -156,7 +156,9 @@ unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
         texts::offer(move || Source::of_plan(execution(query).id, (*query).plannedstmt, (*query).sourceText));
         names::before_start((*query).plannedstmt);
         takers::plans::before_start((*query).plannedstmt, is_dry_run);
-        plans::before_start(&*query, is_dry_run);
+        if !is_dry_run {
+            plans::before_start(&*query);
+        }
         around(to, || NEXT_START.get()(query, flags));
     }
 }
@@ -201,13 +203,15 @@ unsafe fn measure_run(query: *mut QueryDesc, count: u64, run: impl FnOnce()) {
     unsafe {
         let (to, has_rows) =
             if ignores(|| running(query, count)) { (None, true) } else { observe_run(query, count) };
-        around(to, || {
-            let (outer, jit_micros) = (meter::enter(true), meter::jit_micros_so_far(&*query));
-            run();
-            meter::charge_jit(&*query, jit_micros);
-            let is_own = has_rows && meter::is_owner(query_id((*(*query).plannedstmt).queryId));
-            meter::leave(outer, if is_own { (*(*query).estate).es_processed } else { 0 });
-        })
+        let outer = meter::enter(true);
+        if (*(*query).plannedstmt).jitFlags == 0 {
+            run()
+        } else {
+            meter::with_jit(query, run)
+        }
+        let rows = if has_rows { (*(*query).estate).es_processed } else { 0 };
+        meter::leave(outer, rows, query_id((*(*query).plannedstmt).queryId));
+        around(to, || {});
     }
 }
 
@@ -225,7 +229,7 @@ macro_rules! define_run {
         #[unsafe(link_section = ".text.hot")]
         unsafe extern "C-unwind" fn run(query: *mut QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64 $(, $once: $type)?) {
             // SAFETY: the server passes valid arguments, which go on unchanged.
-            unsafe { measure_run(query, count, || NEXT_RUN.get()(query, direction, count, $($once)?)) }
+            unsafe { measure_run(query, count, move || NEXT_RUN.get()(query, direction, count, $($once)?)) }
         }
     };
 }
@@ -248,10 +252,11 @@ unsafe fn may_work_in_finish(query: &QueryDesc) -> bool {
     // SAFETY: the executor's state is valid. It lists the tables that it has opened for changes.
     unsafe {
         let state = &*query.estate;
-        !state.es_auxmodifytables.is_null()
-            || !state.es_tuple_routing_result_relations.is_null()
-            || lists::items::<pg_sys::ResultRelInfo>(state.es_opened_result_relations)
-                .any(|table| !table.ri_TrigDesc.is_null())
+        let mut changed = lists::items::<pg_sys::ResultRelInfo>(state.es_opened_result_relations);
+        !state.es_opened_result_relations.is_null()
+            && (!state.es_auxmodifytables.is_null()
+                || !state.es_tuple_routing_result_relations.is_null()
+                || changed.any(|table| !table.ri_TrigDesc.is_null()))
     }
 }
 
@@ -261,7 +266,7 @@ unsafe fn measure_finish(query: *mut QueryDesc) {
     let outer = meter::enter(true);
     // SAFETY: as in `finish`.
     unsafe { NEXT_FINISH.get()(query) };
-    meter::leave(outer, 0);
+    meter::leave(outer, 0, 0);
 }
 
 #[unsafe(link_section = ".text.hot")]

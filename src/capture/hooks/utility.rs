@@ -185,7 +185,8 @@ unsafe fn measure(completion: *const QueryCompletion, call: impl FnOnce()) {
         )
     };
     // SAFETY: the caller's promise.
-    meter::leave(outer, unsafe { completion.as_ref() }.filter(has_rows).map_or(0, |done| done.nprocessed));
+    let rows = unsafe { completion.as_ref() }.filter(has_rows).map_or(0, |done| done.nprocessed);
+    meter::leave(outer, rows, if rows == 0 { 0 } else { meter::owners_queryid() });
 }
 
 /// # Safety

@@ -10,21 +10,21 @@ use crate::capture::server;
 use crate::pg::{lists, sys};
 
 /// A `PlanInvalItem`.
-#[repr(C)]
+#[repr(C, packed(4))]
 pub struct Marker {
     tag: NodeTag,
-    /// In place of the cache's id: the two flags, and the high bits of the shape.
-    high: u32,
-    low: u32,
+    /// In place of the cache's id, which is the low half, and of a hash: the two flags and the shape.
+    bits: u64,
 }
 
-const _: () = assert!(size_of::<Marker>() == size_of::<pg_sys::PlanInvalItem>());
+const _: () =
+    assert!(size_of::<Marker>() == size_of::<pg_sys::PlanInvalItem>() && cfg!(target_endian = "little"));
 
-/// No cache has a negative id.
-const IS_MARKER: u32 = 1 << 31;
-const IS_UNBOUND: u32 = 1 << 30;
+/// It makes the cache's id negative.
+const IS_MARKER: u64 = 1 << 31;
+const IS_UNBOUND: u64 = 1 << 63;
 /// A marker has room for these bits of a shape.
-pub const SHAPE_BITS: u64 = u64::MAX >> 2;
+pub const SHAPE_BITS: u64 = !(IS_MARKER | IS_UNBOUND);
 
 /// False for a plan that will start once, in the client's own portal: that of a simple query, or a custom plan of a Bind.
 /// Any other plan is made inside a portal or a function, or under the error callback of a Bind.
@@ -39,11 +39,11 @@ pub fn needs_marker(parameters: ParamListInfo) -> bool {
 ///
 /// `plan` must have just been made, in the current memory context.
 pub unsafe fn after_planning(plan: *mut PlannedStmt, parameters: ParamListInfo) {
-    let high = IS_MARKER | if parameters.is_null() { IS_UNBOUND } else { 0 };
+    let bits = IS_MARKER | if parameters.is_null() { IS_UNBOUND } else { 0 };
     // SAFETY: the caller's promise. The server raises an error if it has no memory.
     unsafe {
         let marker = sys::palloc(size_of::<Marker>()).cast::<Marker>();
-        marker.write(Marker { tag: NodeTag::T_PlanInvalItem, high, low: 0 });
+        marker.write(Marker { tag: NodeTag::T_PlanInvalItem, bits });
         (*plan).invalItems = sys::lappend((*plan).invalItems, marker.cast());
     }
 }
@@ -57,23 +57,44 @@ impl Marker {
         // SAFETY: the caller's promise. The list has only items of this layout, and the server only reads them.
         unsafe {
             let mut items = lists::pointers::<Self>(plan.invalItems);
-            items.rfind(|&item| (*item).high & IS_MARKER != 0).map(|item| &mut *item.cast_mut())
+            items.rfind(|&item| (*item).bits & IS_MARKER != 0).map(|item| &mut *item.cast_mut())
         }
+    }
+
+    /// A quick [`Self::of`], for where the marker mostly is. The result may be another item, which [`Self::has_shape`] never accepts.
+    ///
+    /// # Safety
+    ///
+    /// The same.
+    #[inline(always)]
+    pub unsafe fn last_of<'a>(plan: &PlannedStmt) -> Option<&'a Self> {
+        // SAFETY: the caller's promise. A list that is not null is not empty.
+        unsafe {
+            let items = plan.invalItems.as_ref()?;
+            Some(&*(*items.elements.offset(items.length as isize - 1)).ptr_value.cast())
+        }
+    }
+
+    #[inline(always)]
+    pub fn has_shape(&self, shape: u64) -> bool {
+        self.bits & !IS_UNBOUND == shape | IS_MARKER && shape != 0
     }
 
     /// Whether the plan was made without values for its parameters, if it has any.
     #[inline(always)]
     pub fn is_unbound(&self) -> bool {
-        self.high & IS_UNBOUND != 0
+        self.bits & IS_UNBOUND != 0
     }
 
     /// 0 if it has none yet.
     #[inline(always)]
     pub fn shape(&self) -> u64 {
-        (u64::from(self.high) << 32 | u64::from(self.low)) & SHAPE_BITS
+        self.bits & SHAPE_BITS
     }
 
+    /// `shape` must be 0, or the one that it has if it has any.
+    #[inline(always)]
     pub fn set_shape(&mut self, shape: u64) {
-        (self.high, self.low) = (self.high | ((shape & SHAPE_BITS) >> 32) as u32, shape as u32);
+        self.bits |= shape;
     }
 }

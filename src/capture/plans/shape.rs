@@ -40,13 +40,12 @@ impl<'plan> Branches<'plan> {
 /// # Safety
 ///
 /// `plan` must be valid, and the catalogs readable.
-#[inline(never)]
-#[unsafe(link_section = ".text.warm")]
-pub unsafe fn of(plan: &PlannedStmt) -> u64 {
+#[inline(always)]
+pub unsafe fn of(plan: &PlannedStmt, seed: u64) -> u64 {
     // SAFETY: the caller's promise. A subplan that is not used is null.
     unsafe {
         let mut walk = Walk::new(plan);
-        let hash = walk.tree(plan.planTree, 0);
+        let hash = walk.tree(plan.planTree, 0) ^ seed;
         lists::pointers::<Plan>(plan.subplans).fold(hash, |hash, subplan| mix(hash, walk.tree(subplan, 0)))
     }
 }

@@ -4,42 +4,49 @@ use std::cell::Cell;
 
 use pgrx::pg_sys::{PlannedStmt, QueryDesc};
 use waitaccum_history::{SentText, Standing};
-use waitaccum_ledger::{Handle, Plan};
+use waitaccum_ledger::{Handle, Phase, Plan};
 
 use super::marker::{Marker, SHAPE_BITS};
 use super::{shape, text};
 use crate::capture::recorder::RECORDER;
 use crate::capture::texts::author;
-use crate::capture::work::{is_measured, meter};
+use crate::capture::work::{Measures, meter, present_measures};
 use crate::pg::local::Local;
 use crate::pg::{catalog, compat, settings, sys};
 use crate::queues::Queues;
 
-/// The executor that started last, and the shape of its plan or 0. Every executor starts before it runs, so a reused address does no harm.
+/// The executor whose plan was followed last. Every executor starts before it runs, so a reused address does no harm.
 #[unsafe(link_section = ".data.hot")]
-static LAST_STARTED: Local<Cell<(*const QueryDesc, u64)>> = Local(Cell::new((std::ptr::null(), 0)));
+static LATEST: Local<Cell<*const QueryDesc>> = Local(Cell::new(std::ptr::null()));
 
-/// Call this after the machine has been told of the executor's start.
+/// Call this after the machine has been told of the executor's start, unless that is only to explain it.
 ///
 /// # Safety
 ///
 /// `query` must be one that the executor is given.
 #[inline(always)]
-pub unsafe fn before_start(query: &QueryDesc, is_dry_run: bool) {
-    LAST_STARTED.set((query, 0));
+pub unsafe fn before_start(query: &QueryDesc) {
+    LATEST.set(query);
+    let Some(measures) = present_measures() else { return };
     // SAFETY: the caller's promise.
     unsafe {
-        let Some((handle, queryid)) = own_handle(query).filter(|_| !is_dry_run) else { return };
-        let (shape, is_unbound) = shape_of(&*query.plannedstmt);
-        LAST_STARTED.set((query, shape));
-        follow(handle, queryid, shape, &*query.plannedstmt);
-        if shape != 0 {
-            let is_generic = is_unbound && query.params.as_ref().is_some_and(|all| all.numParams > 0);
-            RECORDER.measure(
-                handle,
-                #[inline(always)]
-                |it| it.add_plan_start(is_generic),
-            );
+        match Marker::last_of(&*query.plannedstmt) {
+            // A shape is also a hash of its statement's id, so this is that statement's handle.
+            Some(marker) if marker.has_shape(measures.plan().shape()) && settings::tracks_plans() => {
+                measures.add_plan_start(is_generic(query, marker));
+            }
+            _ => start_other(query),
+        }
+    }
+}
+
+#[inline(never)]
+#[unsafe(link_section = ".text.warm")]
+unsafe fn start_other(query: &QueryDesc) {
+    // SAFETY: the promise of the public function's caller.
+    unsafe {
+        if let Some((measures, marker)) = follow(query) {
+            measures.add_plan_start(marker.is_some_and(|marker| is_generic(query, marker)));
         }
     }
 }
@@ -51,73 +58,64 @@ pub unsafe fn before_start(query: &QueryDesc, is_dry_run: bool) {
 /// `query` must be one that the executor is given.
 #[inline(always)]
 pub unsafe fn before_run(query: &QueryDesc) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let Some((handle, queryid)) = own_handle(query) else { return };
-        let shape = match LAST_STARTED.get() {
-            (last, shape @ 1..) if std::ptr::eq(last, query) => shape,
-            _ => shape_again(&*query.plannedstmt),
-        };
-        follow(handle, queryid, shape, &*query.plannedstmt);
+    #[inline(never)]
+    unsafe fn follow_again(query: &QueryDesc) {
+        LATEST.set(query);
+        // SAFETY: the promise of the outer function's caller.
+        unsafe { follow(query) };
+    }
+    let lacks_plan =
+        || present_measures().is_some_and(|it| it.plan() == Plan::NONE) && settings::tracks_plans();
+    if !std::ptr::eq(LATEST.get(), query) || lacks_plan() {
+        // SAFETY: the caller's promise.
+        unsafe { follow_again(query) }
     }
 }
 
-/// The handle of the open account and its query id, unless that statement only contains the one of `query`.
+#[inline(always)]
+unsafe fn is_generic(query: &QueryDesc, marker: &Marker) -> bool {
+    // SAFETY: the promise of the public function's caller.
+    marker.is_unbound() && unsafe { query.params.as_ref() }.is_some_and(|all| all.numParams > 0)
+}
+
+/// Gives the statement of the open account the plan of `query`. `None` if it only contains that query, or plans are not tracked.
 ///
 /// A query without an id is that of the command around it, such as `CREATE TABLE AS`. If it has no text either, it is from the body
 /// of an SQL function.
 #[inline(always)]
-unsafe fn own_handle(query: &QueryDesc) -> Option<(Handle, u64)> {
-    let handle = RECORDER.executing().filter(|_| is_measured())?;
-    // SAFETY: the promise of the public function's caller. The text is null or a C string.
-    let (own, has_text) = unsafe {
-        (compat::query_id((*query.plannedstmt).queryId), || {
-            query.sourceText.as_ref().is_some_and(|&it| it != 0)
-        })
-    };
-    let queryid = RECORDER.queryid(handle);
-    (queryid != 0 && (own == queryid || own == 0 && has_text())).then_some((handle, queryid))
-}
-
-/// The shape, which is 0 if plans are not tracked, and whether the plan was made without values for its parameters.
-#[inline(always)]
-unsafe fn shape_of(plan: &PlannedStmt) -> (u64, bool) {
-    if !settings::tracks_plans() {
-        return (0, false);
-    }
-    // SAFETY: the promise of the public function's caller. The executor runs only where the catalogs are readable.
+unsafe fn follow(query: &QueryDesc) -> Option<(Measures, Option<&Marker>)> {
+    let measures = present_measures().filter(|_| RECORDER.is_in(Phase::Execute))?;
+    // SAFETY: the promise of the public function's caller. The text is null or a C string, and the executor runs only
+    // where the catalogs are readable.
     unsafe {
-        let walk = || (shape::of(plan) >> SHAPE_BITS.leading_zeros()).max(1);
-        let Some(marker) = Marker::of(plan) else { return (walk(), false) };
-        if marker.shape() == 0 {
-            marker.set_shape(walk());
+        let (statement, queryid) = (&*query.plannedstmt, measures.queryid());
+        let is_own = match compat::query_id(statement.queryId) {
+            0 => queryid != 0 && query.sourceText.as_ref().is_some_and(|&first| first != 0),
+            own => own == queryid,
+        };
+        is_own.then_some(())?;
+        let mut marker = Marker::of(statement);
+        let shape = match marker.as_ref().map_or(0, |marker| marker.shape()) {
+            _ if !settings::tracks_plans() => 0,
+            // Statements with the same nodes and tables can differ in their aliases.
+            0 => shape::of(statement, queryid) & SHAPE_BITS | 1,
+            known => known,
+        };
+        marker.iter_mut().for_each(|marker| marker.set_shape(shape));
+        if measures.plan().shape() != shape {
+            change(measures.handle, measures.plan(), shape, statement);
         }
-        (marker.shape(), marker.is_unbound())
+        (shape != 0).then_some((measures, marker.map(|marker| &*marker)))
     }
 }
 
-#[inline(never)]
-unsafe fn shape_again(plan: &PlannedStmt) -> u64 {
-    // SAFETY: the promise of the public function's caller.
-    unsafe { shape_of(plan) }.0
-}
-
-#[inline(always)]
-unsafe fn follow(handle: Handle, queryid: u64, shape: u64, statement: &PlannedStmt) {
-    // Statements with the same shape can differ in their aliases.
-    let plan = if shape == 0 { Plan::NONE } else { Plan::new(shape ^ queryid, settings::saves_text()) };
-    if RECORDER.plan(handle) != plan {
-        // SAFETY: the promise of the public function's caller.
-        unsafe { change(handle, plan, statement) }
-    }
-}
-
-/// The text is sent before history can have any amount of the plan, and its time goes to no earlier plan.
+/// The text is sent before history can have any amount of the plan, and the time that this takes goes to no earlier plan.
 #[cold]
 #[inline(never)]
-unsafe fn change(handle: Handle, plan: Plan, statement: &PlannedStmt) {
+unsafe fn change(handle: Handle, before: Plan, shape: u64, statement: &PlannedStmt) {
+    let plan = Plan::new(shape, shape != 0 && settings::saves_text());
     meter::catch_up();
-    if RECORDER.plan(handle) != Plan::NONE {
+    if before != Plan::NONE {
         RECORDER.set_plan(handle, Plan::NONE);
     }
     if let Some(Queues { plans, sent_plans, .. }) =

@@ -28,11 +28,17 @@ pub struct Location {
     /// Where the last statement that was analysed ends, and where the last that was completed does.
     analysed_end: Cell<usize>,
     completed_end: Cell<usize>,
+    /// This many bytes at least lie before the place that the last error has pointed at.
+    pub error_at: Cell<usize>,
 }
 
 #[unsafe(link_section = ".data.hot")]
-pub static LOCATION: Local<Location> =
-    Local(Location { bounds: Cell::new(None), analysed_end: Cell::new(0), completed_end: Cell::new(0) });
+pub static LOCATION: Local<Location> = Local(Location {
+    bounds: Cell::new(None),
+    analysed_end: Cell::new(0),
+    completed_end: Cell::new(0),
+    error_at: Cell::new(0),
+});
 
 impl Location {
     #[inline(always)]

@@ -4,11 +4,13 @@
 //! its commit are left out. While statements run inside each other, the innermost is the *owner*, and gets all growth.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
 
 use pgrx::pg_sys::QueryDesc;
-use waitaccum_ledger::{Counters, Handle, Measure, Measuring, Plan};
+use waitaccum_ledger::{Counters, Handle, Plan};
 
-use super::is_measured;
+use super::{Measures, present_measures};
 use crate::capture::recorder::RECORDER;
 use crate::capture::server::{self, Usage};
 use crate::pg::compat;
@@ -26,6 +28,9 @@ const NOBODY: Owner = Owner { handle: Handle::NONE, plan: Plan::NONE };
 
 #[unsafe(link_section = ".data.hot")]
 static OWNER: Local<Cell<Owner>> = Local(Cell::new(NOBODY));
+/// Keeps a signal handler from charging what is just being charged.
+#[unsafe(link_section = ".data.hot")]
+static IS_CHARGING: Local<Cell<bool>> = Local(Cell::new(false));
 /// While there is an owner, the server's counters as they were when it was last charged.
 #[unsafe(link_section = ".data.hot")]
 static CHARGED: Local<Cell<Usage>> = Local(Cell::new(Usage::ZERO));
@@ -34,49 +39,59 @@ static CHARGED: Local<Cell<Usage>> = Local(Cell::new(Usage::ZERO));
 #[inline(always)]
 pub fn enter(has_plan: bool) -> Owner {
     let outer = OWNER.get();
-    if let Some(handle) = RECORDER.handle().filter(|_| is_measured()) {
-        if outer.handle == Handle::NONE {
-            CHARGED.set(server::usage())
-        } else {
-            charge(0)
-        }
-        OWNER.set(Owner { handle, plan: if has_plan { RECORDER.plan(handle) } else { Plan::NONE } });
+    if outer.handle == Handle::NONE {
+        CHARGED.set(server::usage());
+    } else if server::usage().differs_from(&CHARGED.get()) {
+        charge(0, 0);
+    }
+    compiler_fence(SeqCst);
+    if let Some(measures) = present_measures().filter(|it| it.handle != Handle::UNNAMED) {
+        OWNER.set(Owner {
+            handle: measures.handle,
+            plan: if has_plan { measures.plan() } else { Plan::NONE },
+        });
     }
     outer
 }
 
-/// Charges the owner, also for `rows`. An error skips this, and [`unwind_to`] must then be called.
+/// Charges the owner. `rows` count only if it has that query id, and not if it merely contains their statement.
+/// An error skips this, and [`unwind_to`] must then be called.
 #[inline(always)]
-pub fn leave(outer: Owner, rows: u64) {
-    if OWNER.get().handle == Handle::NONE {
-        return;
-    }
-    charge(rows);
+pub fn leave(outer: Owner, rows: u64, queryid: u64) {
+    charge(rows, queryid);
     OWNER.set(outer);
     // A statement that runs inside itself has the same handle, and may have had another plan.
-    if outer.plan != Plan::NONE && RECORDER.plan(outer.handle) != outer.plan {
-        RECORDER.set_plan(outer.handle, outer.plan);
+    if outer.plan != Plan::NONE && RECORDER.measuring(outer.handle).is_some_and(|it| it.plan() != outer.plan)
+    {
+        restore_plan(outer.handle, outer.plan);
     }
 }
 
-/// Whether the owner is the statement with that id, and not one that it is part of.
-#[inline(always)]
-pub fn is_owner(queryid: u64) -> bool {
-    RECORDER.queryid(OWNER.get().handle) == queryid
+#[cold]
+#[inline(never)]
+fn restore_plan(handle: Handle, plan: Plan) {
+    RECORDER.set_plan(handle, plan);
 }
 
-/// Charges the owner for its work so far.
-#[inline(always)]
+/// For [`leave`], where the rows are the owner's whatever its id.
+pub fn owners_queryid() -> u64 {
+    RECORDER.measuring(OWNER.get().handle).map_or(0, Measures::queryid)
+}
+
+/// Charges the owner for its work so far. Safe to call from the recorder.
+#[inline(never)]
 pub fn catch_up() {
-    if OWNER.get().handle != Handle::NONE {
-        charge(0);
+    if !IS_CHARGING.get() {
+        charge(0, 0);
     }
 }
 
 /// After an error, names the statement that goes on running, if any. Call [`catch_up`] before the failed one loses its handle.
 pub fn unwind_to(handle: Option<Handle>) {
     if OWNER.get().handle != Handle::NONE {
-        OWNER.set(handle.map_or(NOBODY, |handle| Owner { handle, ..NOBODY }));
+        OWNER.set(
+            handle.filter(|&it| it != Handle::UNNAMED).map_or(NOBODY, |handle| Owner { handle, ..NOBODY }),
+        );
     }
 }
 
@@ -86,65 +101,74 @@ pub fn abandon() {
     unwind_to(None);
 }
 
-/// The time that JIT compilation had taken for `query` at the end of its last run.
+/// Calls `run`, and charges the owner for the JIT compilation that `query` has had since its previous run.
 ///
 /// # Safety
 ///
-/// `query` must be one that the executor is about to run.
-#[inline(always)]
-pub unsafe fn jit_micros_so_far(query: &QueryDesc) -> u64 {
-    // SAFETY: the caller's promise. Before the first run, nothing has been charged.
-    if query.already_executed {
-        unsafe { (*query.estate).es_jit.as_ref() }.map_or(0, compat::jit_micros)
-    } else {
-        0
-    }
-}
-
-/// # Safety
-///
-/// `query` must be one that the executor has just run.
-#[inline(always)]
-pub unsafe fn charge_jit(query: &QueryDesc, earlier_micros: u64) {
-    #[cold]
-    #[inline(never)]
-    fn charge_micros(micros: u64) {
-        if micros != 0 && OWNER.get().handle != Handle::NONE {
-            RECORDER.measure(OWNER.get().handle, |it| it.add(Measure::Work(Counters::JitMicros), 0, micros));
-        }
-    }
+/// `query` must be one that the executor is given, and `run` must run it.
+#[cold]
+#[inline(never)]
+pub unsafe fn with_jit(query: *const QueryDesc, run: impl FnOnce()) {
     // SAFETY: the caller's promise.
-    if let Some(jit) = unsafe { (*query.estate).es_jit.as_ref() } {
-        charge_micros(compat::jit_micros(jit).saturating_sub(earlier_micros));
-    }
+    let micros = || unsafe { (*(*query).estate).es_jit.as_ref() }.map_or(0, compat::jit_micros);
+    // SAFETY: the same.
+    let earlier = if unsafe { (*query).already_executed } { micros() } else { 0 };
+    run();
+    while_charging(|measures| measures.add_work(Counters::JitMicros, 0, micros().saturating_sub(earlier)));
 }
 
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
-fn charge(rows: u64) {
-    RECORDER.measure(
-        OWNER.get().handle,
+fn charge(mut rows: u64, queryid: u64) {
+    let mut is_ordinary = true;
+    while_charging(
         #[inline(always)]
-        |measuring| {
-            let now = server::usage();
-            let before = CHARGED.replace(now);
-            let grown = |counter: fn(&Usage) -> u64| counter(&now).wrapping_sub(counter(&before));
-            add(measuring, Counters::RowsAndHitBlocks, rows, grown(|it| it.hit));
-            add(measuring, Counters::DirtiedAndReadBlocks, grown(|it| it.dirtied), grown(|it| it.read));
-            add(
-                measuring,
-                Counters::WrittenAndTemporaryBlocks,
-                grown(|it| it.written),
-                grown(|it| it.temporary),
-            );
-            add(measuring, Counters::WalImagesAndBytes, grown(|it| it.wal_images), grown(|it| it.wal_bytes));
+        |measures| {
+            let (now, before) = (server::usage(), CHARGED.get());
+            rows = if measures.queryid() == queryid { rows } else { 0 };
+            let [hit, wal_bytes] =
+                [now.hit.wrapping_sub(before.hit), now.wal_bytes.wrapping_sub(before.wal_bytes)];
+            is_ordinary =
+                now.others() == before.others() && measures.try_add_ordinary_work(rows, hit, wal_bytes);
+            if is_ordinary {
+                CHARGED.set(Usage { hit: now.hit, wal_bytes: now.wal_bytes, ..before });
+            }
         },
     );
+    if !is_ordinary {
+        charge_in_full(rows);
+    }
+}
+
+#[inline(never)]
+#[unsafe(link_section = ".text.warm")]
+fn charge_in_full(rows: u64) {
+    while_charging(|measures| {
+        let now = server::usage();
+        let before = CHARGED.replace(now);
+        let grown = |counter: fn(&Usage) -> u64| counter(&now).wrapping_sub(counter(&before));
+        if !measures.try_add_ordinary_work(rows, grown(|it| it.hit), grown(|it| it.wal_bytes)) {
+            measures.make_room();
+            measures.add_work(Counters::RowsAndHitBlocks, rows, grown(|it| it.hit));
+            measures.add_work(Counters::WalImagesAndBytes, 0, grown(|it| it.wal_bytes));
+        }
+        measures.add_work(Counters::WalImagesAndBytes, grown(|it| it.wal_images), 0);
+        measures.add_work(Counters::DirtiedAndReadBlocks, grown(|it| it.dirtied), grown(|it| it.read));
+        measures.add_work(
+            Counters::WrittenAndTemporaryBlocks,
+            grown(|it| it.written),
+            grown(|it| it.temporary),
+        );
+    });
 }
 
 #[inline(always)]
-fn add(measuring: Measuring, counters: Counters, first: u64, second: u64) {
-    if first | second != 0 {
-        measuring.add(Measure::Work(counters), first, second);
+fn while_charging(work: impl FnOnce(Measures)) {
+    if let Some(measures) = RECORDER.measuring(OWNER.get().handle).filter(|it| it.handle != Handle::NONE) {
+        IS_CHARGING.set(true);
+        compiler_fence(SeqCst);
+        work(measures);
+        compiler_fence(SeqCst);
+        IS_CHARGING.set(false);
     }
 }

@@ -4,21 +4,31 @@
 pub mod meter;
 pub mod outcomes;
 
-use std::cell::Cell;
+use waitaccum_ledger::{Handle, Measuring};
 
-use crate::pg::local::Local;
+use crate::capture::recorder::RECORDER;
 use crate::pg::settings;
 
-#[unsafe(link_section = ".data.hot")]
-static IS_TRACKING: Local<Cell<bool>> = Local(Cell::new(false));
+pub type Measures = Measuring<'static, 'static>;
 
 /// `is_tracking` is false in a parallel worker, whose work the server adds to that of its leader.
 pub fn follow_tracking(is_tracking: bool) {
-    IS_TRACKING.set(is_tracking);
     meter::unwind_to(None);
+    RECORDER.want_measures(is_tracking);
 }
 
+/// `None` unless statements are tracked and history is on.
 #[inline(always)]
+pub fn measures_of(handle: Handle) -> Option<Measures> {
+    RECORDER.measuring(handle).filter(|_| settings::has_history())
+}
+
+/// The same for the statement of the open account.
+#[inline(always)]
+pub fn present_measures() -> Option<Measures> {
+    RECORDER.measuring_now().filter(|_| settings::has_history())
+}
+
 pub fn is_measured() -> bool {
-    IS_TRACKING.get() && settings::has_history()
+    present_measures().is_some()
 }

@@ -174,6 +174,11 @@ impl<'memory> Ledger<'memory> {
         }
     }
 
+    /// The same for a measure.
+    pub(crate) fn send_measure(&self, key: HistoryKey, Amount { calls, time }: Amount) {
+        self.header.measures.add_or_drop(key, Amount::of_ticks(calls, time));
+    }
+
     pub(crate) fn used_slots(&self) -> impl Iterator<Item = &'memory Slot> + use<'memory> {
         self.slots.iter().filter(|slot| !slot.is_unused())
     }

@@ -64,7 +64,9 @@ impl Measure {
         match self {
             Self::Durations(range) => (u32::from(range.0) + 1) * WAIT_TYPES,
             Self::Waited(range, kind) => {
-                Self::Durations(range).event() + u32::from(kind).wrapping_sub(1).min(WAIT_TYPES - 2) + 1
+                (u32::from(range.0) + 1) * WAIT_TYPES
+                    + u32::from(kind).wrapping_sub(1).min(WAIT_TYPES - 2)
+                    + 1
             }
             Self::Longest => OTHERS,
             Self::PlanStarts => OTHERS + 1,
@@ -80,10 +82,12 @@ impl Measure {
     }
 
     /// `None` for a wait, or for CPU time.
+    #[inline]
     pub fn of(key: EventKey) -> Option<Self> {
         (key.phase == Phase::Untracked && !key.is_cpu()).then(|| Self::of_event(key.event))?
     }
 
+    #[inline]
     pub(crate) fn of_event(event: u32) -> Option<Self> {
         let range = || Some(DurationRange(u8::try_from((event / WAIT_TYPES).checked_sub(1)?).ok()?));
         match event.checked_sub(OTHERS) {
@@ -142,10 +146,14 @@ pub struct Plan(pub u64);
 impl Plan {
     pub const NONE: Self = Self(0);
 
-    /// The lowest bit says whether its text is sent.
+    /// `shape` has at most 63 bits. The lowest bit says whether its text is sent.
+    pub fn new(shape: u64, has_text: bool) -> Self {
+        Self(shape << 1 | u64::from(has_text))
+    }
+
     #[inline(always)]
-    pub fn new(hash: u64, has_text: bool) -> Self {
-        Self(hash << 2 | 2 | u64::from(has_text))
+    pub fn shape(self) -> u64 {
+        self.0 >> 1
     }
 
     pub fn has_text(self) -> bool {

@@ -25,8 +25,6 @@ pub struct Collector<'memory> {
     ledger: Ledger<'memory>,
     /// By slot, its sequence number at the last visit. While that stays the same, only its open cells can have grown.
     sequences: Vec<Option<u64>>,
-    /// The same for the last visit to its measures.
-    measured_sequences: Vec<Option<u64>>,
 }
 
 impl<'memory> Collector<'memory> {
@@ -35,8 +33,7 @@ impl<'memory> Collector<'memory> {
     pub fn start(ledger: Ledger<'memory>) -> Self {
         ledger.header.deltas.set_wanted(true);
         ledger.header.measures.set_wanted(true);
-        let sequences = vec![None; ledger.slots.len()];
-        let mut collector = Self { ledger, measured_sequences: sequences.clone(), sequences };
+        let mut collector = Self { ledger, sequences: vec![None; ledger.slots.len()] };
         collector.collect(|_| {});
         collector.collect_measures(0, |_| {});
         collector.take_overflows();
@@ -82,7 +79,7 @@ impl<'memory> Collector<'memory> {
     /// Passes on the measures that were recorded since the last call, with their times in microseconds. `wall_clock` is the present
     /// time on the server's clock, for [`Measure::FirstStart`] and [`Measure::LastStart`].
     pub fn collect_measures(&mut self, wall_clock: i64, mut add: impl FnMut(Delta<u64>)) {
-        let (Ledger { header, slots, clock, .. }, mut retries) = (self.ledger, RetryBudget::new());
+        let (Ledger { header, clock, .. }, mut retries) = (self.ledger, RetryBudget::new());
         let (now, wall_clock) = (clock.now(), (Measure::LATEST / 2).saturating_add_signed(wall_clock));
         let on_wall_clock = |ticks: u64| match ticks {
             // Waits are not timed.
@@ -103,16 +100,11 @@ impl<'memory> Collector<'memory> {
             };
             add(Delta { key, amount: Amount { calls, time }, has_cell: false });
         };
-        for (slot, last_sequence) in slots.iter().zip(&mut self.measured_sequences) {
-            let sequence = (!slot.is_unused()).then(|| slot.sequence());
-            if sequence.is_some() && sequence != *last_sequence {
-                slot.measures.collect(|handle| {
-                    let key = slot.measure_key(handle);
-                    slot.measures.take(handle, |(_, event, amount)| convert(key(event), amount));
-                });
-                slot.await_update(&mut retries);
-                *last_sequence = sequence;
-            }
+        for slot in self.ledger.used_slots() {
+            slot.measures
+                .collect(|handle| slot.measure_key(handle), |key, event, amount| convert(key(event), amount));
+            // The recorder may have taken some that are not in the delta table yet.
+            slot.await_update(&mut retries);
         }
         header.measures.drain(&mut retries, |key, Amount { calls, time }| {
             convert(key, Amount { calls, time: time as u64 })

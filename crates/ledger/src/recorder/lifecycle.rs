@@ -105,6 +105,7 @@ impl<'memory> Recorder<'memory> {
     pub fn detach(&self) {
         self.set_fast_path(NOTHING);
         self.mode.set(Mode::OFF);
+        self.want_measures(false);
         self.is_detached.set(true);
     }
 

@@ -1,61 +1,32 @@
 //! Records a statement's [`Measure`]s, and which plan it runs.
+//!
+//! Unlike a wait, none of this may be done by a signal handler that has interrupted it.
 
-use super::state::{Attachment, COUNT, Recorder};
-use crate::model::{Amount, DurationRange, Handle, Measure, Phase, Plan, Profile, UNITS_PER_MICRO};
-use crate::slot::Taken;
-use crate::sync::cold_path;
+use super::state::{Attachment, Recorder};
+use crate::model::{Amount, Counters, DurationRange, Handle, Measure, Phase, Plan, Profile, UNITS_PER_MICRO};
+use crate::slot::{Evicted, Measures, Slot, Taken, fits};
 
-/// Adds to the measures of one handle.
+/// The measures of one handle.
 #[derive(Clone, Copy)]
 pub struct Measuring<'a, 'memory> {
+    recorder: &'a Recorder<'memory>,
     attachment: &'a Attachment<'memory>,
-    handle: Handle,
+    slot: &'memory Slot,
+    pub handle: Handle,
 }
 
 impl<'memory> Recorder<'memory> {
-    /// Calls `record`, unless nothing is recorded or a signal handler has interrupted an update.
+    /// `None` unless measures are wanted. The handle must not be [`Handle::UNNAMED`], which changes its meaning without notice.
     #[inline(always)]
-    pub fn measure(&self, handle: Handle, record: impl FnOnce(Measuring)) {
-        // The update also tells the collector that the slot has changed.
-        if let Some(attachment) = self.attachment().filter(|it| it.slot.begin_update()) {
-            record(Measuring { attachment, handle });
-            attachment.slot.end_update();
-        }
+    pub fn measuring(&self, handle: Handle) -> Option<Measuring<'_, 'memory>> {
+        let attachment = self.attachment_for_measures()?;
+        Some(Measuring { recorder: self, attachment, slot: attachment.slot, handle })
     }
 
-    /// Records the duration of the present execution, which is over and has not been set aside.
+    /// For the statement of the open account.
     #[inline(always)]
-    pub fn measure_duration(&self, handle: Handle) {
-        self.measure(
-            handle,
-            #[inline(always)]
-            |measuring| {
-                let units = |ticks: u64| measuring.attachment.ledger.clock.micros(ticks * UNITS_PER_MICRO);
-                let range = measuring.add_duration(units(self.tally.active_ticks()));
-                self.tally.each_wait(
-                    #[inline(always)]
-                    |event, ticks| measuring.add_wait(range, event, units(ticks)),
-                );
-            },
-        );
-    }
-
-    /// The plan that the statement of `handle` runs, or ran last.
-    #[inline(always)]
-    pub fn plan(&self, handle: Handle) -> Plan {
-        self.attachment_for::<COUNT>().map_or(Plan::NONE, |attachment| attachment.slot.handles.plan(handle))
-    }
-
-    #[inline(always)]
-    pub fn queryid(&self, handle: Handle) -> u64 {
-        self.attachment_for::<COUNT>().map_or(0, |attachment| attachment.slot.handles.queryid(handle))
-    }
-
-    /// The handle of the open account, if its phase is `execute`.
-    #[inline(always)]
-    pub fn executing(&self) -> Option<Handle> {
-        let account = self.attachment_for::<COUNT>()?.slot.account();
-        account.is_in(Phase::Execute).then(|| account.handle())
+    pub fn measuring_now(&self) -> Option<Measuring<'_, 'memory>> {
+        self.measuring(self.attachment_for_measures()?.slot.account().handle())
     }
 
     /// From now on, the time that the statement of `handle` spends executing is also that of `plan`. If it has had no plan, that
@@ -76,99 +47,170 @@ impl<'memory> Recorder<'memory> {
     }
 
     /// Whether the collector has asked, since the last call, for the work of a statement that has been running for a while.
+    /// It is false in a signal handler that has interrupted an update.
     #[inline(always)]
     pub fn take_request_for_work(&self) -> bool {
-        self.is_asked_for_work.get() && self.is_asked_for_work.replace(false)
+        self.is_asked_for_work.get()
+            && self.attachment().is_some_and(|attachment| attachment.slot.sequence() & 1 == 0)
+            && self.is_asked_for_work.replace(false)
     }
 }
 
 impl Measuring<'_, '_> {
-    /// `measure` must be a sum.
+    /// The one that the statement runs, or ran last.
     #[inline(always)]
-    pub fn add(self, measure: Measure, calls: u64, time: u64) {
-        match measure {
-            Measure::Errors(_) => {
-                self.attachment.send_measure((self.handle, measure.event(), Amount { calls, time }))
-            }
-            _ => self.attachment.add_measure(self.handle, measure.event(), calls, time),
+    pub fn plan(self) -> Plan {
+        self.slot.handles.plan(self.handle)
+    }
+
+    #[inline(always)]
+    pub fn queryid(self) -> u64 {
+        self.slot.handles.queryid(self.handle)
+    }
+
+    /// The fast path of [`Self::add_work`], for an ordinary statement. False if it has done nothing.
+    #[inline(always)]
+    pub fn try_add_ordinary_work(self, rows: u64, hit_blocks: u64, wal_bytes: u64) -> bool {
+        let (measures, rows_and_hits) = (&self.slot.measures, Amount { calls: rows, time: hit_blocks });
+        let is_added = measures.is_open() && measures.try_add_work(self.handle, rows_and_hits, wal_bytes);
+        measures.note_news();
+        is_added
+    }
+
+    /// Does nothing if both numbers are 0.
+    #[inline(always)]
+    pub fn add_work(self, counters: Counters, calls: u64, time: u64) {
+        if calls | time != 0 {
+            self.attachment.add_sum(self.handle, Measure::Work(counters).event(), calls, time);
         }
+    }
+
+    /// For when the fast path has failed, so that it has room again.
+    pub fn make_room(self) {
+        self.attachment.send_own_words(self.handle);
+    }
+
+    pub fn add_error(self, sqlstate: [u8; 5], has_been_counted: bool) {
+        let amount = Amount { calls: 1, time: (!has_been_counted).into() };
+        self.attachment.send_measure((self.handle, Measure::Errors(sqlstate).event(), amount));
     }
 
     /// Counts a start of the handle's plan, at the time of the last change of account.
     #[inline(always)]
     pub fn add_plan_start(self, is_generic: bool) {
-        let now = self.attachment.slot.since();
-        self.add(Measure::PlanStarts, 1, is_generic.into());
-        self.raise([(Measure::FirstStart, !now), (Measure::LastStart, now)]);
-    }
-
-    /// Records the duration of an execution that has been set aside at some time.
-    pub fn add_profile(self, profile: &Profile) {
-        let range = self.add_duration(profile.elapsed_micros * UNITS_PER_MICRO);
-        profile
-            .waits
-            .iter()
-            .for_each(|(event, waits)| self.add_wait(range, *event, waits.time * UNITS_PER_MICRO));
-    }
-
-    #[inline(always)]
-    fn add_duration(self, units: u64) -> DurationRange {
-        let range = DurationRange::of(units / UNITS_PER_MICRO);
-        self.add(Measure::Durations(range), 1, units);
-        self.raise([(Measure::Longest, units)]);
-        range
-    }
-
-    #[inline(always)]
-    fn add_wait(self, range: DurationRange, event: u32, units: u64) {
-        self.add(Measure::Waited(range, (event >> 24) as u8), 0, units);
-    }
-
-    #[inline(always)]
-    fn raise<const N: usize>(self, values: [(Measure, u64); N]) {
-        let (Self { attachment, handle }, measures) = (self, &self.attachment.slot.measures);
-        for (measure, value) in values {
-            if measures.is_open() {
-                measures.raise(handle, measure, value);
-            } else {
-                cold_path();
-                attachment.send_measure((handle, measure.event(), Amount::greatest(value)));
-            }
+        let measures = &self.slot.measures;
+        if measures.is_open() && measures.try_add_start(self.handle, is_generic, self.slot.since()) {
+            measures.note_news();
+        } else {
+            self.attachment.add_start_slowly(self.handle, is_generic);
         }
+    }
+
+    /// The fast path of [`Self::add_execution`], for the present execution if it has never been set aside. False if it has done nothing.
+    #[inline(always)]
+    pub fn try_add_present_execution(self) -> bool {
+        let (Self { recorder, attachment, handle, .. }, measures) = (self, &self.slot.measures);
+        let units_of = |ticks: u64| attachment.ledger.clock.micros(ticks * UNITS_PER_MICRO);
+        let duration = Amount { calls: 1, time: units_of(recorder.tally.active_ticks()) };
+        // Its waits are part of it, and so fit too.
+        if !fits(duration) || !measures.is_open() {
+            return false;
+        }
+        let range = DurationRange::of(duration.time / UNITS_PER_MICRO);
+        measures.raise_longest(handle, duration.time as u32);
+        attachment.add_to_table(measures, handle, Measure::Durations(range).event(), duration);
+        recorder.tally.each_wait(
+            #[inline(always)]
+            |event, ticks| {
+                let (measure, time) =
+                    (Measure::Waited(range, (event >> 24) as u8), units_of(ticks) % (1 << 31));
+                attachment.add_to_table(measures, handle, measure.event(), Amount { calls: 0, time });
+            },
+        );
+        measures.note_news();
+        true
+    }
+
+    /// Records the duration of an execution that is over.
+    pub fn add_execution(self, profile: &Profile) {
+        let (Self { attachment, handle, .. }, measures) = (self, &self.slot.measures);
+        let (range, units) =
+            (DurationRange::of(profile.elapsed_micros), profile.elapsed_micros * UNITS_PER_MICRO);
+        match u32::try_from(units) {
+            Ok(units) if measures.is_open() => measures.raise_longest(handle, units),
+            _ => attachment.send_greatest(handle, Measure::Longest.event(), units),
+        }
+        attachment.add_sum(handle, Measure::Durations(range).event(), 1, units);
+        for &(event, waits) in profile.waits.iter() {
+            attachment.add_sum(
+                handle,
+                Measure::Waited(range, (event >> 24) as u8).event(),
+                0,
+                waits.time * UNITS_PER_MICRO,
+            );
+        }
+        measures.note_news();
     }
 }
 
 impl Attachment<'_> {
     #[inline(never)]
-    #[unsafe(link_section = ".text.hot")]
-    fn add_measure(&self, handle: Handle, event: u32, calls: u64, time: u64) {
-        let measures = &self.slot.measures;
-        if !measures.is_open() || !measures.try_add(handle, event, Amount { calls, time }) {
-            self.add_measure_slowly(handle, event, calls, time);
+    #[unsafe(link_section = ".text.warm")]
+    fn add_sum(&self, handle: Handle, event: u32, calls: u64, time: u64) {
+        let (measures, amount) = (&self.slot.measures, Amount { calls, time });
+        if fits(amount) && measures.is_open() {
+            self.add_to_table(measures, handle, event, amount);
+            measures.note_news();
+        } else {
+            self.send_measure((handle, event, amount));
+        }
+    }
+
+    #[inline(always)]
+    fn add_to_table(&self, measures: &Measures, handle: Handle, event: u32, amount: Amount) {
+        if let Some(evicted) = measures.add(handle, event, amount) {
+            self.send_evicted(evicted);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn add_measure_slowly(&self, handle: Handle, event: u32, calls: u64, time: u64) {
-        let (measures, amount) = (&self.slot.measures, Amount { calls, time });
-        // The unnamed handle changes its meaning without notice.
-        let for_delta_table = match measures.is_open() && handle != Handle::UNNAMED {
-            true => measures.add(handle, event, amount),
-            false => Some((handle, event, amount)),
-        };
-        for_delta_table.into_iter().for_each(|taken| self.send_measure(taken));
-    }
-
-    /// Call this before the handle's meaning changes in any way, and `note_change` after that.
-    pub fn retire_measures(&self, handle: Handle) {
-        self.slot.measures.retire(handle, |taken| self.send_measure(taken));
+    fn send_evicted(&self, evicted: Evicted) {
+        self.send_measure(evicted.taken());
     }
 
     #[cold]
     #[inline(never)]
+    fn send_own_words(&self, handle: Handle) {
+        self.slot.measures.take_own(handle, |taken| self.send_measure(taken));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_start_slowly(&self, handle: Handle, is_generic: bool) {
+        let (starts, now) = (Measure::PlanStarts.event(), self.slot.since());
+        self.send_own_words(handle);
+        self.send_measure((handle, starts, Amount { calls: 1, time: is_generic.into() }));
+        self.send_greatest(handle, Measure::FirstStart.event(), !now);
+        self.send_greatest(handle, Measure::LastStart.event(), now);
+    }
+
+    /// Call this before the handle's meaning changes in any way, and `note_change` after that.
+    pub fn retire_measures(&self, handle: Handle) {
+        let key = self.slot.measure_key(handle);
+        self.slot.measures.retire(handle, |(_, event, amount)| self.ledger.send_measure(key(event), amount));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn send_greatest(&self, handle: Handle, event: u32, value: u64) {
+        self.send_measure((handle, event, Amount::greatest(value)));
+    }
+
+    #[inline(never)]
     fn send_measure(&self, (handle, event, amount): Taken) {
-        let key = self.slot.measure_key(handle)(event);
-        self.ledger.header.measures.add_or_drop(key, Amount::of_ticks(amount.calls, amount.time));
+        if !amount.is_zero() {
+            self.ledger.send_measure(self.slot.measure_key(handle)(event), amount);
+        }
     }
 }

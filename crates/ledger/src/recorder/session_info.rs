@@ -74,6 +74,12 @@ impl<'memory> Recorder<'memory> {
         self.attachment().map_or(Phase::Untracked, |attachment| attachment.slot.account().phase())
     }
 
+    /// Cheaper than comparing [`Self::phase`].
+    #[inline(always)]
+    pub fn is_in(&self, phase: Phase) -> bool {
+        self.attachment().is_some_and(|attachment| attachment.slot.account().is_in(phase))
+    }
+
     #[inline]
     pub fn session(&self) -> Option<&'memory SessionInfo> {
         self.attachment().map(|attachment| &attachment.slot.session)

@@ -80,6 +80,7 @@ pub struct Recorder<'memory> {
     /// Whether the present execution has time that the tally lacks, such as that of parallel workers.
     pub(super) has_other_time: Cell<bool>,
     pub(super) is_asked_for_work: Cell<bool>,
+    wants_measures: Cell<bool>,
     /// How many statements the present transaction has had.
     pub(super) listed: Cell<u32>,
     attachment: OnceCell<Attachment<'memory>>,
@@ -102,6 +103,7 @@ impl<'memory> Recorder<'memory> {
             slow_path_reasons: Cell::new(0),
             has_other_time: Cell::new(false),
             is_asked_for_work: Cell::new(false),
+            wants_measures: Cell::new(false),
             listed: Cell::new(0),
             attachment: OnceCell::new(),
             tally: Tally::new(),
@@ -158,6 +160,17 @@ impl<'memory> Recorder<'memory> {
             NOTHING
         });
         compiler_fence(SeqCst);
+    }
+
+    /// Call this again after attaching, since it has no effect before.
+    pub fn want_measures(&self, are_wanted: bool) {
+        self.wants_measures.set(are_wanted && self.attachment().is_some());
+    }
+
+    #[inline(always)]
+    pub(super) fn attachment_for_measures(&self) -> Option<&Attachment<'memory>> {
+        // SAFETY: the flag is set only with an attachment, and that is never taken away.
+        self.wants_measures.get().then(|| unsafe { self.attachment.get().unwrap_unchecked() })
     }
 
     /// The attachment, if the fast path may do at least that much.

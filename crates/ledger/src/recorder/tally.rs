@@ -73,7 +73,11 @@ impl Tally {
     /// Passes on each event and its ticks.
     #[inline(always)]
     pub fn each_wait(&self, mut visit: impl FnMut(u32, u64)) {
-        self.touched().for_each(|(_, entry)| visit(entry.event.get(), entry.ticks.get()));
+        let mut link = self.latest.get();
+        while let Some(entry) = self.entries.get((link as usize).wrapping_sub(1)) {
+            visit(entry.event.get(), entry.ticks.get());
+            link = entry.earlier.get();
+        }
     }
 
     #[inline(always)]
@@ -86,7 +90,6 @@ impl Tally {
         }
     }
 
-    #[inline(always)]
     fn touched(&self) -> impl Iterator<Item = (usize, &Entry)> {
         let linked = |link: u32| {
             let index = (link as usize).wrapping_sub(1);

@@ -1,57 +1,73 @@
 //! A slot's [`Measure`]s, on one page. Only history reads them, so they are emptied as they are collected.
 //!
-//! A sum is one *word*, which has its handle, its measure and both of its numbers. The recorder adds to a word atomically, and
-//! whoever takes a word's numbers clears them in the same atomic step. So each amount is taken exactly once: by the collector, or
-//! by the recorder when it needs the word for something else.
+//! Both numbers of a sum are in one *word*. Each handle has words of its own for what most statements measure. Any other sum has a
+//! word in a small hash table, with its key in the high bits. The recorder adds to a word atomically, and whoever takes a word's
+//! numbers clears them in the same atomic step. So each amount is taken exactly once: by the collector, or by the recorder when it
+//! needs the word for something else.
 //!
 //! The collector first reads what a handle stands for, and then takes its words. The recorder first takes a handle's words, then
 //! changes what the handle stands for, and then sets [`HAS_CHANGED`]. If the collector is at work then, it may have read the old
 //! meaning. So until it has left, the recorder adds nothing here, and no amount goes under a wrong key.
 
-use crate::model::{Amount, HANDLES, Handle, Measure};
-use crate::sync::{AcqRel, Acquire, Array, AtomicU64, Relaxed, Release, cold_path, sized};
+use crate::model::{Amount, Counters, HANDLES, Handle, Measure};
+use crate::sync::{AcqRel, Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, cold_path, sized};
 
-/// A handle's words lie among this many positions, so that one mask can list them.
-const WINDOW: usize = sized(64, 2);
-/// The windows of two handles begin at least this far apart.
-const STRIDE: usize = sized(2, 0);
-const WORDS: usize = STRIDE * (HANDLES - 1) + WINDOW;
-/// A word is in one of this many positions.
+/// A sum is in one of [`PROBES`] words, which begin at one of this many offsets in its handle's window of the table.
+const OFFSETS: usize = sized(32, 1);
 const PROBES: usize = sized(4, 1);
+const WINDOW: usize = OFFSETS + PROBES - 1;
+const WORDS: usize = sized(191, 1);
 
-/// From the lowest bit up, a word has the second number, the first, the measure and the handle.
+/// From the lowest bit up, a word has the second number and the first. In the table, the measure and the handle follow.
 const FIRST_SHIFT: u32 = 32;
 const MEASURE_SHIFT: u32 = 46;
 const HANDLE_SHIFT: u32 = MEASURE_SHIFT + Measure::BITS;
 const KEY: u64 = u64::MAX << MEASURE_SHIFT;
 /// The highest bit of each number. Nothing is added to a word that has one of them, so no number overflows.
 const HALF_FULL: u64 = 1 << (FIRST_SHIFT - 1) | 1 << (MEASURE_SHIFT - 1);
+const GENERIC_SHIFT: u32 = 16;
 
-const IS_COLLECTING: u64 = 1;
-const HAS_CHANGED: u64 = 2;
+const IS_COLLECTING: u32 = 1;
+const HAS_CHANGED: u32 = 2;
 
-/// The measures of which the greatest is kept.
-const GREATEST: [Measure; 3] = [Measure::Longest, Measure::FirstStart, Measure::LastStart];
+const OWN_COUNTERS: [Counters; 2] = [Counters::RowsAndHitBlocks, Counters::WalImagesAndBytes];
 
 #[derive(Default)]
-struct OfHandle {
-    /// A bit for each position in its window that may have a word of it.
-    positions: AtomicU64,
-    greatest: Array<AtomicU64, { GREATEST.len() }>,
+struct OwnWords {
+    /// The second has only bytes. Images are rare enough for the table.
+    work: Array<AtomicU64, { OWN_COUNTERS.len() }>,
+    /// In ticks. The first is inverted, so that 0 means none and the greatest is the earliest.
+    first_start: AtomicU64,
+    last_start: AtomicU64,
+    /// The low half counts all starts, and the high half those of a generic plan.
+    starts: AtomicU32,
+    longest: AtomicU32,
 }
 
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Measures {
-    state: AtomicU64,
-    words: Array<AtomicU64, WORDS>,
-    of_handles: Array<OfHandle, HANDLES>,
+    state: AtomicU32,
+    /// Whether anything has been added since the collector last came.
+    has_news: AtomicU32,
+    table: Array<AtomicU64, WORDS>,
+    own: Array<OwnWords, HANDLES>,
 }
 
-/// What has been taken from a handle.
+/// A handle, the event of a measure, and its amount.
 pub(crate) type Taken = (Handle, u32, Amount);
 
-/// The recorder's side.
+/// A word that has been taken from the table.
+#[derive(Clone, Copy)]
+pub(crate) struct Evicted(u64);
+
+impl Evicted {
+    pub fn taken(self) -> Taken {
+        unpack(self.0)
+    }
+}
+
+/// The recorder's side. Each `try_` method returns false, having done nothing, if there is no room.
 impl Measures {
     /// While this is false, measures must go to the delta table instead.
     #[inline(always)]
@@ -59,111 +75,146 @@ impl Measures {
         self.state.load(Acquire) != IS_COLLECTING | HAS_CHANGED
     }
 
+    /// Call this after adding anything.
+    #[inline(always)]
+    pub fn note_news(&self) {
+        self.has_news.store(1, Release);
+    }
+
     /// Call this after a handle has got another statement, origin or plan.
     pub fn note_change(&self) {
         self.state.fetch_or(HAS_CHANGED, AcqRel);
     }
 
-    /// The fast path. False, having done nothing, unless the measure has a word with room for the amount.
+    /// For the work of an ordinary statement, which has no other.
     #[inline(always)]
-    pub fn try_add(&self, handle: Handle, event: u32, amount: Amount) -> bool {
-        let (key, Some(numbers)) = (key_of(handle, event), numbers_of(amount)) else { return false };
-        for word in self.probes(handle, event).1 {
-            if word.load(Relaxed) & (KEY | HALF_FULL) == key {
-                word.fetch_add(numbers, Release);
-                return true;
+    pub fn try_add_work(&self, handle: Handle, rows_and_hits: Amount, wal_bytes: u64) -> bool {
+        let [for_rows, for_wal] = &*self.own[handle.index()].work;
+        let is_full = (for_rows.load(Relaxed) | for_wal.load(Relaxed)) & HALF_FULL != 0;
+        if is_full || !fits(Amount { time: rows_and_hits.time | wal_bytes, ..rows_and_hits }) {
+            return false;
+        }
+        for_rows.fetch_add(numbers_of(rows_and_hits), Release);
+        if wal_bytes != 0 {
+            for_wal.fetch_add(wal_bytes, Release);
+        }
+        true
+    }
+
+    #[inline(always)]
+    pub fn try_add_start(&self, handle: Handle, is_generic: bool, now: u64) -> bool {
+        let OwnWords { first_start, last_start, starts, .. } = &self.own[handle.index()];
+        if starts.load(Relaxed) as u16 == u16::MAX {
+            return false;
+        }
+        starts.fetch_add(1 | u32::from(is_generic) << GENERIC_SHIFT, Release);
+        last_start.store(now, Release);
+        if first_start.load(Relaxed) == 0 {
+            first_start.store(!now, Release);
+        }
+        true
+    }
+
+    #[inline(always)]
+    pub fn raise_longest(&self, handle: Handle, units: u32) {
+        let longest = &self.own[handle.index()].longest;
+        if units > longest.load(Relaxed) {
+            cold_path();
+            longest.store(units, Release);
+        }
+    }
+
+    /// Adds to a sum in the table. The amount must be one that [`fits`]. Returns the word that had to make way, if any.
+    #[inline(always)]
+    pub fn add(&self, handle: Handle, event: u32, amount: Amount) -> Option<Evicted> {
+        let (key, numbers, probes) = (key_of(handle, event), numbers_of(amount), self.probes(handle, event));
+        for word in probes {
+            match word.load(Relaxed) {
+                known if known & (KEY | HALF_FULL) == key => _ = word.fetch_add(numbers, Release),
+                // The collector changes no word that is empty.
+                known if known & !KEY == 0 => word.store(key | numbers, Release),
+                _ => continue,
+            }
+            return None;
+        }
+        cold_path();
+        // A word that is half full goes first, and otherwise the one with the least.
+        let weight = |word: &&AtomicU64| {
+            Some(word.load(Relaxed)).filter(|it| it & HALF_FULL == 0).map_or(0, |it| it as u32)
+        };
+        probes.iter().min_by_key(weight).map(|word| Evicted(word.swap(key | numbers, AcqRel)))
+    }
+
+    /// Takes all that a handle has.
+    pub fn retire(&self, handle: Handle, mut receive: impl FnMut(Taken)) {
+        self.take_own(handle, &mut receive);
+        for word in &self.table[window_of(handle)..][..WINDOW] {
+            if unpack(word.load(Relaxed)).0 == handle {
+                take_word(word, handle).into_iter().for_each(&mut receive);
             }
         }
-        false
     }
 
-    /// Gives the measure a word. Returns what has to go to the delta table: what that word had, or an amount that is too large.
-    pub fn add(&self, handle: Handle, event: u32, amount: Amount) -> Option<Taken> {
-        let (key, Some(numbers)) = (key_of(handle, event), numbers_of(amount)) else {
-            return Some((handle, event, amount));
-        };
-        let (offset, probes) = self.probes(handle, event);
-        let loss = |&(_, word): &(usize, &AtomicU64)| match word.load(Relaxed) {
-            word if word & KEY == key => 0,
-            0 => 1,
-            word => 2 + (word & !KEY),
-        };
-        let (step, word) = probes.iter().enumerate().min_by_key(loss)?;
-        let positions = &self.of_handles[handle.index()].positions;
-        positions.store(positions.load(Relaxed) | 1 << (offset + step), Relaxed);
-        Some(unpack(word.swap(key | numbers, AcqRel))).filter(|(.., amount)| !amount.is_zero())
-    }
-
-    /// `measure` must be one of which the greatest is kept.
     #[inline(always)]
-    pub fn raise(&self, handle: Handle, measure: Measure, value: u64) {
-        let index = GREATEST.iter().position(|&known| known == measure).unwrap_or(0);
-        let greatest = &self.of_handles[handle.index()].greatest[index];
-        if measure == Measure::LastStart {
-            greatest.store(value, Release);
-        } else if value > greatest.load(Relaxed) {
-            cold_path();
-            greatest.store(value, Release);
+    fn probes(&self, handle: Handle, event: u32) -> &[AtomicU64] {
+        let start = window_of(handle)
+            + ((u64::from(event.wrapping_mul(0x9e37_79b9)) * OFFSETS as u64) >> 32) as usize;
+        &self.table[start..start + PROBES]
+    }
+
+    #[inline(always)]
+    pub fn take_own(&self, handle: Handle, mut receive: impl FnMut(Taken)) {
+        let OwnWords { work, first_start, last_start, starts, longest } = &self.own[handle.index()];
+        let wide = |word: &AtomicU64| (word.load(Relaxed) != 0).then(|| word.swap(0, AcqRel));
+        let narrow = |word: &AtomicU32| (word.load(Relaxed) != 0).then(|| u64::from(word.swap(0, AcqRel)));
+        let mut pass = |measure: Measure, word: Option<u64>, amount: fn(u64) -> Amount| {
+            word.filter(|&word| word != 0)
+                .into_iter()
+                .for_each(|word| receive((handle, measure.event(), amount(word))))
+        };
+        for (counters, word) in OWN_COUNTERS.into_iter().zip(work.iter()) {
+            pass(Measure::Work(counters), wide(word), |word| unpack(word).2);
         }
-    }
-
-    /// Takes all that a handle has, and frees its words.
-    pub fn retire(&self, handle: Handle, receive: impl FnMut(Taken)) {
-        self.take_leaving(0, handle, receive);
-        self.of_handles[handle.index()].positions.store(0, Relaxed);
-    }
-
-    /// The first position for a measure within its handle's window, and the words from there on.
-    #[inline(always)]
-    fn probes(&self, handle: Handle, event: u32) -> (usize, &[AtomicU64]) {
-        let offset = (event.wrapping_mul(0x9e37_79b9) >> 16) as usize * (WINDOW - PROBES + 1) >> 16;
-        (
-            offset,
-            self.words.get(window_of(handle) + offset..).and_then(|rest| rest.get(..PROBES)).unwrap_or(&[]),
-        )
+        pass(Measure::PlanStarts, narrow(starts), |word| Amount {
+            calls: (word as u16).into(),
+            time: word >> GENERIC_SHIFT,
+        });
+        pass(Measure::FirstStart, wide(first_start), Amount::greatest);
+        pass(Measure::LastStart, wide(last_start), Amount::greatest);
+        pass(Measure::Longest, narrow(longest), Amount::greatest);
     }
 }
 
 /// The collector's side.
 impl Measures {
-    /// Calls `take` with each handle that may have something. That must read what the handle stands for, and then call [`Self::take`].
-    pub fn collect(&self, take: impl FnMut(Handle)) {
-        self.state.swap(IS_COLLECTING, AcqRel);
-        let is_used = |&index: &usize| {
-            let OfHandle { positions, greatest } = &self.of_handles[index];
-            greatest.iter().chain([positions]).any(|word| word.load(Relaxed) != 0)
-        };
-        (0..HANDLES).filter(is_used).map(|index| Handle::nth(index as u32)).for_each(take);
-        self.state.store(0, Release);
-    }
-
-    pub fn take(&self, handle: Handle, receive: impl FnMut(Taken)) {
-        self.take_leaving(KEY, handle, receive);
-    }
-
-    /// Of each word, it leaves the bits in `kept`.
-    fn take_leaving(&self, kept: u64, handle: Handle, mut receive: impl FnMut(Taken)) {
-        let OfHandle { positions, greatest } = &self.of_handles[handle.index()];
-        let mut positions = positions.load(Relaxed);
-        while positions != 0 {
-            let word = &self.words[window_of(handle) + positions.trailing_zeros() as usize % WINDOW];
-            let clear = |word| (unpack(word).0 == handle && word & !kept != 0).then_some(word & kept);
-            let taken = word.fetch_update(AcqRel, Relaxed, clear).map(unpack);
-            taken.into_iter().filter(|(.., amount)| !amount.is_zero()).for_each(&mut receive);
-            positions &= positions - 1;
+    /// Takes everything. `meaning` must read what a handle stands for, and `receive` gets that with each of its amounts.
+    pub fn collect<M>(&self, meaning: impl Fn(Handle) -> M, mut receive: impl FnMut(&M, u32, Amount)) {
+        if self.has_news.load(Relaxed) == 0 {
+            return;
         }
-        for (measure, word) in GREATEST.into_iter().zip(greatest.iter()) {
-            if let Ok(value) = word.fetch_update(AcqRel, Relaxed, |value| (value != 0).then_some(0)) {
-                receive((handle, measure.event(), Amount::greatest(value)));
+        self.has_news.swap(0, AcqRel);
+        self.state.swap(IS_COLLECTING, AcqRel);
+        for handle in (0..HANDLES as u32).map(Handle::nth) {
+            let meaning = meaning(handle);
+            self.take_own(handle, |(_, event, amount)| receive(&meaning, event, amount));
+        }
+        for word in self.table.iter() {
+            // If the recorder gives the word to another handle meanwhile, it has taken these numbers itself.
+            if let Some(handle) = handle_with_numbers(word.load(Relaxed)) {
+                let meaning = meaning(handle);
+                take_word(word, handle)
+                    .into_iter()
+                    .for_each(|(_, event, amount)| receive(&meaning, event, amount));
             }
         }
+        self.state.store(0, Release);
     }
 }
 
 /// Handles are given out in turn, so this spreads consecutive ones.
 #[inline(always)]
 fn window_of(handle: Handle) -> usize {
-    handle.index() * 39 % HANDLES * STRIDE
+    (handle.0.wrapping_mul(39) as u8 as usize * (WORDS - WINDOW + 1)) >> 8
 }
 
 #[inline(always)]
@@ -171,12 +222,29 @@ fn key_of(handle: Handle, event: u32) -> u64 {
     (handle.index() as u64) << HANDLE_SHIFT | u64::from(event) << MEASURE_SHIFT
 }
 
+/// Whether an amount is small enough to be added to a word.
 #[inline(always)]
-fn numbers_of(Amount { calls, time }: Amount) -> Option<u64> {
-    let fits = calls >> (MEASURE_SHIFT - FIRST_SHIFT - 1) | time >> (FIRST_SHIFT - 1) == 0;
-    fits.then_some(calls << FIRST_SHIFT | time)
+pub(crate) fn fits(Amount { calls, time }: Amount) -> bool {
+    calls >> (MEASURE_SHIFT - FIRST_SHIFT - 1) | time >> (FIRST_SHIFT - 1) == 0
 }
 
+#[inline(always)]
+fn numbers_of(Amount { calls, time }: Amount) -> u64 {
+    calls << FIRST_SHIFT | time
+}
+
+#[inline(always)]
+fn handle_with_numbers(word: u64) -> Option<Handle> {
+    (word & !KEY != 0).then(|| unpack(word).0)
+}
+
+/// Leaves the key, since the same sum is likely to grow again.
+fn take_word(word: &AtomicU64, handle: Handle) -> Option<Taken> {
+    let clear = |word| (handle_with_numbers(word) == Some(handle)).then_some(word & KEY);
+    word.fetch_update(AcqRel, Relaxed, clear).ok().map(unpack)
+}
+
+#[inline(always)]
 fn unpack(word: u64) -> Taken {
     let amount = Amount { calls: (word & !KEY) >> FIRST_SHIFT, time: u64::from(word as u32) };
     let event = (word >> MEASURE_SHIFT) as u32 % (1 << Measure::BITS);
