@@ -1,5 +1,6 @@
 //! What every supported server must show.
 
+mod alterations;
 mod applications;
 mod attribution;
 mod between_hooks;
@@ -12,6 +13,7 @@ mod counts;
 mod cpu;
 mod cursors;
 mod deaths;
+mod errors;
 mod examples;
 mod explain;
 mod explain_nodes;
@@ -21,6 +23,7 @@ mod history;
 mod holding;
 mod incidents;
 mod last_second;
+mod latency;
 mod lexer;
 mod libraries;
 mod lifecycle;
@@ -35,6 +38,7 @@ mod marks;
 mod memory;
 mod named;
 mod notices;
+mod plans;
 mod printed_sql;
 mod privacy;
 mod queries;
@@ -55,3 +59,4 @@ mod times;
 mod trace;
 mod variants;
 mod wire;
+mod work;

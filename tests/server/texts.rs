@@ -8,7 +8,7 @@ use crate::history::{await_worker, folder, start};
 use crate::named::{self, PRELOAD_ORDERS};
 use crate::slices::marks_by;
 
-fn is_on_disk(server: &Server, text: &str) -> bool {
+pub fn is_on_disk(server: &Server, text: &str) -> bool {
     let files = fs::read_dir(folder(server))
         .unwrap()
         .map(|entry| fs::read(entry.unwrap().path()).unwrap_or_default());
