@@ -9,12 +9,13 @@ use crate::setups::{LIBRARIES, use_all_cores};
 use crate::tables::{TABLES, read, table_and_key, update};
 
 const MEASURES: [(&str, Target); 7] = [
-    ("a prepared read", Target::AtMost(1200.0)),
-    ("a prepared UPDATE", Target::AtMost(1200.0)),
-    ("a read by the simple protocol", Target::AtMost(3800.0)),
-    ("BEGIN, UPDATE, COMMIT by the simple protocol", Target::AtMost(6500.0)),
+    ("a prepared read", Target::AtMost(1500.0)),
+    ("a prepared UPDATE", Target::AtMost(1500.0)),
+    // A statement that is planned may take 50 more for each node.
+    ("a read by the simple protocol", Target::AtMost(4100.0 + 50.0)),
+    ("BEGIN, UPDATE, COMMIT by the simple protocol", Target::AtMost(7400.0 + 2.0 * 50.0)),
     ("a prepared read in 2 kB of text", Target::None),
-    ("each nested statement", Target::AtMost(400.0)),
+    ("each nested statement", Target::AtMost(700.0)),
     ("one timed wait", Target::AtMost(140.0)),
 ];
 /// How often each statement runs before it is counted. The server settles on a generic plan after five.

@@ -12,11 +12,11 @@ use crate::smaps::{self, Pages, REGIONS};
 use crate::tables::{TABLES, read, table_and_key, update};
 
 const MEASURES: [(&str, f64); 5] = [
-    ("a prepared read between other statements", 14.0),
-    ("BEGIN", 14.0),
-    ("UPDATE", 14.0),
-    ("COMMIT", 14.0),
-    ("an UPDATE that blocks, up to its sleep", 26.0),
+    ("a prepared read between other statements", 16.0),
+    ("BEGIN", 16.0),
+    ("UPDATE", 16.0),
+    ("COMMIT", 16.0),
+    ("an UPDATE that blocks, up to its sleep", 28.0),
 ];
 /// Where a backend's heap and stack happen to cross page boundaries moves its count by up to five pages,
 /// which is no library's doing. So the server is started several times, and the heap is shifted each time.

@@ -6,15 +6,16 @@ use std::ops::Range;
 use std::time::Instant;
 
 use harness::{Server, Session, hand_over};
+use waitaccum_ledger::Amount;
 
 use crate::application::Application;
 use crate::processes::peak_megabytes;
 use crate::ratio::{Series, Target, interleave, report};
-use crate::simulation::{HOUR, SECOND, SLOWED, Simulation, Witness};
+use crate::simulation::{BLOCKS, HOUR, SECOND, SLOWED, Simulation, Witness};
 
 /// The simulated history ends at the server's time 0.
 const END: &str = "timestamptz '2000-01-01 00:00+00'";
-const READINGS: [(&str, &str); 5] = [
+const READINGS: [(&str, &str); 8] = [
     ("The report as text", "length(pg_waitaccum_report(WINDOW))"),
     ("The report as a page", "length(pg_waitaccum_report(WINDOW, format => 'html'))"),
     ("top", "count(label) FROM pg_waitaccum_top(WINDOW)"),
@@ -23,6 +24,9 @@ const READINGS: [(&str, &str); 5] = [
         "top by query of one application",
         r#"count(label) FROM pg_waitaccum_top(WINDOW, by => 'query', filter => '{"application": "application 7"}')"#,
     ),
+    ("queries", "count(query) FROM pg_waitaccum_queries(WINDOW)"),
+    ("latency", "count(*) FROM pg_waitaccum_latency(WINDOW)"),
+    ("plans", "count(query) FROM pg_waitaccum_plans(WINDOW)"),
 ];
 
 pub fn run(length: usize) {
@@ -32,7 +36,7 @@ pub fn run(length: usize) {
         report(
             &format!("{name} over 8 hours, s"),
             seconds,
-            Target::AtMost(if is_report { 2.0 } else { 0.5 }),
+            if name.contains("top") { Target::AtMost(0.5) } else { Target::AtMost(2.0) },
             "",
         );
         report(
@@ -94,7 +98,7 @@ fn measure(application: &Application, length: usize, has_week: bool) -> Vec<[Ser
 }
 
 /// Compares one hour with what was written. Tags and queries with the share `least` must be exact, and applications and
-/// tags with ten or twenty times that must have their ten heaviest queries.
+/// tags with ten or twenty times that must have their ten heaviest queries. Those queries must have their work and their plans too.
 fn check(session: &mut Session, hour: &Range<i64>, witness: &Witness, queries: &[u64], least: f64) {
     let [since, until] = [hour.start, hour.end].map(|time| format!("{END} + '{time} us'"));
     let mut top = |by: &str, filter: &str| -> HashMap<String, u64> {
@@ -110,10 +114,12 @@ fn check(session: &mut Session, hour: &Range<i64>, witness: &Witness, queries: &
         (1, _) => format!("tenant {number}"),
         _ => format!("{:016x}", queries[number]),
     };
-    let (all, mut outcomes) = (witness.values().sum::<u64>() as f64, Vec::new());
+    let (all, mut outcomes) = (witness.values().map(|amount| amount.time).sum::<u64>() as f64, Vec::new());
     for (facet, by) in ["application", "tag", "query"].into_iter().enumerate() {
         let ours = top(by, "{}");
-        for (number, micros) in heaviest(witness.iter().map(|(numbers, &micros)| (numbers[facet], micros))) {
+        for (number, micros) in
+            heaviest(witness.iter().map(|(numbers, amount)| (numbers[facet], amount.time)))
+        {
             let share = micros as f64 / all;
             if by == "application" || share >= least {
                 outcomes.push(ours.get(&key(facet, number)) == Some(&micros));
@@ -121,10 +127,23 @@ fn check(session: &mut Session, hour: &Range<i64>, witness: &Witness, queries: &
             if by != "query" && share >= (20.0 * least).min(0.05) {
                 let ours = top("query", &format!(r#"{{"{by}": "{}"}}"#, key(facet, number)));
                 let its = witness.iter().filter(|(numbers, _)| numbers[facet] == number);
-                let ten = heaviest(its.map(|(numbers, &micros)| (numbers[2], micros))).into_iter().take(10);
+                let ten =
+                    heaviest(its.map(|(numbers, amount)| (numbers[2], amount.time))).into_iter().take(10);
                 outcomes.extend(ten.map(|(query, micros)| ours.get(&key(2, query)) == Some(&micros)));
             }
         }
+    }
+    let measures = measures_by_query(session, &format!("{since}, {until}"));
+    let by_query = |part: fn(&Amount) -> u64| {
+        heaviest(witness.iter().map(|(numbers, amount)| (numbers[2], part(amount))))
+    };
+    let counts: HashMap<usize, u64> = by_query(|amount| amount.calls).into_iter().collect();
+    for (number, _) in
+        by_query(|amount| amount.time).into_iter().filter(|&(_, micros)| micros as f64 / all >= least)
+    {
+        // The last three are commands.
+        let planned = if number + 3 < queries.len() { counts[&number] } else { 0 };
+        outcomes.push(measures.get(&key(2, number)) == Some(&vec![planned, BLOCKS * planned, planned, 1]));
     }
     let exact = outcomes.iter().filter(|&&is_exact| is_exact).count();
     report(
@@ -133,6 +152,16 @@ fn check(session: &mut Session, hour: &Range<i64>, witness: &Witness, queries: &
         Target::AtLeast(100.0),
         &format!("{exact} of {}", outcomes.len()),
     );
+}
+
+/// Each query's rows, its blocks, the executions of its plans, and 1 if it has percentiles.
+fn measures_by_query(session: &mut Session, window: &str) -> HashMap<String, Vec<u64>> {
+    let rows = session.rows(&format!(
+        "SELECT key, ARRAY[rows, shared_blks_hit + shared_blks_read, coalesce(p.executions, 0), (p99_us <= max_us)::int]
+         FROM pg_waitaccum_queries({window}) LEFT JOIN pg_waitaccum_plans({window}) p USING (key) WHERE key IS NOT NULL"
+    ));
+    let known = |figures: Vec<Option<i64>>| figures.into_iter().flatten().map(|it| it as u64).collect();
+    rows.iter().map(|row| (row.get(0), known(row.get(1)))).collect()
 }
 
 fn heaviest<K: Hash + Eq>(amounts: impl Iterator<Item = (K, u64)>) -> Vec<(K, u64)> {

@@ -86,6 +86,17 @@ pub fn run(length: usize) {
             ),
         );
     }
+    let rows = session.rows(&format!(
+        "SELECT q.query, q.executions FROM pg_waitaccum_queries('{since}') q JOIN pg_waitaccum_plans('{since}') p USING (key)
+         WHERE q.executions = ALL (ARRAY[rows, p.executions]) AND p99_us <= max_us AND plan ~ 'Index Scan'"
+    ));
+    let exact = rows.iter().filter(|row| counts.get(&("query", row.get(0))) == Some(&row.get(1))).count();
+    report(
+        "Queries whose rows and plans equal the clients' counts",
+        &Series(vec![exact as f64]),
+        Target::None,
+        "",
+    );
 }
 
 /// Each client is one application. Also returns the number of its transactions.

@@ -1,6 +1,6 @@
 //! Deltas that have been collected and have not got their names yet, added up by key.
 //!
-//! The deltas of one *subject*, which is a statement with its origin and cause, have the same names. They are kept
+//! The deltas of one *subject*, which is a statement with its origin, cause and plan, have the same names. They are kept
 //! together, so that those are looked up once.
 
 use std::collections::BTreeMap;

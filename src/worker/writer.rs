@@ -133,21 +133,25 @@ impl Writer {
         for key in deltas.events() {
             let name =
                 |event| Measure::of(key).map_or_else(|| names.of(event), |it| measure_name(it, wait_type));
-            events.entry(key).or_insert_with(|| self.ledger.named(key, name));
+            events.entry(key).or_insert_with(|| (self.ledger.named(key, name), key.is_by_plan()));
         }
-        let mut relations = BTreeSet::new();
+        let (mut relations, mut adder) = (BTreeSet::new(), sums.adder());
         for mut subject in deltas.by_subject() {
             let Some(first @ Delta { key, amount, has_cell }) = subject.next() else { continue };
-            let (row, is_named) = self.dictionary.row(key, &events[&key.key], amount, self.disk.archive());
+            let (row, is_named) = self.dictionary.row(key, &events[&key.key].0, amount, self.disk.archive());
             self.has_unnamed_rows |= !is_named;
             relations.extend(row.cause.and_then(|cause| cause.relation));
+            let all = [first].into_iter().chain(subject);
             match &mut unnamed {
-                Some(unnamed) if !is_named => subject.chain([first]).for_each(|delta| unnamed.add(delta)),
-                _ => sums.add_alike(
-                    &row,
-                    subject.map(|delta| (&events[&delta.key.key], delta.amount)),
-                    has_cell,
-                ),
+                Some(unnamed) if !is_named => all.for_each(|delta| unnamed.add(delta)),
+                _ => {
+                    let named = all.map(|delta| (&events[&delta.key.key], delta.amount));
+                    adder.add_alike(
+                        &row,
+                        named.map(|((key, has_plan), amount)| (key, *has_plan, amount)),
+                        has_cell,
+                    );
+                }
             }
         }
         relations.into_iter().for_each(|relation| self.dictionary.objects.want(relation.into(), now()));

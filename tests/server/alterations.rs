@@ -7,7 +7,8 @@ use crate::history::start;
 use crate::texts::is_on_disk;
 
 fn details(session: &mut Session, kind: &str) -> Vec<String> {
-    session.column(&format!("SELECT detail FROM pg_waitaccum_marks() WHERE kind = '{kind}' AND at <= ended_at"))
+    session
+        .column(&format!("SELECT detail FROM pg_waitaccum_marks() WHERE kind = '{kind}' AND at <= ended_at"))
 }
 
 #[test]
@@ -41,7 +42,10 @@ fn ddl_is_marked_once_it_has_changed_something_that_is_not_temporary() {
         "DROP INDEX by_note",
         "CREATE ROLE reader LOGIN PASSWORD $1",
     ];
-    assert_eq!(details(&mut session, "ddl"), expected.map(|command| format!("{command} (application migrate)")));
+    assert_eq!(
+        details(&mut session, "ddl"),
+        expected.map(|command| format!("{command} (application migrate)"))
+    );
     assert!(details(&mut server.connect_as("reader", "postgres"), "ddl").is_empty());
 
     session.run("SET pg_waitaccum.save_text = off; RESET application_name; CREATE TABLE unsaved_name ()");
@@ -70,7 +74,10 @@ fn each_table_that_is_analysed_is_marked_with_who_did_so() {
         session.run(sql);
     }
     let expected = ["one", "\"Two\"", "one", "\"Two\"", "parent", "child"];
-    assert_eq!(details(&mut session, "analyze"), expected.map(|table| format!("public.{table} (application cron)")));
+    assert_eq!(
+        details(&mut session, "analyze"),
+        expected.map(|table| format!("public.{table} (application cron)"))
+    );
 
     // The first is only vacuumed.
     server.connect().run(
@@ -80,7 +87,10 @@ fn each_table_that_is_analysed_is_marked_with_who_did_so() {
     server.configure("autovacuum = on");
     session.run("SELECT pg_reload_conf()");
     session.wait_until("(SELECT autovacuum_count > 0 FROM pg_stat_user_tables WHERE relname = 'vacuumed')");
-    session.wait_until("EXISTS (SELECT FROM pg_waitaccum_marks() WHERE detail = 'public.grown (autovacuum)')");
-    let by_autovacuum = details(&mut session, "analyze").into_iter().filter(|it| it.starts_with("public.") && it.ends_with("(autovacuum)"));
+    session
+        .wait_until("EXISTS (SELECT FROM pg_waitaccum_marks() WHERE detail = 'public.grown (autovacuum)')");
+    let by_autovacuum = details(&mut session, "analyze")
+        .into_iter()
+        .filter(|it| it.starts_with("public.") && it.ends_with("(autovacuum)"));
     assert_eq!(by_autovacuum.count(), 1);
 }

@@ -36,8 +36,9 @@ fn percentiles_lie_between_what_the_statements_slept_and_what_the_client_timed()
         all.sort_by(f64::total_cmp);
         [all.iter().sum::<f64>() / 100.0, all[49], all[98], all[99]]
     });
-    let ours: Vec<f64> =
-        session.value(&format!("SELECT ARRAY[mean_us, p50_us, p99_us, max_us]::float8[] FROM {QUERIES} WHERE query ~ 'AS timed'"));
+    let ours: Vec<f64> = session.value(&format!(
+        "SELECT ARRAY[mean_us, p50_us, p99_us, max_us]::float8[] FROM {QUERIES} WHERE query ~ 'AS timed'"
+    ));
     for (index, error) in [0.0, 0.2, 0.2, 0.0].into_iter().enumerate() {
         let bounds = least[index] * (1.0 - error)..=most[index] * (1.0 + error);
         assert!(bounds.contains(&ours[index]), "{ours:?} is not from {least:?} to {most:?}");
@@ -48,7 +49,8 @@ fn percentiles_lie_between_what_the_statements_slept_and_what_the_client_timed()
 fn each_range_tells_what_its_executions_did() {
     let server = start("");
     let (mut session, mut client, mut holder) = (server.connect(), named(&server, "shop"), server.connect());
-    let sql = |burnt, slept| format!("SELECT burn({burnt}), pg_sleep({slept}), pg_advisory_xact_lock(1) AS mixed");
+    let sql =
+        |burnt, slept| format!("SELECT burn({burnt}), pg_sleep({slept}), pg_advisory_xact_lock(1) AS mixed");
     (0..20).for_each(|_| client.run(&sql(0, "0.0")));
     holder.run("SELECT pg_advisory_lock(1)");
     let blocked = client.spawn(&sql(0, "0.0"));
@@ -69,8 +71,12 @@ fn each_range_tells_what_its_executions_did() {
     assert!(faults.is_empty(), "{faults:?}");
     assert_eq!(executions_in_ranges(&mut session, "AS mixed"), 23);
 
-    for (filter, expected) in [(r#""application": "shop""#, 23), (r#""application": "shop", "user": "pg_monitor""#, 0)] {
-        let sql = format!("SELECT coalesce(sum(executions), 0)::int8 FROM pg_waitaccum_latency(filter => '{{{filter}}}')");
+    for (filter, expected) in
+        [(r#""application": "shop""#, 23), (r#""application": "shop", "user": "pg_monitor""#, 0)]
+    {
+        let sql = format!(
+            "SELECT coalesce(sum(executions), 0)::int8 FROM pg_waitaccum_latency(filter => '{{{filter}}}')"
+        );
         assert_eq!(session.value::<i64>(&sql), expected, "{filter}");
     }
     let error = session.error(r#"SELECT pg_waitaccum_latency(filter => '{"event_type": "Lock"}')"#);
@@ -91,7 +97,8 @@ fn an_execution_is_one_however_many_messages_it_takes() {
     wire.query("COMMIT").expect_ready(0);
     (0..5).for_each(|_| _ = wire.statement("SELECT 1, 2 AS pipelined"));
     wire.sync().expect_ready(0);
-    let counts = ["never_run", "in_pieces", "AS between", "pipelined"].map(|it| executions_in_ranges(&mut session, it));
+    let counts = ["never_run", "in_pieces", "AS between", "pipelined"]
+        .map(|it| executions_in_ranges(&mut session, it));
     assert_eq!(counts, [0, 1, 3, 5]);
     assert!(session.value::<bool>(&format!(
         "SELECT rows = 3 AND p50_us = max_us AND max_us >= 60000 FROM {QUERIES} WHERE query ~ 'in_pieces'"

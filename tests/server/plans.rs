@@ -23,7 +23,9 @@ fn start(settings: &str) -> Server {
 /// Those columns of the plans of the queries that match `pattern`, oldest first.
 #[track_caller]
 fn plans(session: &mut Session, pattern: &str, columns: &str) -> Vec<String> {
-    session.column(&format!("SELECT concat_ws(' | ', {columns}) FROM {PLANS} WHERE query ~ '{pattern}' ORDER BY first_seen"))
+    session.column(&format!(
+        "SELECT concat_ws(' | ', {columns}) FROM {PLANS} WHERE query ~ '{pattern}' ORDER BY first_seen"
+    ))
 }
 
 /// The lines of `EXPLAIN` that name a node or a subplan. Those of expressions have a colon.
@@ -31,7 +33,8 @@ fn plans(session: &mut Session, pattern: &str, columns: &str) -> Vec<String> {
 fn explained(session: &mut Session, sql: &str) -> String {
     let lines = session.column::<String>(&format!("EXPLAIN (COSTS OFF) {sql}"));
     let nodes = lines.iter().filter(|line| !line.contains(": ")).map(|line| {
-        let label = ["InitPlan", "SubPlan"].into_iter().find_map(|word| line.find(word).map(|at| at + word.len()));
+        let label =
+            ["InitPlan", "SubPlan"].into_iter().find_map(|word| line.find(word).map(|at| at + word.len()));
         &line[..label.unwrap_or(line.len())]
     });
     Vec::from_iter(nodes).join("\n")
@@ -45,13 +48,25 @@ fn a_plan_has_the_nodes_of_explain_and_no_literal() {
         ("", "SELECT id FROM orders WHERE id = 73313373"),
         ("", "SELECT * FROM orders o ORDER BY id DESC LIMIT 3"),
         ("", "SELECT * FROM orders WHERE customer = 500 OR id = 7"),
-        ("", r#"SELECT name, count(*) FROM orders o LEFT JOIN "Customers" c ON c.id = customer WHERE name IS DISTINCT FROM 's3cret' GROUP BY 1"#),
+        (
+            "",
+            r#"SELECT name, count(*) FROM orders o LEFT JOIN "Customers" c ON c.id = customer WHERE name IS DISTINCT FROM 's3cret' GROUP BY 1"#,
+        ),
         ("max_parallel_workers_per_gather = 2", "SELECT sum(id) FROM orders"),
-        ("enable_hashjoin = off", r#"SELECT id FROM "Customers" c WHERE NOT EXISTS (SELECT FROM orders WHERE orders.id = c.id)"#),
+        (
+            "enable_hashjoin = off",
+            r#"SELECT id FROM "Customers" c WHERE NOT EXISTS (SELECT FROM orders WHERE orders.id = c.id)"#,
+        ),
         ("", r#"SELECT customer FROM orders EXCEPT SELECT id FROM "Customers""#),
         ("", r#"SELECT id FROM orders WHERE id < 5 UNION ALL SELECT id FROM "Customers""#),
-        ("", "WITH few AS MATERIALIZED (SELECT * FROM orders LIMIT 5) SELECT rank() OVER (ORDER BY id) FROM few f"),
-        ("", "WITH RECURSIVE r (n) AS (VALUES (1) UNION SELECT n + 1 FROM r again WHERE n < 5) SELECT n FROM r"),
+        (
+            "",
+            "WITH few AS MATERIALIZED (SELECT * FROM orders LIMIT 5) SELECT rank() OVER (ORDER BY id) FROM few f",
+        ),
+        (
+            "",
+            "WITH RECURSIVE r (n) AS (VALUES (1) UNION SELECT n + 1 FROM r again WHERE n < 5) SELECT n FROM r",
+        ),
         ("", r#"SELECT (SELECT name FROM "Customers" LIMIT 1) FROM generate_series(1, 3) n"#),
         ("", "SELECT (SELECT customer FROM orders WHERE id = n) FROM (VALUES (1), (2)) v (n)"),
         ("", "SELECT id FROM orders WHERE id = 5 FOR UPDATE"),
@@ -82,8 +97,10 @@ fn a_dropped_index_shows_as_two_plans_around_its_mark_though_the_bad_one_always_
     let mut server = start("");
     let (mut shop, mut migration) = (named(&server, "shop"), named(&server, "migrate"));
     // A scan of the table comes across a row that sleeps.
-    shop.run("CREATE FUNCTION stall(id int) RETURNS bool COST 0.01 LANGUAGE plpgsql AS $$ BEGIN
-                  PERFORM pg_sleep(100) WHERE id = 1; RETURN true; END $$");
+    shop.run(
+        "CREATE FUNCTION stall(id int) RETURNS bool COST 0.01 LANGUAGE plpgsql AS $$ BEGIN
+                  PERFORM pg_sleep(100) WHERE id = 1; RETURN true; END $$",
+    );
     let sql = "SELECT id AS flips FROM orders WHERE stall(id) AND customer = 500";
     let good = explained(&mut shop, sql);
     (0..5).for_each(|_| shop.run(sql));
@@ -96,7 +113,11 @@ fn a_dropped_index_shows_as_two_plans_around_its_mark_though_the_bad_one_always_
     }
     let mut session = crash(&mut server);
     assert_eq!(
-        plans(&mut session, "AS flips", "plan, executions, is_generic, shared_blks > 0, mean_us = round(total_us::numeric / executions)"),
+        plans(
+            &mut session,
+            "AS flips",
+            "plan, executions, is_generic, shared_blks > 0, mean_us = round(total_us::numeric / executions)"
+        ),
         [format!("{good} | 5 | f | t | t"), format!("{bad} | 2 | f | t | t")]
     );
     let order: Vec<String> = session.column(&format!(
@@ -105,7 +126,10 @@ fn a_dropped_index_shows_as_two_plans_around_its_mark_though_the_bad_one_always_
              UNION ALL SELECT at, detail FROM pg_waitaccum_marks() WHERE detail ~ '^DROP') events ORDER BY at"
     ));
     assert_eq!(order, ["5", "5", "DROP INDEX by_customer (application migrate)", "2", "2"]);
-    assert_eq!(session.value::<i32>(&format!("SELECT plans FROM {QUERIES} WHERE query ~ '^SELECT id AS flips'")), 2);
+    assert_eq!(
+        session.value::<i32>(&format!("SELECT plans FROM {QUERIES} WHERE query ~ '^SELECT id AS flips'")),
+        2
+    );
 }
 
 #[test]
@@ -143,10 +167,14 @@ fn partitions_workers_and_a_rebuilt_index_make_no_other_plan() {
          CREATE INDEX by_id ON events (id)",
     );
     for day in 1..=100 {
-        session.run(&format!("SELECT * FROM events e WHERE day BETWEEN {day} AND {} AND id = 1", day + day % 3));
+        session
+            .run(&format!("SELECT * FROM events e WHERE day BETWEEN {day} AND {} AND id = 1", day + day % 3));
         session.run(&format!("UPDATE events SET id = 0 WHERE day = {day} AND own = 1"));
     }
-    assert_eq!(plans(&mut session, "events e", "executions, plan"), ["100 | Index Scan using by_id on events e"]);
+    assert_eq!(
+        plans(&mut session, "events e", "executions, plan"),
+        ["100 | Index Scan using by_id on events e"]
+    );
     assert_eq!(
         plans(&mut session, "^UPDATE", "executions, plan"),
         ["100 | Update on events\n  ->  Index Scan using (own) on events"]
@@ -162,7 +190,14 @@ fn partitions_workers_and_a_rebuilt_index_make_no_other_plan() {
         session.run(&format!("SET enable_seqscan = on; SET max_parallel_workers_per_gather = {workers}"));
         session.run("SELECT sum(mark(1)) AS shared FROM orders");
     }
-    assert_eq!(plans(&mut session, "AS shared", "executions, plan ~ 'Gather', waits #> '{Extension:Extension, calls}'"), ["2 | t | 20000"]);
+    assert_eq!(
+        plans(
+            &mut session,
+            "AS shared",
+            "executions, plan ~ 'Gather', waits #> '{Extension:Extension, calls}'"
+        ),
+        ["2 | t | 20000"]
+    );
 }
 
 #[test]
@@ -186,7 +221,9 @@ fn nested_statements_cursors_and_commands_keep_their_plans_and_each_its_own_time
 
     session.run("BEGIN");
     for (cursor, most) in [("few", 2), ("all_rows", 20_000)] {
-        session.run(&format!("DECLARE {cursor} CURSOR FOR SELECT customer, mark(1) AS fetched FROM orders WHERE id <= {most}"));
+        session.run(&format!(
+            "DECLARE {cursor} CURSOR FOR SELECT customer, mark(1) AS fetched FROM orders WHERE id <= {most}"
+        ));
     }
     ["FETCH 1 few", "FETCH 7 all_rows", "FETCH 1 few", "COMMIT"].into_iter().for_each(|sql| session.run(sql));
     assert_eq!(
@@ -194,9 +231,14 @@ fn nested_statements_cursors_and_commands_keep_their_plans_and_each_its_own_time
         ["Index Scan using orders_pkey on orders | 1 | 2", "Seq Scan on orders | 1 | 7"]
     );
 
-    session.run("CREATE FUNCTION first_name() RETURNS text BEGIN ATOMIC SELECT name FROM \"Customers\" LIMIT 1; END");
+    session.run(
+        "CREATE FUNCTION first_name() RETURNS text BEGIN ATOMIC SELECT name FROM \"Customers\" LIMIT 1; END",
+    );
     session.run("CREATE TABLE copied AS SELECT first_name() AS made, mark(3) FROM orders WHERE id = 1");
-    assert_eq!(plans(&mut session, "AS made", columns), ["Index Only Scan using orders_pkey on orders | 1 | 3"]);
+    assert_eq!(
+        plans(&mut session, "AS made", columns),
+        ["Index Only Scan using orders_pkey on orders | 1 | 3"]
+    );
 }
 
 #[test]
@@ -208,7 +250,10 @@ fn a_role_sees_only_its_own_and_the_settings_keep_plans_or_their_texts_out() {
     ann.run("SELECT id AS private FROM orders WHERE id = 1");
     (0..2).for_each(|_| bob.run("SELECT id AS private FROM orders WHERE id = 1"));
     ann.run("SELECT count(*) AS private FROM orders");
-    assert_eq!(plans(&mut bob, "private", "executions, plan"), ["2 | Index Only Scan using orders_pkey on orders"]);
+    assert_eq!(
+        plans(&mut bob, "private", "executions, plan"),
+        ["2 | Index Only Scan using orders_pkey on orders"]
+    );
     assert_eq!(bob.column::<i64>(&format!("SELECT rows FROM {QUERIES} WHERE query ~ 'AS private'")), [2]);
     assert_eq!(plans(&mut session, "AS private", "executions"), ["3", "1"]);
 
@@ -239,8 +284,10 @@ fn a_flood_of_plans_is_bounded_and_pushes_out_nothing_else() {
     session.run("SET enable_seqscan = off");
     // The planner leaves out the conditions that are false.
     for flags in 1..1024 {
-        let conditions = columns.iter().enumerate().map(|(bit, it)| format!("({} = 1 AND {it} = 1)", flags >> bit & 1));
-        session.run(&format!("SELECT 1 AS flood FROM wide WHERE {}", Vec::from_iter(conditions).join(" OR ")));
+        let conditions =
+            columns.iter().enumerate().map(|(bit, it)| format!("({} = 1 AND {it} = 1)", flags >> bit & 1));
+        session
+            .run(&format!("SELECT 1 AS flood FROM wide WHERE {}", Vec::from_iter(conditions).join(" OR ")));
     }
     session.alter_system("history_interval", "200ms");
     history::await_worker(&mut session);
@@ -252,5 +299,8 @@ fn a_flood_of_plans_is_bounded_and_pushes_out_nothing_else() {
     assert_eq!(plans(&mut session, "AS heavy", "plan"), ["Function Scan on generate_series"]);
     let files = std::fs::read_dir(history::folder(&server)).unwrap().map(Result::unwrap);
     let of_plans = files.filter(|file| file.file_name().to_string_lossy().starts_with("plans"));
-    assert!(of_plans.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>() <= (2 << 20) / 32);
+    assert!(
+        of_plans.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>()
+            <= (2 << 20) / 32
+    );
 }

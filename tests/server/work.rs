@@ -67,13 +67,17 @@ fn rows_blocks_and_wal_are_those_of_pg_stat_statements() {
         wire.parse("p", "SELECT id AS prepared FROM big WHERE id < $1").sync().expect_ready(0);
         (0..8).for_each(|_| wire.bind_with("", "p", &["300"]).execute("", 0).sync().expect_ready(0));
 
-        let patterns = || statements.iter().map(|&(it, _)| it).chain(["^COPY log", "^COPY big", "AS prepared"]);
+        let patterns =
+            || statements.iter().map(|&(it, _)| it).chain(["^COPY log", "^COPY big", "AS prepared"]);
         let expected = Vec::from_iter(patterns().map(|it| theirs(&mut client, &format!("query ~ '{it}'"))));
         for counter in 0..expected[0].len() {
             assert!(expected.iter().any(|all| all[counter] != 0), "nothing has counter {counter}");
         }
         let workers = r#"pg_waitaccum_top(filter => '{"backend_type": "parallel worker"}')"#;
-        assert!(client.value::<bool>(&format!("SELECT EXISTS (SELECT FROM {workers} WHERE label ~ 'in_parallel')")));
+        assert!(
+            client
+                .value::<bool>(&format!("SELECT EXISTS (SELECT FROM {workers} WHERE label ~ 'in_parallel')"))
+        );
         let mut session = crash(&mut server);
         for (pattern, expected) in patterns().zip(expected) {
             assert_eq!(ours(&mut session, pattern), expected, "{pattern}, with {preload}");
@@ -90,7 +94,10 @@ fn a_cursor_has_the_work_of_its_declare_and_its_fetches() {
     let expected = theirs(&mut session, "query ~ '^(DECLARE|FETCH|MOVE)'");
     assert!(expected[0] == 29_950 && expected[5] != 0, "{expected:?}");
     assert_eq!(ours(&mut session, "AS fetched"), expected);
-    assert_eq!(session.value::<i64>(&format!("SELECT executions FROM {QUERIES} WHERE query ~ 'AS fetched'")), 1);
+    assert_eq!(
+        session.value::<i64>(&format!("SELECT executions FROM {QUERIES} WHERE query ~ 'AS fetched'")),
+        1
+    );
 }
 
 #[test]
@@ -112,7 +119,10 @@ fn a_nested_statements_work_is_counted_once_and_under_itself() {
     );
     session.run("SELECT visit(id) AS nest_outer FROM big WHERE id % 500 = 0");
     for leaf in ["nest_update", "nest_count"] {
-        assert_eq!(ours(&mut session, leaf), theirs(&mut session, &format!("query ~ '{leaf}' AND NOT toplevel")));
+        assert_eq!(
+            ours(&mut session, leaf),
+            theirs(&mut session, &format!("query ~ '{leaf}' AND NOT toplevel"))
+        );
     }
     let (all, top) = (ours(&mut session, "nest_"), theirs(&mut session, "query ~ '^SELECT visit'"));
     assert_eq!(all[1..], top[1..]);
@@ -129,19 +139,25 @@ fn a_long_statement_shows_its_work_while_it_runs_and_after_it_has_failed() {
     let (mut session, mut backfill) = (server.connect(), named(&server, "backfill"));
     backfill.run("CREATE TABLE log (id int)");
     let before: String = session.value("SELECT pg_current_wal_insert_lsn()::text");
-    let running = backfill.spawn(
-        "INSERT INTO log SELECT generate_series(1, 2000000000) FROM (SELECT pg_sleep(0)) first",
-    );
+    let running = backfill
+        .spawn("INSERT INTO log SELECT generate_series(1, 2000000000) FROM (SELECT pg_sleep(0)) first");
     let figure = |column| {
-        format!(r#"(SELECT {column} FROM pg_waitaccum_queries(filter => '{{"application": "backfill"}}') WHERE query ~ '^INSERT')"#)
+        format!(
+            r#"(SELECT {column} FROM pg_waitaccum_queries(filter => '{{"application": "backfill"}}') WHERE query ~ '^INSERT')"#
+        )
     };
     session.wait_until(&format!("{} > 0", figure("wal_bytes")));
     session.cancel(running);
     // The log also has the headers of its pages, and the padding of its records.
-    let share: f64 =
-        session.value(&format!("SELECT {} / (pg_current_wal_insert_lsn() - '{before}')::float8", figure("wal_bytes")));
+    let share: f64 = session.value(&format!(
+        "SELECT {} / (pg_current_wal_insert_lsn() - '{before}')::float8",
+        figure("wal_bytes")
+    ));
     assert!((0.85..1.0).contains(&share), "{share}");
-    assert_eq!(session.value::<String>(&format!("SELECT {}", figure("rows || ' ' || errors"))), r#"0 {"57014": 1}"#);
+    assert_eq!(
+        session.value::<String>(&format!("SELECT {}", figure("rows || ' ' || errors"))),
+        r#"0 {"57014": 1}"#
+    );
 }
 
 #[test]
@@ -179,7 +195,9 @@ fn work_is_exact_where_statements_and_tags_outnumber_a_sessions_handles() {
         session.run(&format!("SELECT id AS many{padding} FROM big WHERE id <= {}", turn % 7));
     }
     assert_eq!(ours(&mut session, "AS many"), theirs(&mut session, "query ~ 'AS many'"));
-    let of_tag = |function| format!(r#"{function}('-infinity', filter => '{{"tag": "tenant 3"}}') WHERE query ~ 'AS many'"#);
+    let of_tag = |function| {
+        format!(r#"{function}('-infinity', filter => '{{"tag": "tenant 3"}}') WHERE query ~ 'AS many'"#)
+    };
     let figures: Vec<i64> = session.value(&format!(
         "SELECT ARRAY[sum(executions), sum(rows), (SELECT sum(executions) FROM {})]::int8[] FROM {}",
         of_tag("pg_waitaccum_plans"),

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use common::{connect, handle, open_unnamed, statement, store, switch};
 use waitaccum_ledger::clock::{Clock, Ticker};
-use waitaccum_ledger::{Amount, Capacity, Collector, Delta, Label, Ledger, Mode, Phase, Recorder};
+use waitaccum_ledger::{Amount, Capacity, Collector, Delta, Label, Ledger, Mode, Phase, Plan, Recorder};
 
 thread_local! {
     static MICROS: Cell<u64> = const { Cell::new(1) };
@@ -154,7 +154,10 @@ fn a_worker_learns_its_statement_from_a_leader_that_is_in_mid_update() {
     let recorder = connect(ledger, 0, Label::NONE);
     let led_in_mid_update = |expected| {
         ON_READING.set(Some(Box::new(move || {
-            assert_eq!(ledger.parallel_statement_of(common::FIRST_PID), Some(statement(expected)))
+            assert_eq!(
+                ledger.parallel_statement_of(common::FIRST_PID),
+                Some((statement(expected), Plan::NONE))
+            )
         })));
         wait(&recorder, 1);
         assert!(ON_READING.take().is_none());

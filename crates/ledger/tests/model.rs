@@ -394,7 +394,7 @@ proptest! {
             collector.collect(|Delta { key, amount, .. }| collected.push((key, world.ledger.clock.in_micros(amount))));
             collector.take_later_ids(|(pending, id)| assert_eq!(ids.insert(pending, id), None));
         }
-        let collected = collected.into_iter().map(|(HistoryKey { key, statement, cause, pending }, amount)| {
+        let collected = collected.into_iter().map(|(HistoryKey { key, statement, cause, pending, .. }, amount)| {
             let id = ids.get(&pending).copied().unwrap_or(statement.queryid);
             ((id, statement.variant, statement.origin, cause.0, key.phase, key.event), amount)
         });

@@ -16,7 +16,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use waitaccum_ledger::clock::{Clock, Ticker};
 use waitaccum_ledger::{
-    Amount, Capacity, Cause, Collector, Delta, EventKey, HistoryKey, Label, Ledger, NOT_WAITING, Phase, Ticks,
+    Amount, Capacity, Cause, Collector, Delta, EventKey, HistoryKey, Label, Ledger, NOT_WAITING, Phase, Plan,
+    Ticks,
 };
 
 const THREADS: usize = 4;
@@ -54,7 +55,13 @@ fn play(ledger: Ledger<'static>, slot: usize, script: &[Execution]) -> Sums {
     for (id, waits) in script.iter().cycle().take(ROUNDS * script.len()) {
         let mut add = |event, cause, calls, ticks: u64| {
             let key = EventKey { process_type: Label::NONE, phase: Phase::Execute, event };
-            let key = HistoryKey { key, statement: statement(*id), cause: Cause(cause), pending: 0 };
+            let key = HistoryKey {
+                key,
+                statement: statement(*id),
+                cause: Cause(cause),
+                plan: Plan::NONE,
+                pending: 0,
+            };
             *sums.entry(key).or_default() += Amount { calls, time: ticks.into() };
         };
         switch(&recorder, Phase::Execute, *id, true);

@@ -143,15 +143,19 @@ impl Store {
         rest: &mut Sums,
     ) -> io::Result<()> {
         self.unfinished = None;
-        let begin =
-            |sums: &mut Sums| Unfinished::begin(self.next_span(start, end), sums, self.segment_limit());
-        let (mut file, mut record) = begin(sums).or_else(|_| {
+        let encode = |sums: &mut Sums, rest: &mut Sums| {
+            let (mut file, mut record) =
+                Unfinished::begin(self.next_span(start, end), sums, self.segment_limit())?;
+            let second = file.extend_within(self.next_span(end, end), rest, self.segment_limit() / 2)?;
+            record.try_reserve(second.len())?;
+            record.extend(second);
+            io::Result::Ok((file, record))
+        };
+        let (file, record) = encode(sums, rest).or_else(|_| {
             sums.keep_only_totals();
-            begin(sums)
+            rest.keep_only_totals();
+            encode(sums, rest)
         })?;
-        let second = file.extend_within(self.next_span(end, end), rest, self.segment_limit() / 2)?;
-        record.try_reserve(second.len())?;
-        record.extend(second);
         self.replace(UNFINISHED, &record)?;
         self.unfinished = Some(file);
         Ok(())

@@ -20,9 +20,8 @@ pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
     const LEAST_ROW_BYTES: u64 = 5;
     let mut sums = Sums::default();
     sums.items = items.try_clone()?;
-    if let Some(detail) =
-        add_details(parts, items, ((budget / LEAST_ROW_BYTES) as usize).clamp(1000, MOST_ROWS))?
-    {
+    let most_rows = ((budget / LEAST_ROW_BYTES) as usize).clamp(1000, MOST_ROWS);
+    if let Some(detail) = add_details(parts, items, most_rows)? {
         sums.detail = detail;
         return Ok(sums);
     }
@@ -43,7 +42,7 @@ pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
         } else if kind != Kind::Totals {
             for source in sources.iter().flatten() {
                 projection.add(source.amounts(), &mut sums.tables[kind as usize])?;
-                sums.shrink(kind)?;
+                sums.shrink(kind, most_rows.max(MOST_ROWS / 2))?;
             }
         }
         for source in sources.into_iter().filter(|source| !source.is_some_and(|source| source.is_complete)) {

@@ -4,8 +4,9 @@
 //! emptied. When such a table is full, its lightest groups are left out.
 
 use std::io;
+use std::marker::PhantomData;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use waitaccum_ledger::{Amount, NamedKey};
 
 use super::kind::Kind;
@@ -56,35 +57,11 @@ impl Sums {
 
     /// Without memory, everything but the totals by activity is given up.
     pub fn add(&mut self, row: &Row) {
-        self.add_alike(row, std::iter::empty(), false);
+        self.adder().add_alike(row, [(row.key, true, row.amount)].into_iter(), false);
     }
 
-    /// Adds `row`, and `others` that differ from it only in their keys and amounts. If they have no statement, all or
-    /// none of them must be active.
-    ///
-    /// `is_growing` says that their execution or wait may still be going on. When [`Self::absorb`] takes them over, their
-    /// groups are then not left out, however light they are, so that its start and its end stay together.
-    pub fn add_alike<'a>(
-        &mut self,
-        row: &Row<'a>,
-        others: impl Iterator<Item = (&'a NamedKey, Amount)>,
-        is_growing: bool,
-    ) {
-        let mut numbered = row.number(&mut self.items).ok();
-        for (key, amount) in [(row.key, row.amount)].into_iter().chain(others) {
-            let add = |sums: &mut Self, mut whole: Key| {
-                whole[Column::Activity] = Row { key, ..*row }.number_activity(&mut sums.items)?;
-                sums.detail.add(whole, amount)
-            };
-            if numbered.is_none_or(|numbered| add(self, numbered).is_err()) {
-                self.keep_only_totals();
-                numbered = Some(Key::default());
-                _ = add(self, Key::default());
-            }
-        }
-        if let (Some(key), true) = (numbered, is_growing) {
-            _ = try_push(&mut self.growing, key);
-        }
+    pub fn adder<'key>(&mut self) -> Adder<'_, 'key> {
+        Adder { sums: self, activities: HashMap::default(), keys: PhantomData }
     }
 
     /// Adds `more`, which must only have had single rows added, and then shrinks to its bounds.
@@ -180,18 +157,23 @@ impl Sums {
         let totals = self.project(&self.detail, Kind::Totals)?;
         self.tables[Kind::Totals as usize].rows.try_reserve(totals.len())?;
         totals.iter().try_for_each(|(key, amount)| self.tables[Kind::Totals as usize].add(key, amount))?;
-        let detail = std::mem::take(&mut self.detail);
-        for kind in Kind::COARSE.into_iter().skip(1) {
+        // The largest comes last, so that the detail has been freed by the time that it is ranked.
+        const LARGEST: Kind = Kind::QueriesOfTags;
+        let mut detail = std::mem::take(&mut self.detail);
+        for kind in Kind::COARSE.into_iter().skip(1).filter(|&kind| kind != LARGEST).chain([LARGEST]) {
             let projection = Projection::new(&self.items, kind, &self.tables)?;
             projection.add(detail.iter(), &mut self.tables[kind as usize])?;
-            self.shrink(kind)?;
+            if kind == LARGEST {
+                detail = Table::default();
+            }
+            self.shrink(kind, MOST_ROWS)?;
         }
-        self.shrink(Kind::Totals)
+        self.shrink(Kind::Totals, MOST_ROWS)
     }
 
-    /// If a table is too large, leaves the heaviest groups in half of its room.
-    pub(crate) fn shrink(&mut self, kind: Kind) -> io::Result<()> {
-        let most = if kind.is_pair() { FEWER_ROWS } else { MOST_ROWS };
+    /// If a table has more than `most_rows`, leaves the heaviest groups in half of that room. A pair has less.
+    pub(crate) fn shrink(&mut self, kind: Kind, most_rows: usize) -> io::Result<()> {
+        let most = if kind.is_pair() { FEWER_ROWS } else { most_rows };
         if self.tables[kind as usize].len() <= most {
             return Ok(());
         }
@@ -262,6 +244,56 @@ impl Sums {
                 self.detail.add(key, sum)
             });
         }
+    }
+}
+
+/// Adds many rows, which share few keys.
+pub struct Adder<'sums, 'key> {
+    sums: &'sums mut Sums,
+    /// The number of each activity, by its key's address and its two flags.
+    activities: HashMap<(*const NamedKey, bool, bool), u32>,
+    keys: PhantomData<&'key NamedKey>,
+}
+
+impl<'key> Adder<'_, 'key> {
+    /// Adds rows that are like `row` but for their keys, whether they have its plan, and their amounts. If they have no statement,
+    /// all or none of them must be active.
+    ///
+    /// `is_growing` says that their execution or wait may still be going on. When [`Sums::absorb`] takes them over, their
+    /// groups are then not left out, however light they are, so that its start and its end stay together.
+    pub fn add_alike(
+        &mut self,
+        row: &Row,
+        all: impl Iterator<Item = (&'key NamedKey, bool, Amount)>,
+        is_growing: bool,
+    ) {
+        let mut numbered = row.number(&mut self.sums.items).ok();
+        for (key, has_plan, amount) in all {
+            let add = |adder: &mut Self, mut whole: Key| {
+                whole[Column::Plan] *= u32::from(has_plan);
+                whole[Column::Activity] = adder.number_activity(row, key)?;
+                adder.sums.detail.add(whole, amount)
+            };
+            if numbered.is_none_or(|numbered| add(self, numbered).is_err()) {
+                self.sums.keep_only_totals();
+                self.activities.clear();
+                numbered = Some(Key::default());
+                _ = add(self, Key::default());
+            }
+        }
+        if let (Some(key), true) = (numbered, is_growing) {
+            _ = try_push(&mut self.sums.growing, key);
+        }
+    }
+
+    fn number_activity(&mut self, row: &Row, key: &'key NamedKey) -> io::Result<u32> {
+        let name = (std::ptr::from_ref(key), row.subject.statement.nested, row.subject.is_resumed);
+        if let Some(&number) = self.activities.get(&name) {
+            return Ok(number);
+        }
+        let number = Row { key, ..*row }.number_activity(&mut self.sums.items)?;
+        _ = self.activities.try_reserve(1).map(|()| self.activities.insert(name, number));
+        Ok(number)
     }
 }
 

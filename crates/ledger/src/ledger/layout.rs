@@ -58,9 +58,9 @@ pub(crate) struct Header {
     pub traces: Array<Trace, TRACES>,
     table: TableHeader,
     pub directory: Directory,
-    pub deltas: DeltaTable,
+    pub deltas: DeltaTable<{ sized(8192, 1) }>,
     /// The same for measures, so that they take no room from times.
-    pub measures: DeltaTable,
+    pub measures: DeltaTable<{ sized(6144, 1) }>,
     /// For history: pairs of a [`crate::HistoryKey::pending`] number and the query id that its statement has got.
     pub later_ids: Queue<{ sized(64 << 10, 32) }>,
     slow: SlowRing,

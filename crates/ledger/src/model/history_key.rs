@@ -1,7 +1,7 @@
 //! The key under which an amount reaches history.
 
-use super::key::{EventKey, Phase};
-use super::measure::{Measure, Plan};
+use super::key::EventKey;
+use super::measure::Plan;
 use super::statement::{Cause, Origin, Statement};
 
 /// All that a wait is recorded under.
@@ -10,7 +10,7 @@ pub struct HistoryKey {
     pub key: EventKey,
     pub statement: Statement,
     pub cause: Cause,
-    /// Only time in the phase `execute` has one, and some measures.
+    /// The one that the statement's handle has. It is the amount's own only if [`EventKey::is_by_plan`].
     pub plan: Plan,
     /// A statement can wait for a lock while it is parsed, before it has an id. This is then a number for that one
     /// execution, and [`crate::Collector::take_later_ids`] tells which id it got. Otherwise it is 0.
@@ -25,13 +25,8 @@ impl HistoryKey {
         Self { key, statement, cause, plan: Plan::NONE, pending: 0 }
     }
 
-    /// `plan` is the one that its handle has.
     pub(crate) fn with_plan(self, plan: Plan) -> Self {
-        let has_plan = match self.key.phase {
-            Phase::Untracked => Measure::of(self.key).is_some_and(|measure| measure.is_by_plan()),
-            phase => phase == Phase::Execute,
-        };
-        Self { plan: if has_plan { plan } else { Plan::NONE }, ..self }
+        Self { plan, ..self }
     }
 
     /// For amounts that belong to no statement, or to statements that there was no room to tell apart.

@@ -116,6 +116,13 @@ impl<WaitType> Measure<WaitType> {
     }
 }
 
+impl EventKey {
+    /// Whether its amounts are kept for each of a statement's plans.
+    pub fn is_by_plan(self) -> bool {
+        self.phase == Phase::Execute || Measure::of(self).is_some_and(|measure| measure.is_by_plan())
+    }
+}
+
 /// A range of durations. There are four to each doubling, so none is wider than a quarter of its lower bound from 4 µs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DurationRange(pub u8);

@@ -154,7 +154,7 @@ impl<'memory> Collector<'memory> {
 
     /// Whether [`Self::collect`] should be called soon, because the delta table is filling up.
     pub fn is_due(&self) -> bool {
-        self.ledger.header.deltas.is_filling() || self.ledger.header.measures.is_filling()
+        self.ledger.header.deltas.is_filling(8) || self.ledger.header.measures.is_filling(4)
     }
 
     /// How many amounts have lost part of their key since the last call, because the delta table was full.

@@ -12,7 +12,6 @@ use arrayvec::ArrayVec;
 use crate::model::{Amount, Cause, EventKey, HistoryKey, Plan, Statement, Ticks, mix};
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryBudget, SeqCst, sized};
 
-const BUCKETS: usize = sized(8192, 1);
 const WAYS: usize = sized(8, 4);
 const TRIED_BUCKETS: usize = sized(6, 1);
 const SAMPLED_BUCKETS: usize = sized(256, 1);
@@ -47,7 +46,7 @@ impl Entry {
 
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct DeltaTable {
+pub(crate) struct DeltaTable<const BUCKETS: usize> {
     /// False while history is off. Nothing is added then.
     is_wanted: AtomicU32,
     overflows: AtomicU64,
@@ -56,7 +55,7 @@ pub(crate) struct DeltaTable {
     deltas: Array<Array<Entry, WAYS>, BUCKETS>,
 }
 
-impl DeltaTable {
+impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
     pub fn set_wanted(&self, is_wanted: bool) {
         self.is_wanted.store(is_wanted.into(), SeqCst);
     }
@@ -141,10 +140,10 @@ impl DeltaTable {
         self.overflows.swap(0, Relaxed)
     }
 
-    /// Whether an eighth of the table is in use, judging by a sample.
-    pub fn is_filling(&self) -> bool {
+    /// Whether more than one in `parts` of its entries is in use, judging by a sample.
+    pub fn is_filling(&self, parts: usize) -> bool {
         let used = self.buckets.iter().take(SAMPLED_BUCKETS).map(|bucket| bucket.used.load(Relaxed) as usize);
-        used.sum::<usize>() * 8 > SAMPLED_BUCKETS * WAYS
+        used.sum::<usize>() * parts > SAMPLED_BUCKETS * WAYS
     }
 
     #[inline(always)]
