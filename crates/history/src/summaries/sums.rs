@@ -171,13 +171,14 @@ impl Sums {
         self.shrink(Kind::Totals, MOST_ROWS)
     }
 
-    /// If a table has more than `most_rows`, leaves the heaviest groups in half of that room. A pair has less.
+    /// If a table has more than `most_rows`, leaves the heaviest groups in three quarters of that room. A pair has less.
     pub(crate) fn shrink(&mut self, kind: Kind, most_rows: usize) -> io::Result<()> {
-        let most = if kind.is_pair() { FEWER_ROWS } else { most_rows };
+        let (most, mut room) =
+            if kind.is_pair() { (FEWER_ROWS, FEWER_ROWS / 2) } else { (most_rows, most_rows / 4 * 3) };
         if self.tables[kind as usize].len() <= most {
             return Ok(());
         }
-        let (ranking, mut room) = (Ranking::new(&self.items, &self.tables[Kind::Totals as usize])?, most / 2);
+        let ranking = Ranking::new(&self.items, &self.tables[Kind::Totals as usize])?;
         let mut has_room = |rows: usize| room.checked_sub(rows).inspect(|&left| room = left).is_some();
         if kind == Kind::Totals {
             let kept =
