@@ -23,3 +23,13 @@ metrics:
         FROM pg_waitaccum_top(last => '1 min', by => 'application')
              WITH ORDINALITY AS top (key, label, times, sessions, share, count, waits, rank)
         GROUP BY 2
+  waitaccum_queries:
+    description: The last minute's executions, errors and percentiles of the 20 queries with the most time
+    init_sql: CREATE EXTENSION IF NOT EXISTS pg_waitaccum;
+    is_instance_level: true
+    gauges: ['*']
+    sqls:
+      14: |
+        SELECT (extract(epoch FROM now()) * 1e9)::bigint AS epoch_ns, key AS tag_key, left(query, 100) AS tag_query, executions,
+               (SELECT coalesce(sum(value::bigint), 0)::bigint FROM jsonb_each_text(errors)) AS errors, total_us, p50_us, p99_us
+        FROM pg_waitaccum_queries(last => '1 min') WHERE key IS NOT NULL LIMIT 20

@@ -91,3 +91,50 @@ pg_waitaccum_application:
   metrics:
     - application: {usage: LABEL}
     - sessions: {usage: GAUGE, description: "Average active sessions in the last minute, for the 20 busiest applications and the others"}
+
+# These three are from history too.
+pg_waitaccum_query:
+  master: true
+  query: |
+    SELECT CASE WHEN rank <= 10 AND key IS NOT NULL THEN key ELSE '(others)' END AS key,
+           CASE WHEN rank <= 10 AND key IS NOT NULL THEN coalesce(left(query, 100), '') ELSE '(others)' END AS query,
+           sum(executions) / (SELECT extract(epoch FROM max(period_end) - min(period_start))::float8 FROM pg_waitaccum_cpu(until => now(), last => '1 min')) AS executions_per_second
+    FROM (SELECT *, row_number() OVER () AS rank FROM pg_waitaccum_queries(until => now(), last => '1 min')) AS ranked
+    GROUP BY 1, 2
+  metrics:
+    - key: {usage: LABEL}
+    - query: {usage: LABEL}
+    - executions_per_second: {usage: GAUGE, description: "Executions a second in the last minute, for the 10 queries with the most time and the others"}
+
+pg_waitaccum_query_failed:
+  master: true
+  query: |
+    SELECT coalesce(key, '(others)') AS key, coalesce(left(query, 100), '') AS query, sqlstate,
+           count::bigint / (SELECT extract(epoch FROM max(period_end) - min(period_start))::float8 FROM pg_waitaccum_cpu(until => now(), last => '1 min')) AS executions_per_second
+    FROM pg_waitaccum_queries(until => now(), last => '1 min'), jsonb_each_text(errors) AS error (sqlstate, count)
+    ORDER BY count::bigint DESC LIMIT 20
+  metrics:
+    - key: {usage: LABEL}
+    - query: {usage: LABEL}
+    - sqlstate: {usage: LABEL}
+    - executions_per_second: {usage: GAUGE, description: "Errors a second in the last minute, for the 20 commonest pairs of a query and a SQLSTATE"}
+
+pg_waitaccum_query_recent:
+  master: true
+  query: |
+    WITH ranges AS MATERIALIZED (
+        SELECT key, latency.*
+        FROM (SELECT key FROM pg_waitaccum_queries(until => now(), last => '1 min') WHERE mean_us IS NOT NULL LIMIT 10) AS heaviest,
+             pg_waitaccum_latency(until => now(), last => '1 min', filter => jsonb_build_object('query', key)) AS latency
+        WHERE lower_us IS NOT NULL),
+    buckets AS (
+        SELECT key, 2 ^ power / 1e6 AS le, sum(executions)::bigint AS executions, sum(times) / 1e6::float8 AS seconds,
+               coalesce(sum(executions) FILTER (WHERE upper_us <= 2 ^ power), 0)::bigint AS within
+        FROM ranges, generate_series(6, 26) AS power
+        GROUP BY key, power)
+    SELECT key, array_agg(le ORDER BY le) AS duration_seconds, array_agg(within ORDER BY le) AS duration_seconds_bucket,
+           max(executions) AS duration_seconds_count, max(seconds) AS duration_seconds_sum
+    FROM buckets GROUP BY key
+  metrics:
+    - key: {usage: LABEL}
+    - duration_seconds: {usage: HISTOGRAM, description: "Executions of the last minute only, for the 10 queries with the most time. Take no rate of it"}

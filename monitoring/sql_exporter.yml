@@ -28,6 +28,16 @@ metrics:
      help: Active time in the 200 heaviest rows by statement}
   - {metric_name: pg_waitaccum_application_sessions, type: gauge, query_ref: applications, values: [sessions],
      key_labels: [application], help: "Average active sessions in the last minute, for the 20 busiest applications and the others"}
+  - {metric_name: pg_waitaccum_query_executions_per_second, type: gauge, query_ref: executions, values: [executions_per_second],
+     key_labels: [key, query], help: "Executions a second in the last minute, for the 10 queries with the most time and the others"}
+  - {metric_name: pg_waitaccum_query_failed_executions_per_second, type: gauge, query_ref: errors, values: [errors_per_second],
+     key_labels: [key, query, sqlstate], help: "Errors a second in the last minute, for the 20 commonest pairs of a query and a SQLSTATE"}
+  - {metric_name: pg_waitaccum_query_recent_duration_seconds_bucket, type: gauge, query_ref: duration_buckets, values: [within],
+     key_labels: [key, le], help: "Executions of the last minute up to a duration, for the 10 queries with the most time"}
+  - {metric_name: pg_waitaccum_query_recent_duration_seconds_count, type: gauge, query_ref: durations, values: [executions],
+     key_labels: [key], help: Executions of the last minute}
+  - {metric_name: pg_waitaccum_query_recent_duration_seconds_sum, type: gauge, query_ref: durations, values: [seconds],
+     key_labels: [key], help: Their time}
 
 queries:
   - query_name: info
@@ -69,3 +79,35 @@ queries:
       FROM pg_waitaccum_top(last => '1 min', by => 'application')
            WITH ORDINALITY AS top (key, label, times, sessions, share, count, waits, rank)
       GROUP BY 1
+  - query_name: executions
+    query: |
+      SELECT CASE WHEN rank <= 10 AND key IS NOT NULL THEN key ELSE '(others)' END AS key,
+             CASE WHEN rank <= 10 AND key IS NOT NULL THEN coalesce(left(query, 100), '') ELSE '(others)' END AS query,
+             sum(executions) / (SELECT extract(epoch FROM max(period_end) - min(period_start))::float8 FROM pg_waitaccum_cpu(until => now(), last => '1 min')) AS executions_per_second
+      FROM (SELECT *, row_number() OVER () AS rank FROM pg_waitaccum_queries(until => now(), last => '1 min')) AS ranked
+      GROUP BY 1, 2
+  - query_name: errors
+    query: |
+      SELECT coalesce(key, '(others)') AS key, coalesce(left(query, 100), '') AS query, sqlstate,
+             count::bigint / (SELECT extract(epoch FROM max(period_end) - min(period_start))::float8 FROM pg_waitaccum_cpu(until => now(), last => '1 min')) AS errors_per_second
+      FROM pg_waitaccum_queries(until => now(), last => '1 min'), jsonb_each_text(errors) AS error (sqlstate, count)
+      ORDER BY count::bigint DESC LIMIT 20
+  - query_name: duration_buckets
+    query: |
+      WITH ranges AS MATERIALIZED (
+          SELECT key, latency.*
+          FROM (SELECT key FROM pg_waitaccum_queries(until => now(), last => '1 min') WHERE mean_us IS NOT NULL LIMIT 10) AS heaviest,
+               pg_waitaccum_latency(until => now(), last => '1 min', filter => jsonb_build_object('query', key)) AS latency
+          WHERE lower_us IS NOT NULL)
+      SELECT key, coalesce((2 ^ power / 1e6)::text, '+Inf') AS le,
+             coalesce(sum(executions) FILTER (WHERE power IS NULL OR upper_us <= 2 ^ power), 0)::bigint AS within
+      FROM ranges, (SELECT generate_series(6, 26) UNION ALL SELECT NULL) AS bounds (power)
+      GROUP BY key, power
+  - query_name: durations
+    query: |
+      WITH ranges AS MATERIALIZED (
+          SELECT key, latency.*
+          FROM (SELECT key FROM pg_waitaccum_queries(until => now(), last => '1 min') WHERE mean_us IS NOT NULL LIMIT 10) AS heaviest,
+               pg_waitaccum_latency(until => now(), last => '1 min', filter => jsonb_build_object('query', key)) AS latency
+          WHERE lower_us IS NOT NULL)
+      SELECT key, sum(executions)::bigint AS executions, sum(times) / 1e6::float8 AS seconds FROM ranges GROUP BY key

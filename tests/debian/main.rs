@@ -46,3 +46,21 @@ fn pg_wait_sampling_sees_the_same_wait_on_either_side() {
         assert!(session.value::<bool>("SELECT blind_spots = '{}' FROM pg_stat_waitaccum_info"));
     }
 }
+
+#[test]
+fn the_time_of_jit_is_that_of_pg_stat_statements_also_for_a_portal_that_runs_in_pieces() {
+    let server = Server::start("shared_preload_libraries = 'pg_waitaccum, pg_stat_statements'");
+    let mut session = server.connect();
+    session.run("CREATE EXTENSION pg_stat_statements; SET jit = on; SET jit_above_cost = 0; SET jit_optimize_above_cost = 0");
+    let mut transaction = session.client.transaction().unwrap();
+    let portal = transaction.bind("SELECT n * n AS compiled FROM generate_series(1, 9) n", &[]).unwrap();
+    (0..4).for_each(|_| _ = transaction.query_portal(&portal, 3).unwrap());
+    drop(portal);
+    transaction.commit().unwrap();
+    let [ours, theirs] = [
+        "jit_us::float8 FROM pg_waitaccum_queries() WHERE jit_us < total_us AND",
+        "1000 * (jit_generation_time + jit_inlining_time + jit_optimization_time + jit_emission_time) FROM pg_stat_statements WHERE",
+    ]
+    .map(|source| session.value::<f64>(&format!("SELECT {source} query ~ '^SELECT n'")));
+    assert!(ours > 0.0 && (ours - theirs).abs() < 2.0, "{ours} and {theirs}");
+}

@@ -280,6 +280,7 @@ fn assert_conventional(exporter: &Service, folder: &TempDir, session: &mut Sessi
 fn the_queries_for_sql_exporter_and_pgwatch_give_their_columns_and_no_series_twice() {
     let server = with_monitor("");
     let mut monitor = server.connect_as("monitor", "postgres");
+    monitor.error("SELECT 1 / 0");
     let read =
         |name| serde_norway::from_slice::<serde_norway::Value>(&fs::read(shipped(name)).unwrap()).unwrap();
     let mut check = |query: &str, labels: Vec<&str>, value: &str| {
@@ -309,6 +310,7 @@ fn the_queries_for_sql_exporter_and_pgwatch_give_their_columns_and_no_series_twi
     for (name, tags, value) in [
         ("waitaccum", tags, "seconds_total"),
         ("waitaccum_applications", vec!["tag_application"], "sessions"),
+        ("waitaccum_queries", vec!["tag_key", "tag_query"], "errors"),
     ] {
         server.connect().run(&format!(
             "DROP EXTENSION pg_waitaccum CASCADE; {}",
@@ -338,4 +340,34 @@ fn any_number_of_applications_makes_21_series() {
     let of = |name| series.iter().find(|(line, _)| line.contains(name)).unwrap().1;
     let lightest = series.iter().map(|&(_, sessions)| sessions).fold(f64::MAX, f64::min);
     assert!(series.len() == 21 && of("\"(others)\"") > lightest && of("\"pid 7\"") > lightest, "{series:?}");
+}
+
+#[test]
+fn any_number_of_queries_and_errors_makes_a_bounded_number_of_series() {
+    let server = with_monitor("");
+    let mut session = server.connect();
+    for number in 0..40 {
+        session.error(&format!("SELECT 1 / 0 AS failing_{number}{}", ", 1".repeat(number)));
+    }
+    (0..3).for_each(|_| session.run("SELECT pg_sleep(0.3)"));
+    (0..2).for_each(|_| _ = session.error("SELECT 'x'::int"));
+    let key: String =
+        session.value("SELECT key FROM pg_waitaccum_queries() WHERE query = 'SELECT pg_sleep($1)'");
+    let exporter = Service::exporter(&server);
+    let page = eventually(|| {
+        Some(exporter.get("metrics", "")).filter(|page| page.contains(&key)).ok_or("no page".into())
+    });
+    let series = |name: &str, label: &str| -> Vec<f64> {
+        let lines = page
+            .lines()
+            .filter(|line| line.starts_with(&format!("pg_waitaccum_query_{name}{{")) && line.contains(label));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+    };
+    let names = ["executions_per_second", "failed_executions_per_second", "recent_duration_seconds_count"];
+    assert_eq!(names.map(|name| series(name, "").len()), [11, 20, 10], "{page}");
+    let ratio = series(names[1], "22P02")[0] / series(names[1], "22012")[0];
+    assert!((ratio - 2.0).abs() < 1e-9, "{ratio}");
+    let buckets = series("recent_duration_seconds_bucket", &key);
+    // The thirteenth ends at 0.26 s.
+    assert_eq!((buckets.len(), buckets[12], buckets[21]), (22, 0.0, 3.0), "{page}");
 }

@@ -31,6 +31,7 @@ fn each_error_counts_under_the_clients_statement_whenever_it_is_raised() {
     }
     client.error("SELECT missing FROM stock WHERE n = 5");
     client.error("SELECT 1; SELECT n FROM stock WHERE s3cret s3cret");
+    client.error("SELECT 1; SELECT UNIQUE (SELECT s3cret)");
     client.error("SELECT divide(0)");
     client.error("INSERT INTO late VALUES (1), (1)");
     client.run("BEGIN; INSERT INTO late SELECT 1 FROM generate_series(1, 2)");
@@ -47,10 +48,10 @@ fn each_error_counts_under_the_clients_statement_whenever_it_is_raised() {
     session.run(&format!("SELECT pg_terminate_backend({}, 60000)", ended.pid));
     ended.fail();
     let expected = [
+        r#"(not parsed) | 2 | {"0A000": 1, "42601": 1}"#,
         r#"COMMIT | 2 | {"23505": 1}"#,
         r#"DELETE FROM stock | 1 | {"55P03": 1}"#,
         r#"INSERT INTO late VALUES ($1), ... | 1 | {"23505": 1}"#,
-        r#"SELECT $1; SELECT n FROM stock WHERE s3cret ... | 1 | {"42601": 1}"#,
         r#"SELECT divide($1) | 1 | {"22012": 1}"#,
         r#"SELECT missing FROM stock WHERE n = $1 | 1 | {"42703": 1}"#,
         r#"SELECT pg_sleep($1) | 2 | {"57014": 2}"#,

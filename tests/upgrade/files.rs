@@ -162,6 +162,13 @@ fn the_statements_of_0_2_0_add_up_to_queries() {
         ))
     });
     assert!(by_query.len() > 10 && by_query == by_statement, "{by_query:#?} for {by_statement:#?}");
+
+    // Their work was not counted then, and so is not known.
+    let queries = session.column::<String>(&format!(
+        "SELECT concat_ws(' ', query, sum(total_us), sum(executions), sum(rows), sum(wal_bytes), sum(p99_us), sum(plans))
+         FROM pg_waitaccum_queries({ALL}) GROUP BY query ORDER BY query"
+    ));
+    assert_eq!(queries, by_query);
 }
 
 #[test]

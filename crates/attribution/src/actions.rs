@@ -58,7 +58,7 @@ pub trait Actions {
     /// Moves what the unnamed statement was charged to `handle`. With [`Handle::UNNAMED`], it stays without an id.
     fn assign_id(&mut self, handle: Handle);
     /// For a message that has failed before its statement had an id: an origin that also has the statement's text.
-    fn origin_of_failed(&mut self, sqlstate: [u8; 5]) -> Origin;
+    fn origin_of_failed(&mut self) -> Origin;
     fn switch(&mut self, switch: Switch);
     /// Opens an account that has running time, and gives it the unassigned time too.
     fn backdate(&mut self, account: Account);

@@ -118,6 +118,22 @@ fn a_process_has_room_for_its_own_waits_whatever_its_slot_has_seen() {
 }
 
 #[test]
+fn a_process_shows_only_its_own_waits_if_a_reader_keeps_it_from_spilling_its_slots_counters() {
+    let ledger = new_ledger();
+    let first = connect(ledger, 0, Label::NONE);
+    (1..=100).for_each(|event| _ = wait(&first, event));
+    first.leave();
+    ON_READING.set(Some(Box::new(move || {
+        let second = connect(ledger, 0, Label::NONE);
+        [5, 90, 90, 200].into_iter().for_each(|event| _ = wait(&second, event));
+    })));
+    ledger.totals();
+    let own = ledger.processes().remove(0).events.into_iter().map(|(event, amount)| (event, amount.calls));
+    assert_eq!(Vec::from_iter(own), [(5, 1), (90, 2), (200, 1)]);
+    assert_eq!(ledger.totals().into_iter().map(|(_, amount)| amount.calls).sum::<u64>(), 104);
+}
+
+#[test]
 fn ever_new_kinds_of_process_have_their_names_and_old_ones_lose_nothing_else() {
     const KINDS: u64 = 4000;
     let ledger = new_ledger();

@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 use loom::thread::{Builder, JoinHandle};
 use waitaccum_ledger::clock::{Clock, Ticker};
 use waitaccum_ledger::{
-    Amount, Capacity, Collector, Delta, HistoryKey, Label, Ledger, Mode, Owner, Phase, Recorder,
+    Amount, Capacity, Collector, Counters, Delta, HistoryKey, Label, Ledger, Mode, Owner, Phase, Plan,
+    Recorder,
 };
 
 // Loom runs all of a model's threads on one real thread.
@@ -246,5 +247,33 @@ fn history_learns_the_id_of_a_statement_that_is_named_while_it_collects() {
         wait_as(&recorder, 1, 0);
         let calls = collected_around(ledger, collector, || recorder.assign_id(common::handle(&recorder, 1)));
         assert_eq!(calls, BTreeMap::from([((1, 0), 1)]));
+    });
+}
+
+#[test]
+fn work_goes_to_history_once_and_under_its_own_plan_while_the_plan_changes() {
+    model_in_part(true, |ledger, recorder| {
+        let (mut collector, handle) = (Collector::start(ledger), common::handle(&recorder, 1));
+        recorder.want_measures(true);
+        let run = |plan, rows| {
+            recorder.set_plan(handle, Plan(plan));
+            let measuring = recorder.measuring(handle).unwrap();
+            if !measuring.try_add_ordinary_work(rows, 0, 0) {
+                measuring.add_work(Counters::RowsAndHitBlocks, rows, 0);
+            }
+        };
+        let collect = |collector: &mut Collector, rows: &mut BTreeMap<u64, u64>| {
+            collector.collect_measures(0, |it| *rows.entry(it.key.plan.0).or_default() += it.amount.calls);
+        };
+        run(2, 1);
+        let first = spawn(move || {
+            let mut rows = BTreeMap::new();
+            collect(&mut collector, &mut rows);
+            (collector, rows)
+        });
+        run(4, 10);
+        let (mut collector, mut rows) = first.join().unwrap();
+        collect(&mut collector, &mut rows);
+        assert_eq!(rows, BTreeMap::from([(2, 1), (4, 10)]));
     });
 }

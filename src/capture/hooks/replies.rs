@@ -118,7 +118,7 @@ unsafe extern "C-unwind" fn put_rare(kind: c_char, body: *const c_char, length: 
             b'E' => {
                 let response = std::slice::from_raw_parts(body.cast(), length);
                 let error = error_in(response);
-                LOCATION.error_at.set(position_in(response).map_or(0, |position| position.saturating_sub(1)));
+                LOCATION.is_unparsed.set(may_be_from_parser(response));
                 locks::after_error(error, note_refused_lock);
                 meter::abandon();
                 replied(Reply::Error(error.sqlstate));
@@ -134,11 +134,11 @@ fn replied(reply: Reply) {
     send(|| Event::Replied(reply));
 }
 
-/// The number of the character that an error points at, from 1 on.
+/// By its SQLSTATE, and the source file that has raised it.
 #[inline(never)]
-fn position_in(response: &[u8]) -> Option<usize> {
-    let digits = response.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(b"P"))?;
-    str::from_utf8(digits).ok()?.parse().ok()
+fn may_be_from_parser(response: &[u8]) -> bool {
+    const SIGNS: [&[u8]; 4] = [b"C42601", b"Fscan.", b"Fgram.", b"Fparser."];
+    response.split(|&byte| byte == 0).any(|field| SIGNS.iter().any(|sign| field.starts_with(sign)))
 }
 
 fn error_in(response: &[u8]) -> Error {
@@ -165,6 +165,7 @@ unsafe extern "C-unwind" fn on_log(error: *mut ErrorData) {
             locks::after_error(Error { sqlstate, is_fatal, is_deadlock_report }, note_refused_lock);
         }
         if is_fatal {
+            LOCATION.is_unparsed.set(true);
             replied(Reply::Error(sqlstate));
         }
         if let Some(next) = NEXT_LOG.get() {

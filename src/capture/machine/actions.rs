@@ -119,10 +119,10 @@ impl Actions for Recording {
         RECORDER.assign_id(handle);
     }
 
-    fn origin_of_failed(&mut self, sqlstate: [u8; 5]) -> Origin {
+    fn origin_of_failed(&mut self) -> Origin {
         // A lock wait may have sent its text already.
         if RECORDER.unnamed_origin() == origin::current() {
-            describe_unnamed(texts::send_failed(sqlstate));
+            describe_unnamed(texts::send_failed());
         }
         RECORDER.unnamed_origin()
     }

@@ -28,8 +28,8 @@ pub struct Location {
     /// Where the last statement that was analysed ends, and where the last that was completed does.
     analysed_end: Cell<usize>,
     completed_end: Cell<usize>,
-    /// This many bytes at least lie before the place that the last error has pointed at.
-    pub error_at: Cell<usize>,
+    /// Whether the last error came from the parser, or may have.
+    pub is_unparsed: Cell<bool>,
 }
 
 #[unsafe(link_section = ".data.hot")]
@@ -37,7 +37,7 @@ pub static LOCATION: Local<Location> = Local(Location {
     bounds: Cell::new(None),
     analysed_end: Cell::new(0),
     completed_end: Cell::new(0),
-    error_at: Cell::new(0),
+    is_unparsed: Cell::new(true),
 });
 
 impl Location {
@@ -59,11 +59,6 @@ impl Location {
         self.bounds.set(None);
         self.analysed_end.set(0);
         self.completed_end.set(0);
-    }
-
-    /// Whether no statement of the message has been completed.
-    pub fn is_at_first(&self) -> bool {
-        self.completed_end.get() == 0
     }
 
     /// The text of the present statement, even before it has been analysed. It is valid until the message ends.

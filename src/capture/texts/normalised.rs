@@ -50,13 +50,3 @@ pub fn with_normalised<R>(text: &[u8], work: impl FnOnce(&[u8]) -> R) -> Option<
 pub fn with_normalised_as<R>(text: &[u8], syntax: Syntax, work: impl FnOnce(&[u8]) -> R) -> Option<R> {
     Some(work(normalise_into(text, syntax, &mut *BUFFER.try_borrow_mut().ok()?)))
 }
-
-/// For the start of a statement. The result ends with an ellipsis.
-pub fn with_normalised_start<R>(text: &[u8], work: impl FnOnce(&[u8]) -> R) -> Option<R> {
-    const ELLIPSIS: &[u8] = b" ...";
-    let buffer = &mut *BUFFER.try_borrow_mut().ok()?;
-    let start = normalise_into(text, Syntax::Doubtful, &mut buffer[..NORMALISED_BYTES - ELLIPSIS.len()]);
-    let length = start.strip_suffix(ELLIPSIS).unwrap_or(start).len();
-    buffer[length..][..ELLIPSIS.len()].copy_from_slice(ELLIPSIS);
-    Some(work(buffer[..length + ELLIPSIS.len()].trim_ascii_start()))
-}

@@ -9,7 +9,7 @@ use waitaccum_ledger::Identity;
 use waitaccum_text::{NORMALISED_BYTES, is_one_statement, is_prepare, is_utility_command, without_wrapper};
 
 use super::location::{LOCATION, text_from};
-use super::normalised::{Syntax, with_normalised, with_normalised_as, with_normalised_start};
+use super::normalised::{Syntax, with_normalised, with_normalised_as};
 use super::source::Source;
 use crate::capture::names;
 use crate::capture::server::message;
@@ -51,19 +51,11 @@ pub fn send_blocked() -> Option<u64> {
 }
 
 /// The same for a statement that has failed before it had an id.
-pub fn send_failed(sqlstate: [u8; 5]) -> Option<u64> {
-    const SYNTAX_ERROR: [u8; 5] = *b"42601";
-    const NOT_SUPPORTED: [u8; 5] = *b"0A000";
-    // SAFETY: the message is null or a C string.
-    let message = |length| unsafe { text_from(message(), 0, length) };
-    match sqlstate {
-        // What the parser has not accepted may be anything, such as a password.
-        SYNTAX_ERROR => with_normalised_start(message(LOCATION.error_at.get())?, send_by_hash),
-        // The parser raises this too, for any statement of a message, before the first one runs.
-        NOT_SUPPORTED if LOCATION.is_at_first() => {
-            with_normalised_as(message(usize::MAX)?, Syntax::Doubtful, send_by_hash)
-        }
-        _ => with_normalised_as(LOCATION.statement()?, Syntax::Doubtful, send_by_hash),
+pub fn send_failed() -> Option<u64> {
+    // What the parser has refused may be anything, such as a password.
+    match LOCATION.is_unparsed.get() {
+        true => Some(send_by_hash(b"(not parsed)")),
+        false => with_normalised_as(LOCATION.statement()?, Syntax::Doubtful, send_by_hash),
     }
 }
 

@@ -265,7 +265,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
         }
         let has_only_text = self.state.unnamed == Unnamed::Clients && self.facts.message() != Token::NONE;
         if has_only_text {
-            let origin = self.actions.origin_of_failed(sqlstate);
+            let origin = self.actions.origin_of_failed();
             self.state.statement = self.intern(&Statement { origin, ..self.top_level(Identity::NONE) });
             self.state.executions.set_handle(self.state.statement);
         }

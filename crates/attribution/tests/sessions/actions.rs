@@ -79,7 +79,7 @@ impl Actions for Kept {
         self.recorder.assign_id(handle);
     }
 
-    fn origin_of_failed(&mut self, _: [u8; 5]) -> Origin {
+    fn origin_of_failed(&mut self) -> Origin {
         self.recorder.unnamed_origin()
     }
 

@@ -1,6 +1,7 @@
 //! The files on disk.
 
 mod journals;
+mod measures;
 mod origins;
 mod periods;
 mod released;

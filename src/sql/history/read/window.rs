@@ -1,11 +1,13 @@
 //! Parses a function's time window, and scans history's files for it.
 
+use std::cell::Cell;
 use std::io;
 
 use pgrx::direct_function_call_as_datum;
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo, TimestampTz};
 use waitaccum_history::{Event, Segment, Trouble, Window};
 
+use crate::pg::local::Local;
 use crate::pg::message::Message;
 use crate::pg::settings::{history_directory, history_timeout};
 use crate::pg::time::{format_time, now};
@@ -14,6 +16,9 @@ use crate::sql::support::rows::argument;
 use crate::worker::mailbox;
 
 const DEFAULT_MICROS: i64 = 15 * 60 * 1_000_000;
+
+/// When the statement began that has last flushed history, and when it did so.
+static FLUSHED: Local<Cell<Option<(TimestampTz, TimestampTz)>>> = Local(Cell::new(None));
 
 pub fn time_argument(call: FunctionCallInfo, index: usize) -> Option<TimestampTz> {
     argument(call, index).map(|time| time.value() as i64)
@@ -61,7 +66,13 @@ pub fn open_window(since: impl FnOnce(TimestampTz) -> TimestampTz, until: Option
             .detail(format!("They are {} and {}.", format_time(window.since), format_time(window.until)))
             .raise();
     }
-    flush_history();
+    // SAFETY: it reads a plain variable.
+    let statement = unsafe { pg_sys::GetCurrentStatementStartTimestamp() };
+    // A statement that reads one window many times, as in a lateral join, then costs the worker only one write.
+    if !FLUSHED.get().is_some_and(|(during, at)| during == statement && until < at && at < now) {
+        flush_history();
+        FLUSHED.set((!mailbox::was_late()).then_some((statement, now)));
+    }
     window
 }
 
