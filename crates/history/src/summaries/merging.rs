@@ -26,8 +26,6 @@ pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
         return Ok(sums);
     }
     sums.spill()?;
-    // No summary gets more than about half of the budget.
-    let most_kept = ((budget / (4 * LEAST_ROW_BYTES)) as usize).clamp(MOST_ROWS / 2, MOST_ROWS);
     // The totals come first, because groups are ranked by their shares of those.
     let totals = sources(parts, Kind::Totals)?.into_iter().flatten().flat_map(Summary::amounts);
     Projection::new(items, Kind::Totals, &[])?.add(totals, &mut sums.tables[Kind::Totals as usize])?;
@@ -44,7 +42,7 @@ pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
         } else if kind != Kind::Totals {
             for source in sources.iter().flatten() {
                 projection.add(source.amounts(), &mut sums.tables[kind as usize])?;
-                sums.shrink(kind, most_kept)?;
+                sums.shrink(kind)?;
             }
         }
         for source in sources.into_iter().filter(|source| !source.is_some_and(|source| source.is_complete)) {

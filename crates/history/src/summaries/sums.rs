@@ -20,9 +20,9 @@ use crate::model::row::{Row, WITH_TEXTS, plan_key, text_keys};
 use crate::model::text_key::TextKey;
 use crate::support::memory::{try_collect, try_collect_set, try_push};
 
-/// The rows of a detail that is still complete, and of a table with one column.
+/// The rows of a detail that is still complete, and of any other table.
 pub(crate) const MOST_ROWS: usize = 100_000;
-/// The rows of a table of pairs, and of the detail once it has been spilled.
+/// The rows of the detail once it has been spilled.
 const FEWER_ROWS: usize = 28_000;
 /// A light group that is still growing is spared only up to this size.
 const MOST_GROWING_ROWS: usize = 100;
@@ -166,18 +166,17 @@ impl Sums {
             if kind == LARGEST {
                 detail = Table::default();
             }
-            self.shrink(kind, MOST_ROWS)?;
+            self.shrink(kind)?;
         }
-        self.shrink(Kind::Totals, MOST_ROWS)
+        self.shrink(Kind::Totals)
     }
 
-    /// If a table has more than `most_rows`, leaves the heaviest groups in three quarters of that room. A pair has less.
-    pub(crate) fn shrink(&mut self, kind: Kind, most_rows: usize) -> io::Result<()> {
-        let (most, mut room) =
-            if kind.is_pair() { (FEWER_ROWS, FEWER_ROWS / 2) } else { (most_rows, most_rows / 4 * 3) };
-        if self.tables[kind as usize].len() <= most {
+    /// If a table is too large, leaves the heaviest groups in three quarters of its room, or in half if it has pairs.
+    pub(crate) fn shrink(&mut self, kind: Kind) -> io::Result<()> {
+        if self.tables[kind as usize].len() <= MOST_ROWS {
             return Ok(());
         }
+        let mut room = if kind.is_pair() { MOST_ROWS / 2 } else { MOST_ROWS / 4 * 3 };
         let ranking = Ranking::new(&self.items, &self.tables[Kind::Totals as usize])?;
         let mut has_room = |rows: usize| room.checked_sub(rows).inspect(|&left| room = left).is_some();
         if kind == Kind::Totals {

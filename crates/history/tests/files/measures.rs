@@ -54,7 +54,7 @@ fn sums_of(executions: &[Execution], length: i64) -> Sums {
 /// and the second has another plan each time.
 fn write(folder: &Path) -> Vec<Execution> {
     let (mut store, mut random, mut all) =
-        (Store::open(folder, 2 << 20).unwrap(), fastrand::Rng::with_seed(1), Vec::new());
+        (Store::open(folder, 6 << 20).unwrap(), fastrand::Rng::with_seed(1), Vec::new());
     for start in (0..120).map(|period| period * 10 * SECOND) {
         let executions = Vec::from_iter((0..600).map(|_| {
             let (query, at) = (2001.0_f64.powf(random.f64()) as u64 - 1, start + random.i64(0..10 * SECOND));
