@@ -59,7 +59,10 @@ fn each_table_that_is_analysed_is_marked_with_who_did_so() {
     let mut session = named(&server, "cron");
     session.run(
         "CREATE TABLE one (x int); CREATE TABLE \"Two\" (x int); CREATE TEMP TABLE scratch (x int);
-         CREATE TABLE parent (x int) PARTITION BY LIST (x); CREATE TABLE child PARTITION OF parent DEFAULT",
+         CREATE TABLE parent (x int) PARTITION BY LIST (x); CREATE TABLE child PARTITION OF parent DEFAULT;
+         CREATE FUNCTION caught(x int) RETURNS int IMMUTABLE LANGUAGE plpgsql
+             AS 'BEGIN RETURN 1 / x; EXCEPTION WHEN OTHERS THEN RETURN 0; END';
+         CREATE INDEX ON one (caught(x)); INSERT INTO one VALUES (0)",
     );
     for sql in [
         "ANALYZE one",

@@ -201,6 +201,53 @@ fn partitions_workers_and_a_rebuilt_index_make_no_other_plan() {
 }
 
 #[test]
+fn a_plan_on_partitions_keeps_its_init_plans_and_branches_and_follows_only_the_names_of_its_indexes() {
+    let server = start("enable_seqscan = off\nenable_bitmapscan = off\njit = off");
+    let mut session = server.connect();
+    session.run(
+        "CREATE TABLE events (day int, id int) PARTITION BY LIST (day);
+         CREATE TABLE one PARTITION OF events FOR VALUES IN (1); CREATE TABLE two PARTITION OF events FOR VALUES IN (2);
+         CREATE INDEX by_id ON ONLY events (id); CREATE INDEX of_one ON one (id); CREATE INDEX of_two ON two (id)",
+    );
+    for change in
+        ["SELECT", "ALTER INDEX by_id ATTACH PARTITION of_one; ALTER INDEX by_id ATTACH PARTITION of_two"]
+    {
+        session.run(change);
+        session.run("SELECT day AS attached FROM events WHERE id = 1");
+    }
+    assert_eq!(
+        plans(&mut session, "AS attached", "plan"),
+        ["Index Scan using (id) on events", "Index Scan using by_id on events"]
+    );
+
+    session.run("SELECT day AS initial FROM events WHERE id = (SELECT 1)");
+    assert_eq!(
+        plans(&mut session, "AS initial", "plan"),
+        ["Index Scan using by_id on events\n  InitPlan\n    ->  Result"]
+    );
+
+    let branches =
+        (0..20).map(|it| format!("SELECT day AS branch FROM events e{it} WHERE day = 1 AND id = 1"));
+    session.run(&Vec::from_iter(branches).join(" UNION ALL "));
+    assert_eq!(
+        plans(&mut session, "AS branch", r"cardinality(regexp_split_to_array(plan, 'by_id')) - 1"),
+        ["20"]
+    );
+
+    // One partition has no index, so there are two ways. Each round gives the index another OID.
+    session.run("DROP INDEX by_id; CREATE INDEX of_one ON one (id)");
+    for _ in 0..20 {
+        session.run("CREATE INDEX by_id ON ONLY events (id); ALTER INDEX by_id ATTACH PARTITION of_one");
+        session.run("SELECT day, id AS mixed FROM events WHERE id = 1");
+        session.run("DROP INDEX by_id; CREATE INDEX of_one ON one (id)");
+    }
+    assert_eq!(
+        plans(&mut session, "AS mixed", "executions, plan ~ 'by_id' AND plan ~ 'Seq Scan'"),
+        ["20 | t"]
+    );
+}
+
+#[test]
 fn nested_statements_cursors_and_commands_keep_their_plans_and_each_its_own_time() {
     let server = start("");
     let mut session = server.connect();

@@ -19,8 +19,8 @@ use crate::pg::{catalog, lists, settings, sys};
 /// Of the tables that one transaction analyses, this many get marks.
 const MOST_TABLES: usize = 1000;
 
-/// Whether an `ANALYZE` or a `VACUUM (ANALYZE)` is running.
-static IS_RUNNING: Local<Cell<bool>> = Local(Cell::new(false));
+/// The subtransaction in which an `ANALYZE` or a `VACUUM (ANALYZE)` has begun, while that is running.
+static RUNNING_IN: Local<Cell<Option<u32>>> = Local(Cell::new(None));
 
 pub fn is_autovacuum() -> bool {
     // SAFETY: a plain variable, read on the process's only thread.
@@ -46,9 +46,9 @@ pub unsafe fn run(command: &VacuumStmt, call: &dyn Fn()) {
     let (at, earlier) =
         (unsafe { sys::GetCurrentTimestamp() }, std::mem::ManuallyDrop::new(locked_tables(0)));
     pending::watch();
-    IS_RUNNING.set(true);
+    RUNNING_IN.set(Some(server::subtransaction()));
     call();
-    IS_RUNNING.set(false);
+    RUNNING_IN.set(None);
     // SAFETY: the caller's promise.
     let is_named = |table| unsafe {
         command.rels.is_null()
@@ -65,7 +65,7 @@ pub unsafe fn run(command: &VacuumStmt, call: &dyn Fn()) {
 }
 
 pub fn before_commit() {
-    if !(IS_RUNNING.get() || is_autovacuum()) || !is_measured() {
+    if !(RUNNING_IN.get().is_some() || is_autovacuum()) || !is_measured() {
         return;
     }
     // SAFETY: a process that commits has a PGPROC, whose flags only it changes. The function reads a variable.
@@ -79,8 +79,9 @@ pub fn before_commit() {
     }
 }
 
-pub fn after_abort() {
-    IS_RUNNING.set(false);
+/// An index's function may catch an error, and the command then goes on.
+pub fn after_abort_of(subtransaction: u32) {
+    RUNNING_IN.set(RUNNING_IN.get().filter(|&outer| outer < subtransaction));
 }
 
 /// Those that are locked as an analysed table is, and in none of the modes that have a bit in `excluded`.

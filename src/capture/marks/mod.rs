@@ -51,6 +51,6 @@ pub fn on_transaction(event: XactEvent::Type) {
 
 /// 0 stands for the whole transaction.
 pub fn after_abort_of(subtransaction: u32) {
-    analyze::after_abort();
+    analyze::after_abort_of(subtransaction);
     pending::forget_from(subtransaction);
 }

@@ -5,15 +5,27 @@ use std::cell::RefCell;
 
 use arrayvec::ArrayVec;
 use foldhash::HashMap;
-use pgrx::pg_sys::{AppendRelInfo, List, Oid, PlannedStmt};
+use pgrx::pg_sys::{self, AppendRelInfo, List, Oid, PlannedStmt};
 
 use crate::pg::local::Local;
 use crate::pg::{catalog, lists, sys};
 
 const MOST_INDEXES: usize = 100_000;
 
-/// [`hash_of_index`] by the index's OID.
-static INDEX_HASHES: Local<RefCell<Option<HashMap<u32, u64>>>> = Local(RefCell::new(None));
+/// By the index's OID.
+static INDEX_HASHES: Local<RefCell<Option<HashMap<u32, IndexHash>>>> = Local(RefCell::new(None));
+
+#[derive(Clone, Copy)]
+struct IndexHash {
+    hash: u64,
+    /// An index without a parent can be attached to one. So its hash holds only while [`catalog_changes`] stays at this.
+    changes: Option<u64>,
+}
+
+fn catalog_changes() -> u64 {
+    // SAFETY: a plain variable, read on the process's only thread.
+    unsafe { pg_sys::SharedInvalidMessageCounter }
+}
 
 /// Finds a partition's parent in a plan's list of children and parents.
 pub struct Parents<'plan> {
@@ -94,11 +106,14 @@ pub fn name_of_index(index: u32) -> IndexName {
 #[inline(never)]
 pub fn hash_of_index(index: u32) -> u64 {
     let known = INDEX_HASHES.try_borrow().ok().and_then(|hashes| hashes.as_ref()?.get(&index).copied());
-    if let Some(hash) = known.or((index == 0).then_some(0)) {
+    let known = known.filter(|known| known.changes.is_none_or(|changes| changes == catalog_changes()));
+    if let Some(hash) = known.map(|known| known.hash).or((index == 0).then_some(0)) {
         return hash;
     }
     // No borrow may be held meanwhile, because this can raise an error.
-    let hash = match name_of_index(index) {
+    let name = name_of_index(index);
+    let changes = matches!(name, IndexName::Columns(_)).then(catalog_changes);
+    let hash = match name {
         IndexName::Parent(parent) => parent.into(),
         IndexName::Columns(count) => (1..=count)
             .filter_map(|column| catalog::column_name(index, column))
@@ -109,7 +124,7 @@ pub fn hash_of_index(index: u32) -> u64 {
         if hashes.len() >= MOST_INDEXES {
             hashes.clear();
         }
-        _ = hashes.try_reserve(1).map(|()| hashes.insert(index, hash));
+        _ = hashes.try_reserve(1).map(|()| hashes.insert(index, IndexHash { hash, changes }));
     }
     hash
 }

@@ -11,7 +11,7 @@ use crate::pg::lists;
 
 /// Deeper nodes are left out, so that the stack that a walk takes is bounded.
 pub const MOST_DEPTH: u32 = 200;
-/// Of the different ways in which one node's partitions are read, this many are told apart.
+/// Of the different ways in which one node's partitions are read, this many are shown once each. Further ones count as other children.
 const MOST_WAYS: usize = 16;
 
 pub struct Walk<'plan> {
@@ -103,7 +103,7 @@ impl<'plan> Walk<'plan> {
         (root, entry, root != position)
     }
 
-    /// `each_other` is called with the children that read no partition.
+    /// `each_other` is called with the children that are not among the ways of reading partitions.
     pub unsafe fn branches(
         &mut self,
         children: *const List,
@@ -116,13 +116,14 @@ impl<'plan> Walk<'plan> {
             let scans_before = self.partition_scans;
             // SAFETY: the same.
             let hash = unsafe { self.tree(child, depth + 1) };
-            if self.partition_scans == scans_before {
+            let ways = &mut branches.of_partitions;
+            let is_a_way = self.partition_scans != scans_before
+                && (ways.binary_search_by_key(&hash, |&(hash, _)| hash).map(drop))
+                    .or_else(|position| ways.try_insert(position, (hash, child)))
+                    .is_ok();
+            if !is_a_way {
                 branches.others = mix(branches.others, hash) | 1;
                 each_other(child);
-            } else if let Err(position) =
-                branches.of_partitions.binary_search_by_key(&hash, |&(hash, _)| hash)
-            {
-                _ = branches.of_partitions.try_insert(position, (hash, child));
             }
         }
         branches

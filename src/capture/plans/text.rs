@@ -5,11 +5,11 @@ use std::io::Write;
 use std::mem::ManuallyDrop;
 
 use arrayvec::ArrayVec;
-use pgrx::pg_sys::{self, NameData, NodeTag, Plan, PlannedStmt, SubPlan};
+use pgrx::pg_sys::{self, List, NameData, NodeTag, Plan, PlannedStmt, SubPlan};
 use waitaccum_text::NORMALISED_BYTES;
 
 use super::partitions::{IndexName, name_of_index};
-use super::shape::{MOST_DEPTH, Walk, cast, listed_children};
+use super::shape::{Branches, MOST_DEPTH, Walk, cast, listed_children};
 use crate::pg::{catalog, compat, lists, sys};
 
 pub const MOST_BYTES: usize = NORMALISED_BYTES;
@@ -56,36 +56,63 @@ pub unsafe fn with_text<R>(plan: &PlannedStmt, receive: impl FnOnce(&[u8]) -> R)
 /// All of these need a valid node of the plan.
 impl Writer<'_> {
     unsafe fn tree(&mut self, node: *const Plan, indent: usize, depth: u32) {
+        // SAFETY: the caller's promise.
+        unsafe { self.tree_in_place_of(std::ptr::null(), node, indent, depth) }
+    }
+
+    /// `inherited` has the init plans of an `Append` that is left out for this node.
+    unsafe fn tree_in_place_of(
+        &mut self,
+        inherited: *const List,
+        node: *const Plan,
+        indent: usize,
+        depth: u32,
+    ) {
         // SAFETY: the caller's promise. The cast follows the tag.
         unsafe {
             let Some(node) = node.as_ref().filter(|_| depth < MOST_DEPTH) else { return };
             let (children, is_append) = listed_children(node);
             let is_by_partition = is_append || node.type_ == NodeTag::T_CustomScan;
             let branches = is_by_partition.then(|| self.walk.branches(children, depth, |_| {}));
-            let (branches, inner) = (ManuallyDrop::new(branches), if indent == 0 { 2 } else { indent + 6 });
+            let (mut branches, inner) =
+                (ManuallyDrop::new(branches), if indent == 0 { 2 } else { indent + 6 });
             if let Some((_, only)) = branches.as_ref().and_then(|it| it.only()).filter(|_| is_append) {
-                return self.tree(only, indent, depth + 1);
+                return self.tree_in_place_of(node.initPlan, only, indent, depth + 1);
             }
             if indent != 0 {
                 self.begin_line(indent);
                 self.push(b"->  ");
             }
             self.node(node);
-            lists::items::<SubPlan>(node.initPlan).for_each(|subplan| self.init_plan(subplan, inner, depth));
+            for subplan in lists::items::<SubPlan>(inherited).chain(lists::items(node.initPlan)) {
+                self.init_plan(subplan, inner, depth);
+            }
             [node.lefttree, node.righttree].into_iter().for_each(|child| self.tree(child, inner, depth + 1));
             if node.type_ == NodeTag::T_SubqueryScan {
                 self.tree(cast::<pg_sys::SubqueryScan>(node).subplan, inner, depth + 1);
             }
-            let mut write = |child: &Plan| self.tree(child, inner, depth + 1);
-            match &*branches {
-                Some(branches) => {
-                    branches.of_partitions.iter().for_each(|&(_, child)| write(child));
+            match &mut *branches {
+                Some(Branches { of_partitions: ways, .. }) => {
+                    // Their hashes have OIDs, which must not decide the order of lines.
+                    if self.rest.is_none() {
+                        ways.iter_mut().for_each(|(hash, child)| *hash = self.hash_of_text(child, depth + 1));
+                        ways.sort_unstable_by_key(|&(hash, _)| hash);
+                    }
+                    ways.iter().for_each(|&(_, child)| self.tree(child, inner, depth + 1));
                     Walk::new(self.plan)
                         .branches(children, depth, |child| self.tree(child, inner, depth + 1));
                 }
-                None => lists::items::<Plan>(children).for_each(write),
+                None => lists::items::<Plan>(children).for_each(|child| self.tree(child, inner, depth + 1)),
             }
         }
+    }
+
+    /// It writes nothing. The text must not have been cut yet.
+    unsafe fn hash_of_text(&mut self, node: &Plan, depth: u32) -> u64 {
+        self.rest = Some(0);
+        // SAFETY: the caller's promise.
+        unsafe { self.tree(node, 0, depth) };
+        self.rest.take().unwrap_or(0)
     }
 
     unsafe fn init_plan(&mut self, subplan: &SubPlan, indent: usize, depth: u32) {
