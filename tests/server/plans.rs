@@ -141,7 +141,9 @@ fn a_generic_plan_is_another_only_if_its_shape_is() {
     for mode in ["force_custom_plan", "force_generic_plan"] {
         session.run(&format!("SET plan_cache_mode = {mode}"));
         for _ in 0..3 {
-            [&by_key, &by_customer].map(|statement| session.client.execute(statement, &[&0]).unwrap());
+            for statement in [&by_key, &by_customer] {
+                session.client.execute(statement, &[&0]).unwrap();
+            }
         }
         if mode == "force_custom_plan" {
             assert_eq!(plans(&mut session, "AS same", "executions, is_generic"), ["3 | f"]);

@@ -10,7 +10,7 @@ use std::sync::atomic::compiler_fence;
 use pgrx::pg_sys::QueryDesc;
 use waitaccum_ledger::{Counters, Handle, Plan};
 
-use super::{Measures, present_measures};
+use super::measures::{Measures, present_measures};
 use crate::capture::recorder::RECORDER;
 use crate::capture::server::{self, Usage};
 use crate::pg::compat;

@@ -2,7 +2,7 @@
 
 use waitaccum_attribution::Execution;
 
-use super::measures_of;
+use super::measures::measures_of;
 use crate::capture::recorder::RECORDER;
 use crate::capture::slow::SLOW;
 
