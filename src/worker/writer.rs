@@ -8,7 +8,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 use pgrx::pg_sys::{self, TimestampTz};
 use waitaccum_history::{
-    Archive, Event, Mark, MarkKind, Row, SentText, Shortfall, Sums, cpu, measure_name, measured_key,
+    Archive, Event, Mark, MarkKind, Row, SentText, Shortfall, Sums, TextKey, cpu, measure_name, measured_key,
 };
 use waitaccum_ledger::{Amount, Collector, Delta, HistoryKey, Ledger, Measure, Statement, cores};
 
@@ -176,7 +176,7 @@ impl Writer {
         let (is_whole, is_part) = (matches!(extent, Extent::Whole(..)), matches!(extent, Extent::Part(_)));
         let (mut is_written, mut is_incomplete) = (false, std::mem::take(&mut self.has_unnamed_rows));
         self.lacks_names_or_texts |= is_incomplete;
-        is_incomplete |= !self.write_plans(time.end, &extent);
+        let (plans, mut of_plans) = (self.missing_plans(&extent), None);
         let shortfall = self.disk.write(|archive| {
             let is_flood = !is_thorough && archive.has_flood_of_texts();
             let most = if is_flood { TEXTS_IN_A_FLOOD } else { usize::MAX };
@@ -206,11 +206,14 @@ impl Writer {
                 }
                 Ok(shortfall)
             });
+            let kept_plans = plans.map(|keys| archive.keep_plans(time.end, &keys));
             if is_whole {
                 archive.expire_texts();
             }
+            of_plans = kept_plans.map(|kept| kept.or_else(unless_short_of_memory)).transpose()?;
             shortfall.or_else(unless_short_of_memory)
         });
+        is_incomplete |= !self.note_plans(of_plans, is_whole);
         is_incomplete |= shortfall.is_none_or(|shortfall| shortfall.has_missing || shortfall.dropped != 0);
         self.has_incomplete_parts = !is_whole && (is_incomplete || is_part && self.has_incomplete_parts);
         // The texts of an unfinished period will be counted when it ends.
@@ -223,19 +226,21 @@ impl Writer {
         is_written
     }
 
-    /// False if any of them has no text on disk yet.
-    fn write_plans(&mut self, at: TimestampTz, extent: &Extent) -> bool {
+    fn missing_plans(&mut self, extent: &Extent) -> Option<Vec<TextKey>> {
         let all: &[&Sums] = match extent {
             Extent::Whole(sums, _) if self.has_incomplete_parts => &[sums],
             Extent::Whole(_, part) | Extent::Part(part) => &[part],
             Extent::SoFar(sums, rest) => &[sums, rest],
         };
-        let write =
-            |archive: &mut Archive| archive.keep_plans(at, all).map(Some).or_else(unless_short_of_memory);
-        let Some(Shortfall { has_missing, dropped }) = self.disk.write(write).flatten() else { return false };
+        self.disk.write(|archive| Ok(archive.missing_plans(all).ok())).flatten()
+    }
+
+    /// False if any plan has no text on disk yet. Those of an unfinished period will be counted when it ends.
+    fn note_plans(&mut self, shortfall: Option<Shortfall>, is_whole: bool) -> bool {
+        let Some(Shortfall { has_missing, dropped }) = shortfall else { return false };
         self.lacks_names_or_texts |= has_missing && settings::saves_text();
-        self.count_dropped("plans", dropped);
-        !has_missing
+        self.count_dropped("plans", if is_whole { dropped } else { 0 });
+        !has_missing && dropped == 0
     }
 
     pub fn mark(&mut self, mark: &Mark) {

@@ -226,11 +226,15 @@ impl Archive {
         self.plans.query_of(shape, dbid, userid)
     }
 
-    /// Writes the texts of the plans that have started in any of `all`.
-    pub fn keep_plans(&mut self, at: i64, all: &[&Sums]) -> io::Result<Shortfall> {
+    /// The plans that have started in any of `all`, and whose texts may not be on disk.
+    pub fn missing_plans(&self, all: &[&Sums]) -> io::Result<Vec<TextKey>> {
         let each = all.iter().map(|sums| sums.plan_keys(|key| self.plans.may_lack(key)));
-        let keys = try_collect(each.collect::<io::Result<Vec<_>>>()?.into_iter().flatten())?;
-        self.write_texts(|it| &mut it.plans, Self::drop_plans, at, &keys, &[]).map(|(shortfall, _)| shortfall)
+        try_collect(each.collect::<io::Result<Vec<_>>>()?.into_iter().flatten())
+    }
+
+    /// Writes those texts. Their rows must have been written, because those say which texts to drop if there is no room.
+    pub fn keep_plans(&mut self, at: i64, keys: &[TextKey]) -> io::Result<Shortfall> {
+        self.write_texts(|it| &mut it.plans, Self::drop_plans, at, keys, &[]).map(|(shortfall, _)| shortfall)
     }
 
     /// Drops the buffered texts that arrived before the previous call. Call it when a period ends.

@@ -15,7 +15,7 @@ use super::projection::Projection;
 use super::ranking::Ranking;
 use super::table::Table;
 use crate::model::items::{Items, Renumbering};
-use crate::model::key::{Column, Key};
+use crate::model::key::{Column, Columns, Key};
 use crate::model::row::{Row, WITH_TEXTS, plan_key, text_keys};
 use crate::model::text_key::TextKey;
 use crate::support::memory::{try_collect, try_collect_set, try_push};
@@ -102,11 +102,22 @@ impl Sums {
         try_collect(keys.into_iter().map(|(_, key)| key))
     }
 
-    /// The same for the texts of the plans that have started, in no order.
+    /// The same for the texts of the plans that have started.
     pub(crate) fn plan_keys(&self, is_wanted: impl Fn(&TextKey) -> bool) -> io::Result<Vec<TextKey>> {
         let starts = counts_starts(&self.items)?;
         let started = self.rows().filter(|(key, _)| starts[key[Column::Activity] as usize]);
-        try_collect(started.filter_map(|(key, _)| plan_key(&self.items, key)).filter(is_wanted))
+        let wanted = started.filter_map(|(key, _)| Some((key[Column::Plan], plan_key(&self.items, key)?)));
+        let mut wanted = try_collect(wanted.filter(|(_, key)| is_wanted(key)))?;
+        if wanted.len() > 1 {
+            let mut micros = self.items.for_each(Column::Plan, 0_u64)?;
+            for (key, amount) in
+                Table::of_times(self.rows(), Columns::of(&[Column::Plan]), &self.items)?.iter()
+            {
+                micros[key[Column::Plan] as usize] += amount.time;
+            }
+            wanted.sort_unstable_by_key(|&(plan, _)| std::cmp::Reverse(micros[plan as usize]));
+        }
+        try_collect(wanted.into_iter().map(|(_, key)| key))
     }
 
     /// Whether it has so many rows that it should get no more than are needed.

@@ -78,7 +78,8 @@ impl Measures {
     /// Call this after adding anything.
     #[inline(always)]
     pub fn note_news(&self) {
-        self.has_news.store(1, Release);
+        // loom lets the collector's swap overwrite a store that it has not read, as no processor does.
+        if cfg!(loom) { _ = self.has_news.swap(1, Release) } else { self.has_news.store(1, Release) }
     }
 
     /// Call this after a handle has got another statement, origin or plan.
