@@ -175,6 +175,7 @@ impl Attachment<'_> {
 
     #[cold]
     #[inline(never)]
+    #[unsafe(link_section = ".text.warm")]
     fn send_evicted(&self, evicted: Evicted) {
         self.send_measure(evicted.taken());
     }
@@ -208,6 +209,7 @@ impl Attachment<'_> {
     }
 
     #[inline(never)]
+    #[unsafe(link_section = ".text.warm")]
     fn send_measure(&self, (handle, event, amount): Taken) {
         if !amount.is_zero() {
             self.ledger.send_measure(self.slot.measure_key(handle)(event), amount);

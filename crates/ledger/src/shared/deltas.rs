@@ -93,6 +93,7 @@ impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
     }
 
     /// A new entry is made only in a bucket that has fewer than `ways`.
+    #[unsafe(link_section = ".text.warm")]
     fn try_add(&self, key: HistoryKey, amount: Amount<Ticks>, ways: usize) -> bool {
         let words = pack(key);
         let hash = words.into_iter().fold(0, |hash: u64, word| mix(hash.rotate_left(29) ^ word));

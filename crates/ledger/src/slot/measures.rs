@@ -140,10 +140,15 @@ impl Measures {
         }
         cold_path();
         // A word that is half full goes first, and otherwise the one with the least.
-        let weight = |word: &&AtomicU64| {
-            Some(word.load(Relaxed)).filter(|it| it & HALF_FULL == 0).map_or(0, |it| it as u32)
-        };
-        probes.iter().min_by_key(weight).map(|word| Evicted(word.swap(key | numbers, AcqRel)))
+        let (mut lightest, mut least) = (None, u32::MAX);
+        // `min_by_key` would not be inlined, and so cost a page.
+        for word in probes {
+            let weight = Some(word.load(Relaxed)).filter(|it| it & HALF_FULL == 0).map_or(0, |it| it as u32);
+            if weight < least {
+                (lightest, least) = (Some(word), weight);
+            }
+        }
+        lightest.map(|word| Evicted(word.swap(key | numbers, AcqRel)))
     }
 
     /// Takes all that a handle has.
