@@ -137,7 +137,7 @@ impl Writer {
         });
         dropped += events.count() as u64;
         self.count_dropped(E::PLURAL, dropped);
-        self.note(shortfall);
+        self.note("texts", shortfall);
     }
 
     /// Writes the lock waits that are going on and their roots, for readers and so that they survive a crash.
@@ -174,7 +174,7 @@ impl Writer {
             let keys = try_collect_set(events.iter().flat_map(Event::text_keys).filter(|key| key.id != 0))?;
             archive.keep_texts(at, &try_collect(keys)?, &[])
         });
-        self.note(shortfall.map(|shortfall| Shortfall { dropped: 0, ..shortfall }));
+        self.note("texts", shortfall.map(|shortfall| Shortfall { dropped: 0, ..shortfall }));
         shortfall.is_some()
     }
 

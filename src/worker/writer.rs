@@ -8,7 +8,8 @@ use std::time::Instant;
 use foldhash::HashMap;
 use pgrx::pg_sys::{self, TimestampTz};
 use waitaccum_history::{
-    Archive, Event, Mark, MarkKind, Row, SentText, Shortfall, Sums, TextKey, cpu, measure_name, measured_key,
+    Archive, Event, Mark, MarkKind, MissingTexts, Row, SentText, Shortfall, Sums, cpu, measure_name,
+    measured_key,
 };
 use waitaccum_ledger::{Amount, Collector, Delta, HistoryKey, Ledger, Measure, Statement, cores};
 
@@ -176,71 +177,53 @@ impl Writer {
         let (is_whole, is_part) = (matches!(extent, Extent::Whole(..)), matches!(extent, Extent::Part(_)));
         let (mut is_written, mut is_incomplete) = (false, std::mem::take(&mut self.has_unnamed_rows));
         self.lacks_names_or_texts |= is_incomplete;
-        let (plans, mut of_plans) = (self.missing_plans(&extent), None);
-        let shortfall = self.disk.write(|archive| {
-            let is_flood = !is_thorough && archive.has_flood_of_texts();
-            let most = if is_flood { TEXTS_IN_A_FLOOD } else { usize::MAX };
-            let keys = match extent {
+        let shortfalls = self.disk.write(|archive| {
+            let missing = match extent {
                 Extent::Whole(sums, last) => {
-                    let keys =
-                        archive.missing_texts(&[if self.has_incomplete_parts { sums } else { last }], most);
+                    let missing =
+                        archive.missing_texts(&[if self.has_incomplete_parts { sums } else { last }]);
                     archive.periods().append(time.start, time.end, std::mem::take(sums))?;
-                    keys
+                    missing
                 }
                 Extent::SoFar(sums, rest) => {
                     archive.periods().publish_unfinished(time.start, time.end, sums, rest)?;
-                    archive.missing_texts(&[sums, rest], most)
+                    archive.missing_texts(&[sums, rest])
                 }
                 Extent::Part(part) if archive.periods().extend_unfinished(time.start, time.end, part) => {
-                    archive.missing_texts(&[part], most)
+                    archive.missing_texts(&[part])
                 }
-                Extent::Part(_) => return Ok(Shortfall::default()),
+                Extent::Part(_) => return Ok(Default::default()),
             };
             (is_written, self.has_summarised_parts) = (true, archive.periods().has_summarised_unfinished());
+            let is_flood = !is_thorough && archive.has_flood_of_texts();
             is_incomplete |= is_flood;
             let later_ids = std::mem::take(&mut self.later_ids);
-            let shortfall = keys.and_then(|keys| {
-                let mut shortfall = archive.keep_texts(time.end, &keys, &later_ids)?;
-                if !is_flood {
-                    shortfall.dropped += archive.keep_further_ids(time.end)?;
-                }
-                Ok(shortfall)
-            });
-            let kept_plans = plans.map(|keys| archive.keep_plans(time.end, &keys));
+            let kept = missing.and_then(|missing| keep(archive, time.end, missing, &later_ids, is_flood));
             if is_whole {
                 archive.expire_texts();
             }
-            of_plans = kept_plans.map(|kept| kept.or_else(unless_short_of_memory)).transpose()?;
-            shortfall.or_else(unless_short_of_memory)
+            // A lack of memory has its own log message.
+            kept.or_else(|error| match error.kind() {
+                io::ErrorKind::OutOfMemory => Ok(Default::default()),
+                _ => Err(error),
+            })
         });
-        is_incomplete |= !self.note_plans(of_plans, is_whole);
-        is_incomplete |= shortfall.is_none_or(|shortfall| shortfall.has_missing || shortfall.dropped != 0);
+        for (index, kind) in ["texts", "plans"].into_iter().enumerate() {
+            let shortfall = shortfalls.map(|both| both[index]);
+            is_incomplete |= shortfall.is_none_or(|it| it.has_missing || it.dropped != 0);
+            // Those of an unfinished period will be counted when it ends.
+            self.note(
+                kind,
+                shortfall.map(|it| Shortfall { dropped: if is_whole { it.dropped } else { 0 }, ..it }),
+            );
+        }
         self.has_incomplete_parts = !is_whole && (is_incomplete || is_part && self.has_incomplete_parts);
-        // The texts of an unfinished period will be counted when it ends.
-        self.note(shortfall.map(|it| Shortfall { dropped: if is_whole { it.dropped } else { 0 }, ..it }));
         if is_whole {
             // They would pile up while nothing can be written.
             self.later_ids.clear();
             self.write_dropped();
         }
         is_written
-    }
-
-    fn missing_plans(&mut self, extent: &Extent) -> Option<Vec<TextKey>> {
-        let all: &[&Sums] = match extent {
-            Extent::Whole(sums, _) if self.has_incomplete_parts => &[sums],
-            Extent::Whole(_, part) | Extent::Part(part) => &[part],
-            Extent::SoFar(sums, rest) => &[sums, rest],
-        };
-        self.disk.write(|archive| Ok(archive.missing_plans(all).ok())).flatten()
-    }
-
-    /// False if any plan has no text on disk yet. Those of an unfinished period will be counted when it ends.
-    fn note_plans(&mut self, shortfall: Option<Shortfall>, is_whole: bool) -> bool {
-        let Some(Shortfall { has_missing, dropped }) = shortfall else { return false };
-        self.lacks_names_or_texts |= has_missing && settings::saves_text();
-        self.count_dropped("plans", if is_whole { dropped } else { 0 });
-        !has_missing && dropped == 0
     }
 
     pub fn mark(&mut self, mark: &Mark) {
@@ -267,10 +250,10 @@ impl Writer {
         self.lacks_names_or_texts |= !is_whole || dropped != 0;
     }
 
-    pub(super) fn note(&mut self, shortfall: Option<Shortfall>) {
+    pub(super) fn note(&mut self, kind: &'static str, shortfall: Option<Shortfall>) {
         self.lacks_names_or_texts |=
             shortfall.is_none_or(|shortfall| shortfall.has_missing) && settings::saves_text();
-        self.count_dropped("texts", shortfall.map_or(0, |shortfall| shortfall.dropped));
+        self.count_dropped(kind, shortfall.map_or(0, |shortfall| shortfall.dropped));
     }
 
     pub(super) fn count_dropped(&mut self, kind: &'static str, count: u64) {
@@ -292,7 +275,20 @@ impl Writer {
     }
 }
 
-/// A lack of memory has its own log message.
-fn unless_short_of_memory<T: Default>(error: io::Error) -> io::Result<T> {
-    if error.kind() == io::ErrorKind::OutOfMemory { Ok(T::default()) } else { Err(error) }
+/// Writes texts whose rows have been written. Returns what is lacking of statements, and of plans.
+fn keep(
+    archive: &mut Archive,
+    at: TimestampTz,
+    MissingTexts { mut statements, plans }: MissingTexts,
+    later_ids: &[(u64, u64)],
+    is_flood: bool,
+) -> io::Result<[Shortfall; 2]> {
+    if is_flood {
+        statements.truncate(TEXTS_IN_A_FLOOD);
+    }
+    let mut of_statements = archive.keep_texts(at, &statements, later_ids)?;
+    if !is_flood {
+        of_statements.dropped += archive.keep_further_ids(at)?;
+    }
+    Ok([of_statements, archive.keep_plans(at, &plans)?])
 }

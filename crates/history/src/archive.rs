@@ -31,6 +31,7 @@ use crate::support::files::{remove, replace, temporary};
 use crate::support::memory::try_collect;
 use crate::support::time::Window;
 use crate::texts::buffer::SentText;
+use crate::texts::missing::MissingTexts;
 use crate::texts::reader::later_ids;
 use crate::texts::records::{OfPlans, OfStatements};
 use crate::texts::writer::{Shortfall, TextWriter};
@@ -226,13 +227,7 @@ impl Archive {
         self.plans.query_of(shape, dbid, userid)
     }
 
-    /// The plans that have started in any of `all`, and whose texts may not be on disk.
-    pub fn missing_plans(&self, all: &[&Sums]) -> io::Result<Vec<TextKey>> {
-        let each = all.iter().map(|sums| sums.plan_keys(|key| self.plans.may_lack(key)));
-        try_collect(each.collect::<io::Result<Vec<_>>>()?.into_iter().flatten())
-    }
-
-    /// Writes those texts. Their rows must have been written, because those say which texts to drop if there is no room.
+    /// Writes the texts of plans. Their rows must have been written, because those say which texts to drop if there is no room.
     pub fn keep_plans(&mut self, at: i64, keys: &[TextKey]) -> io::Result<Shortfall> {
         self.write_texts(|it| &mut it.plans, Self::drop_plans, at, keys, &[]).map(|(shortfall, _)| shortfall)
     }
@@ -250,12 +245,8 @@ impl Archive {
         self.recent_text_bytes > self.texts.journal.capacity() / 8
     }
 
-    /// The texts that each of `all` refers to and that may not be stored yet: up to `most`, the heaviest rows' first.
-    pub fn missing_texts(&self, all: &[&Sums], most: usize) -> io::Result<Vec<TextKey>> {
-        let each = all.iter().map(|sums| sums.text_keys(|key| self.texts.may_lack(key)));
-        try_collect(
-            each.collect::<io::Result<Vec<_>>>()?.into_iter().flat_map(|keys| keys.into_iter().take(most)),
-        )
+    pub fn missing_texts(&self, all: &[&Sums]) -> io::Result<MissingTexts> {
+        MissingTexts::find(all, &self.texts, &self.plans)
     }
 
     /// Writes the texts of `keys`, which are in order of falling importance. Each of `later_ids` is the temporary id of an

@@ -59,6 +59,7 @@ pub use summaries::sums::Sums;
 pub use support::memory::{try_add, try_collect, try_collect_set, try_push};
 pub use support::time::{Span, Window};
 pub use texts::buffer::SentText;
+pub use texts::missing::MissingTexts;
 pub use texts::reader::{Text, Texts, later_ids};
 pub use texts::records::{Standing, query_key};
 pub use texts::writer::Shortfall;

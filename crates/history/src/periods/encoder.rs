@@ -11,7 +11,7 @@ use crate::model::items::{Items, Renumbering};
 use crate::model::key::Column;
 use crate::summaries::fitting::{Chosen, fit};
 use crate::summaries::kind::Kind;
-use crate::summaries::packing::pack;
+use crate::summaries::packing::{StoredRow, pack, sort};
 use crate::summaries::sums::Sums;
 use crate::support::time::Span;
 
@@ -26,16 +26,22 @@ impl Encoder {
     /// at most.
     pub fn encode(&mut self, span: Span, sums: &mut Sums, budget: u64) -> io::Result<[Vec<u8>; 2]> {
         let chosen = fit(sums, budget, &self.items)?;
-        self.records(span, chosen, &sums.items)
+        self.records(span, chosen, &sums.items, sort)
     }
 
-    /// A record with only the detail, whatever its size.
+    /// A record with only the detail, whatever its size. It lasts for seconds, and so is not worth sorting.
     pub fn encode_detail(&mut self, span: Span, sums: &Sums) -> io::Result<Vec<u8>> {
         let detail = Chosen::all_of(Kind::Detail, &sums.detail)?;
-        self.records(span, vec![detail], &sums.items).map(|[record, _]| record)
+        self.records(span, vec![detail], &sums.items, |_| {}).map(|[record, _]| record)
     }
 
-    fn records(&mut self, span: Span, chosen: Vec<Chosen>, items: &Items) -> io::Result<[Vec<u8>; 2]> {
+    fn records(
+        &mut self,
+        span: Span,
+        chosen: Vec<Chosen>,
+        items: &Items,
+        order: fn(&mut [StoredRow]),
+    ) -> io::Result<[Vec<u8>; 2]> {
         let before = Column::ALL.map(|column| self.items.count(column) as usize);
         let (mut renumbering, mut summaries) = (Renumbering::new(items), Vec::new());
         put(&mut summaries, &chosen.len())?;
@@ -43,6 +49,7 @@ impl Encoder {
             for row in &mut rows {
                 row.key = renumbering.key(row.key, &mut self.items)?;
             }
+            order(&mut rows);
             let rows = pack(rows)?;
             // The encoding of `v3::Summary`, without a copy of the rows that could not fail.
             put(&mut summaries, &(kind.columns().0, is_complete, rows.len()))?;

@@ -22,9 +22,13 @@ pub struct StoredRow {
     pub is_whole: bool,
 }
 
-pub fn pack(mut rows: Vec<StoredRow>) -> io::Result<Vec<u8>> {
+/// Puts rows in the order in which they take the least room.
+pub fn sort(rows: &mut [StoredRow]) {
     // One number compares fastest. Where large numbers overlap in it, the order is only less compact.
     rows.sort_unstable_by_key(|row| row.key.0.iter().fold(0, |all, &number| all << 16 ^ u128::from(number)));
+}
+
+pub fn pack(rows: Vec<StoredRow>) -> io::Result<Vec<u8>> {
     let (mut bytes, mut previous) = (Vec::new(), Key::default());
     for StoredRow { key, amount, is_whole } in rows {
         let changed = || (0..DELTA_CODED).filter(|&column| key.0[column] != previous.0[column]);

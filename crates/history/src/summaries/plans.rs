@@ -14,11 +14,6 @@ use crate::support::memory::{try_add, try_collect, try_collect_set};
 
 pub const MOST_PLANS: usize = 20;
 
-/// By activity, whether it counts the starts of plans.
-pub fn counts_starts(items: &Items) -> io::Result<Vec<bool>> {
-    Activity::test_all(items, |activity| activity.measure == Some(Measure::PlanStarts))
-}
-
 /// Leaves each query the [`MOST_PLANS`] plans that took the most time. The rows of the others lose their plan.
 pub fn fold_lightest(table: &mut Table, items: &Items) -> io::Result<()> {
     if items.count(Column::Plan) as usize <= MOST_PLANS {
@@ -28,10 +23,10 @@ pub fn fold_lightest(table: &mut Table, items: &Items) -> io::Result<()> {
         let query = key.only(Columns::of(&[Column::Query]));
         ([query[Column::Query], query[Column::Statement]], key[Column::Plan])
     };
-    let (starts, mut counts) = (counts_starts(items)?, HashMap::<[u32; 2], usize>::default());
-    let started =
-        table.rows.keys().filter(|key| starts[key[Column::Activity] as usize] && key[Column::Plan] != 0);
-    try_collect_set(started.map(|&key| pair(key)))?
+    let starts = Activity::test_all(items, |activity| activity.measure == Some(Measure::PlanStarts))?;
+    let mut counts = HashMap::<[u32; 2], usize>::default();
+    let started = table.keys().filter(|key| starts[key[Column::Activity] as usize] && key[Column::Plan] != 0);
+    try_collect_set(started.map(pair))?
         .into_iter()
         .try_for_each(|(query, _)| try_add(&mut counts, query, 1))?;
     counts.retain(|_, count| *count > MOST_PLANS);

@@ -30,7 +30,7 @@ impl Projection {
         if let Some(statements) = tables.get(Kind::Statements as usize).filter(|_| kind.is_pair()) {
             statement_counts = items.for_each(Column::Query, 0_u8)?;
             let mut is_counted = items.for_each(Column::Statement, false)?;
-            for key in statements.rows.keys().filter(|key| key[Column::Query] != 0) {
+            for key in statements.keys().filter(|key| key[Column::Query] != 0) {
                 let is_new = !std::mem::replace(&mut is_counted[key[Column::Statement] as usize], true);
                 let count = &mut statement_counts[key[Column::Query] as usize];
                 *count = count.saturating_add(is_new.into());

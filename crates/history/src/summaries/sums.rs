@@ -10,14 +10,13 @@ use foldhash::{HashMap, HashSet};
 use waitaccum_ledger::{Amount, NamedKey};
 
 use super::kind::Kind;
-use super::plans::{counts_starts, fold_lightest};
+use super::plans::fold_lightest;
 use super::projection::Projection;
 use super::ranking::Ranking;
 use super::table::Table;
 use crate::model::items::{Items, Renumbering};
 use crate::model::key::{Column, Columns, Key};
-use crate::model::row::{Row, WITH_TEXTS, plan_key, text_keys};
-use crate::model::text_key::TextKey;
+use crate::model::row::{Row, WITH_TEXTS};
 use crate::support::memory::{try_collect, try_collect_set, try_push};
 
 /// The rows of a detail that is still complete, and of any other table.
@@ -45,7 +44,7 @@ impl Sums {
     /// With room for about that many rows, if there is memory.
     pub fn for_rows(count: usize) -> Self {
         let mut sums = Self::default();
-        _ = sums.detail.rows.try_reserve(count);
+        _ = sums.detail.reserve(count);
         sums
     }
 
@@ -89,44 +88,15 @@ impl Sums {
         }
     }
 
-    /// The texts that its rows refer to and that `is_wanted` accepts, the heaviest rows' first.
-    pub(crate) fn text_keys(&self, is_wanted: impl Fn(&TextKey) -> bool) -> io::Result<Vec<TextKey>> {
-        let subjects = Table::of_times(self.rows(), WITH_TEXTS, &self.items)?;
-        let mut keys = Vec::new();
-        for (key, amount) in subjects.iter() {
-            let mut wanted = text_keys(&self.items, key).filter(&is_wanted);
-            wanted.try_for_each(|key| try_push(&mut keys, ((amount.time, amount.calls), key)))?;
-        }
-        keys.sort_unstable_by(|one, other| other.cmp(one));
-        keys.dedup();
-        try_collect(keys.into_iter().map(|(_, key)| key))
-    }
-
-    /// The same for the texts of the plans that have started.
-    pub(crate) fn plan_keys(&self, is_wanted: impl Fn(&TextKey) -> bool) -> io::Result<Vec<TextKey>> {
-        let starts = counts_starts(&self.items)?;
-        let started = self.rows().filter(|(key, _)| starts[key[Column::Activity] as usize]);
-        let wanted = started.filter_map(|(key, _)| Some((key[Column::Plan], plan_key(&self.items, key)?)));
-        let mut wanted = try_collect(wanted.filter(|(_, key)| is_wanted(key)))?;
-        if wanted.len() > 1 {
-            let mut micros = self.items.for_each(Column::Plan, 0_u64)?;
-            for (key, amount) in
-                Table::of_times(self.rows(), Columns::of(&[Column::Plan]), &self.items)?.iter()
-            {
-                micros[key[Column::Plan] as usize] += amount.time;
-            }
-            wanted.sort_unstable_by_key(|&(plan, _)| std::cmp::Reverse(micros[plan as usize]));
-        }
-        try_collect(wanted.into_iter().map(|(_, key)| key))
+    /// Its time by the columns that refer to texts.
+    pub(crate) fn by_texts(&self) -> io::Result<Table> {
+        let rows = self.tables.iter().chain([&self.detail]).flat_map(Table::iter);
+        Table::of_times(rows, WITH_TEXTS | Columns::of(&[Column::Plan]), &self.items)
     }
 
     /// Whether it has so many rows that it should get no more than are needed.
     pub fn is_crowded(&self) -> bool {
         self.has_spilled() || self.detail.len() > MOST_ROWS / 4
-    }
-
-    fn rows(&self) -> impl Iterator<Item = (Key, Amount)> {
-        self.tables.iter().chain([&self.detail]).flat_map(Table::iter)
     }
 
     pub(crate) fn fold_plans(&mut self) -> io::Result<()> {
@@ -166,7 +136,7 @@ impl Sums {
             return Ok(());
         }
         let totals = self.project(&self.detail, Kind::Totals)?;
-        self.tables[Kind::Totals as usize].rows.try_reserve(totals.len())?;
+        self.tables[Kind::Totals as usize].reserve(totals.len())?;
         totals.iter().try_for_each(|(key, amount)| self.tables[Kind::Totals as usize].add(key, amount))?;
         // The largest comes last, so that the detail has been freed by the time that it is ranked.
         const LARGEST: Kind = Kind::QueriesOfTags;
@@ -242,8 +212,8 @@ impl Sums {
         let Self { items, detail, mut tables, .. } = std::mem::take(self);
         tables.truncate(1);
         let mut sums = vec![Amount::default(); items.count(Column::Activity) as usize + 1];
-        for (key, amount) in tables.into_iter().chain([detail]).flat_map(|table| table.rows) {
-            sums[key[Column::Activity] as usize] += amount;
+        for table in tables.into_iter().chain([detail]) {
+            table.iter().for_each(|(key, amount)| sums[key[Column::Activity] as usize] += amount);
         }
         let activities: Vec<Vec<u8>> = items.all(Column::Activity).map(Vec::from).collect();
         drop(items);

@@ -1,8 +1,11 @@
 //! One summary in memory.
 
+use std::hash::BuildHasher;
 use std::io;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use waitaccum_ledger::Amount;
 
 use super::grouping::{GroupId, Grouping};
@@ -10,11 +13,14 @@ use super::kind::Kind;
 use crate::model::items::Items;
 use crate::model::key::{Column, Columns, Key};
 use crate::model::row::Activity;
-use crate::support::memory::{try_add, try_collect_set};
+use crate::support::memory::try_collect_set;
 
 #[derive(Default)]
 pub struct Table {
-    pub rows: HashMap<Key, Amount>,
+    /// In the order in which they came. So those of one statement lie together, and adding one touches little memory.
+    rows: Vec<(Key, Amount)>,
+    positions: HashTable<u32>,
+    hasher: RandomState,
     /// `None` while nothing has been left out. After that, the groups of which nothing has.
     whole_groups: Option<HashSet<GroupId>>,
 }
@@ -33,12 +39,34 @@ impl Table {
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key, Amount)> {
-        self.rows.iter().map(|(&key, &amount)| (key, amount))
+        self.rows.iter().copied()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.iter().map(|(key, _)| key)
     }
 
     #[inline]
     pub fn add(&mut self, key: Key, amount: Amount) -> io::Result<()> {
-        try_add(&mut self.rows, key, amount)
+        let hash = self.hasher.hash_one(key);
+        if let Some(&position) = self.positions.find(hash, |&position| self.rows[position as usize].0 == key)
+        {
+            self.rows[position as usize].1 += amount;
+            return Ok(());
+        }
+        if self.len() == self.rows.capacity().min(self.positions.capacity()) {
+            self.reserve(1)?;
+        }
+        self.positions.insert_unique(hash, self.rows.len() as u32, |_| unreachable!("it has room"));
+        self.rows.push((key, amount));
+        Ok(())
+    }
+
+    /// So many more rows can then be added without an error.
+    pub fn reserve(&mut self, more: usize) -> io::Result<()> {
+        self.rows.try_reserve(more)?;
+        let rehash = |&position: &u32| self.hasher.hash_one(self.rows[position as usize].0);
+        self.positions.try_reserve(more, rehash).map_err(|_| io::ErrorKind::OutOfMemory.into())
     }
 
     /// Notes that amounts have been left out, though none of the groups in `spared`.
@@ -104,7 +132,7 @@ impl Table {
         for (key, amount) in self.iter() {
             changed.add(change(key)?, amount)?;
         }
-        self.rows = changed.rows;
+        *self = Self { whole_groups: self.whole_groups.take(), ..changed };
         Ok(())
     }
 }

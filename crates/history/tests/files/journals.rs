@@ -66,7 +66,7 @@ fn period(archive: &mut Archive, number: i64, statements: impl Iterator<Item = (
         rows.push(Row::plain(statement(index), &key, Amount { calls: 1, time }));
     }
     let sums = sums(&rows);
-    let missing = archive.missing_texts(&[&sums], usize::MAX).unwrap();
+    let missing = archive.missing_texts(&[&sums]).unwrap().statements;
     archive.periods().append(number * 10 * SECOND, (number + 1) * 10 * SECOND, sums).unwrap();
     let dropped =
         archive.keep_texts(0, &missing, &[]).unwrap().dropped + archive.keep_further_ids(0).unwrap();
