@@ -37,6 +37,12 @@ impl Client {
         self.finish();
     }
 
+    /// The same for a query that has one column, and no NULL in it.
+    pub fn values(&mut self, sql: &str) -> Vec<String> {
+        self.start(sql);
+        self.finish()
+    }
+
     /// Runs `sql` as a prepared statement, and prepares it first if this session has not yet done so.
     pub fn run_prepared(&mut self, sql: &str, parameters: &[&str]) {
         if !self.prepared.contains_key(sql) {
@@ -64,8 +70,9 @@ impl Client {
         self.write(&message(b'Q', format!("{sql}\0").as_bytes()));
     }
 
-    /// Reads the whole answer, and waits until the backend is idle.
-    pub fn finish(&mut self) {
+    /// Reads the whole answer, and waits until the backend is idle. Returns each row from its first value on.
+    pub fn finish(&mut self) -> Vec<String> {
+        let mut rows = Vec::new();
         loop {
             let mut header = [0; 5];
             self.socket.read_exact(&mut header).unwrap();
@@ -75,7 +82,11 @@ impl Client {
             match kind {
                 b'E' => panic!("{}", String::from_utf8_lossy(&body).replace('\0', " ")),
                 b'K' => self.pid = i32::from_be_bytes(*body.first_chunk().unwrap()),
-                b'Z' => return self.wait_until_asleep(),
+                b'D' => rows.push(String::from_utf8_lossy(&body[6..]).into()),
+                b'Z' => {
+                    self.wait_until_asleep();
+                    return rows;
+                }
                 _ => {}
             }
         }

@@ -8,6 +8,7 @@ mod client;
 mod instructions;
 mod load;
 mod pages;
+mod plans;
 mod processes;
 mod queue;
 mod ratio;
@@ -33,6 +34,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("pages", pages::run),
     ("instructions", instructions::run),
     ("tags", tags::run),
+    ("plans", plans::run),
     ("throughput", throughput::run),
     ("uncontended", throughput::run_uncontended),
     ("waiting", throughput::run_waiting),
@@ -48,7 +50,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
 ];
 
 #[derive(Parser)]
-#[command(after_help = "WAITACCUM_PROFILES=folder keeps Callgrind's profiles of `instructions` and `tags`.")]
+#[command(
+    after_help = "WAITACCUM_PROFILES=folder keeps Callgrind's profiles of `instructions`, `tags` and `plans`."
+)]
 struct Arguments {
     /// Multiplies the number of rounds
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]

@@ -61,5 +61,6 @@ pub fn install() {
     hooks::install();
     process::install();
     texts::install();
+    work::install();
     crate::pg::replay::find_conflicts();
 }

@@ -177,42 +177,74 @@ unsafe fn running(query: *mut QueryDesc, count: u64) -> Event {
     }
 }
 
-/// Tells the machine of a run. Also returns whether the run's rows count, which is not so for a cursor's: the `FETCH` has them.
-///
+/// Runs an executor for so many rows, by the next hook.
+trait Runner: FnOnce(*mut QueryDesc, u64) {}
+
+impl<F: FnOnce(*mut QueryDesc, u64)> Runner for F {}
+
 /// # Safety
 ///
 /// `query` must be one that the executor is given.
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
-unsafe fn observe_run(query: *mut QueryDesc, count: u64) -> (Option<Return>, bool) {
+unsafe fn observe_run(query: *mut QueryDesc, count: u64, next: impl Runner) {
     let is_fetching = is_in_cursor_command();
     // SAFETY: the caller's promise.
     unsafe {
         let to = send(|| running(query, count));
         plans::before_run(&*query);
-        (to, !is_fetching && to != Some(Return::CursorFilled))
+        match to {
+            None if !is_fetching => measure_run(query, count, next),
+            // The `FETCH` has a cursor's rows.
+            _ => measure_any_run(query, count, next, !is_fetching && to != Some(Return::CursorFilled), to),
+        }
     }
 }
 
 /// # Safety
 ///
-/// `query` must be one that the executor is given, and `run` must run it.
-#[inline(always)]
-unsafe fn measure_run(query: *mut QueryDesc, count: u64, run: impl FnOnce()) {
+/// The same.
+#[inline(never)]
+#[unsafe(link_section = ".text.hot")]
+unsafe fn measure_run(query: *mut QueryDesc, count: u64, next: impl Runner) {
     // SAFETY: the caller's promise.
     unsafe {
-        let (to, has_rows) =
-            if ignores(|| running(query, count)) { (None, true) } else { observe_run(query, count) };
-        let outer = meter::enter(true);
-        if (*(*query).plannedstmt).jitFlags == 0 {
-            run()
-        } else {
-            meter::with_jit(query, run)
+        if meter::has_owner() || (*(*query).plannedstmt).jitFlags != 0 {
+            return measure_any_run(query, count, next, true, None);
+        }
+        meter::measure_outermost(
+            #[inline(always)]
+            || {
+                next(query, count);
+                ((*(*query).estate).es_processed, query_id((*(*query).plannedstmt).queryId))
+            },
+        );
+    }
+}
+
+/// # Safety
+///
+/// The same.
+#[inline(never)]
+#[unsafe(link_section = ".text.warm")]
+unsafe fn measure_any_run(
+    query: *mut QueryDesc,
+    count: u64,
+    next: impl Runner,
+    has_rows: bool,
+    to: Option<Return>,
+) {
+    let outer = meter::enter(true);
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (*(*query).plannedstmt).jitFlags {
+            0 => next(query, count),
+            _ => meter::with_jit(query, move || next(query, count)),
         }
         let rows = if has_rows { (*(*query).estate).es_processed } else { 0 };
         meter::leave(outer, rows, query_id((*(*query).plannedstmt).queryId));
-        around(to, || {});
     }
+    around(to, || {});
 }
 
 macro_rules! define_run {
@@ -229,7 +261,10 @@ macro_rules! define_run {
         #[unsafe(link_section = ".text.hot")]
         unsafe extern "C-unwind" fn run(query: *mut QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64 $(, $once: $type)?) {
             // SAFETY: the server passes valid arguments, which go on unchanged.
-            unsafe { measure_run(query, count, move || NEXT_RUN.get()(query, direction, count, $($once)?)) }
+            unsafe {
+                let next = move |query, count| NEXT_RUN.get()(query, direction, count, $($once)?);
+                if ignores(|| running(query, count)) { measure_run(query, count, next) } else { observe_run(query, count, next) }
+            }
         }
     };
 }

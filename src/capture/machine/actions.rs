@@ -72,7 +72,16 @@ fn switch_slowly(unassigned: Option<Account>, next: Account, counts: bool) {
 
 #[inline(never)]
 #[unsafe(link_section = ".text.hot")]
-fn end_execution(execution: &Execution, is_current: bool) {
+fn end_current(execution: &Execution) {
+    // One that has been set aside may always be slow.
+    if SLOW.may_be_slow() || !outcomes::try_record_ordinary(execution) {
+        end_any(execution, true);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn end_any(execution: &Execution, is_current: bool) {
     SLOW.end(execution, is_current);
     outcomes::record(execution, is_current);
 }
@@ -199,6 +208,6 @@ impl Actions for Recording {
 
     #[inline(always)]
     fn end(&mut self, execution: &Execution, is_current: bool) {
-        end_execution(execution, is_current);
+        if is_current { end_current(execution) } else { end_any(execution, false) }
     }
 }

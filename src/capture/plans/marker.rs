@@ -23,8 +23,14 @@ const _: () =
 /// It makes the cache's id negative.
 const IS_MARKER: u64 = 1 << 31;
 const IS_UNBOUND: u64 = 1 << 63;
-/// A marker has room for these bits of a shape.
-pub const SHAPE_BITS: u64 = !(IS_MARKER | IS_UNBOUND);
+/// Every shape has this bit.
+const HAS_SHAPE: u64 = 1;
+
+/// Makes a shape of a hash. It is what a marker then holds, but for [`IS_UNBOUND`].
+#[inline(always)]
+pub fn shape_from(hash: u64) -> u64 {
+    hash & !IS_UNBOUND | IS_MARKER | HAS_SHAPE
+}
 
 /// False for a plan that will start once, in the client's own portal: that of a simple query, or a custom plan of a Bind.
 /// Any other plan is made inside a portal or a function, or under the error callback of a Bind.
@@ -77,7 +83,7 @@ impl Marker {
 
     #[inline(always)]
     pub fn has_shape(&self, shape: u64) -> bool {
-        self.bits & !IS_UNBOUND == shape | IS_MARKER && shape != 0
+        self.bits & !IS_UNBOUND == shape
     }
 
     /// Whether the plan was made without values for its parameters, if it has any.
@@ -89,7 +95,7 @@ impl Marker {
     /// 0 if it has none yet.
     #[inline(always)]
     pub fn shape(&self) -> u64 {
-        self.bits & SHAPE_BITS
+        if self.bits & HAS_SHAPE == 0 { 0 } else { self.bits & !IS_UNBOUND }
     }
 
     /// `shape` must be 0, or the one that it has if it has any.

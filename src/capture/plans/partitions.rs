@@ -47,6 +47,11 @@ impl<'plan> Parents<'plan> {
         Self { all: unsafe { plan.appendRelations.as_ref() }, offset: 0, last_root: 0 }
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.all.is_none()
+    }
+
     /// The position in the range table of the topmost parent, or else `position` itself.
     #[inline(always)]
     pub fn root_of(&mut self, position: u32) -> u32 {
@@ -102,13 +107,13 @@ pub fn name_of_index(index: u32) -> IndexName {
     }
 }
 
-/// A hash of [`name_of_index`], or 0 for no index. The catalogs must be readable.
+/// A hash of [`name_of_index`]. The catalogs must be readable.
 #[inline(never)]
 pub fn hash_of_index(index: u32) -> u64 {
     let known = INDEX_HASHES.try_borrow().ok().and_then(|hashes| hashes.as_ref()?.get(&index).copied());
     let known = known.filter(|known| known.changes.is_none_or(|changes| changes == catalog_changes()));
-    if let Some(hash) = known.map(|known| known.hash).or((index == 0).then_some(0)) {
-        return hash;
+    if let Some(known) = known {
+        return known.hash;
     }
     // No borrow may be held meanwhile, because this can raise an error.
     let name = name_of_index(index);

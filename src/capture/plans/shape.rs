@@ -4,6 +4,7 @@
 use std::ptr;
 
 use arrayvec::ArrayVec;
+use pgrx::pg_sys::NodeTag::*;
 use pgrx::pg_sys::{self, List, NodeTag, Plan, PlannedStmt, RangeTblEntry};
 
 use super::partitions::{self, Parents};
@@ -13,6 +14,61 @@ use crate::pg::lists;
 pub const MOST_DEPTH: u32 = 200;
 /// Of the different ways in which one node's partitions are read, this many are shown once each. Further ones count as other children.
 const MOST_WAYS: usize = 16;
+
+/// Some types of node. A test takes fewer instructions than a `match`, whose table would also be one more page to touch.
+#[derive(Clone, Copy)]
+struct Types(u64);
+
+impl Types {
+    const fn of(types: &[NodeTag]) -> Self {
+        // These are the first and the last type of plan node.
+        const _: () = assert!(T_Limit as u32 - (T_Result as u32) < u64::BITS);
+        match types {
+            [] => Self(0),
+            [first, rest @ ..] => Self(1_u64.wrapping_shl(*first as u32) | Self::of(rest).0),
+        }
+    }
+
+    #[inline(always)]
+    fn has(self, node: &Plan) -> bool {
+        self.0.wrapping_shr(node.type_ as u32) & 1 != 0
+    }
+}
+
+const JOINS: Types = Types::of(&[T_NestLoop, T_MergeJoin, T_HashJoin]);
+const TABLE_SCANS: Types = Types::of(&[
+    T_SeqScan,
+    T_BitmapHeapScan,
+    T_SampleScan,
+    T_TidScan,
+    T_TidRangeScan,
+    T_ForeignScan,
+    T_FunctionScan,
+    T_TableFuncScan,
+    T_ValuesScan,
+    T_CteScan,
+    T_WorkTableScan,
+]);
+/// The types for which more than the type and the two children count.
+const WITH_DETAILS: Types = Types(
+    JOINS.0
+        | TABLE_SCANS.0
+        | Types::of(&[
+            T_IndexScan,
+            T_IndexOnlyScan,
+            T_BitmapIndexScan,
+            T_ModifyTable,
+            T_Agg,
+            T_SetOp,
+            T_SubqueryScan,
+            T_Append,
+            T_MergeAppend,
+            T_BitmapAnd,
+            T_BitmapOr,
+            T_CustomScan,
+        ])
+        .0,
+);
 
 pub struct Walk<'plan> {
     plan: &'plan PlannedStmt,
@@ -45,8 +101,9 @@ pub unsafe fn of(plan: &PlannedStmt, seed: u64) -> u64 {
     // SAFETY: the caller's promise. A subplan that is not used is null.
     unsafe {
         let mut walk = Walk::new(plan);
-        let hash = walk.tree(plan.planTree, 0) ^ seed;
-        lists::pointers::<Plan>(plan.subplans).fold(hash, |hash, subplan| mix(hash, walk.tree(subplan, 0)))
+        let hash = walk.tree(&*plan.planTree, 0) ^ seed;
+        let subplans = lists::pointers::<Plan>(plan.subplans);
+        subplans.fold(hash, |hash, subplan| mix(hash, subplan.as_ref().map_or(0, |it| walk.tree(it, 0))))
     }
 }
 
@@ -65,11 +122,11 @@ pub unsafe fn listed_children(node: &Plan) -> (*const List, bool) {
     // SAFETY: the casts follow the tag.
     unsafe {
         match node.type_ {
-            NodeTag::T_Append => (cast::<pg_sys::Append>(node).appendplans, true),
-            NodeTag::T_MergeAppend => (cast::<pg_sys::MergeAppend>(node).mergeplans, true),
-            NodeTag::T_BitmapAnd => (cast::<pg_sys::BitmapAnd>(node).bitmapplans, false),
-            NodeTag::T_BitmapOr => (cast::<pg_sys::BitmapOr>(node).bitmapplans, false),
-            NodeTag::T_CustomScan => (cast::<pg_sys::CustomScan>(node).custom_plans, false),
+            T_Append => (cast::<pg_sys::Append>(node).appendplans, true),
+            T_MergeAppend => (cast::<pg_sys::MergeAppend>(node).mergeplans, true),
+            T_BitmapAnd => (cast::<pg_sys::BitmapAnd>(node).bitmapplans, false),
+            T_BitmapOr => (cast::<pg_sys::BitmapOr>(node).bitmapplans, false),
+            T_CustomScan => (cast::<pg_sys::CustomScan>(node).custom_plans, false),
             _ => (ptr::null(), false),
         }
     }
@@ -87,7 +144,7 @@ pub unsafe fn cast<T>(node: &Plan) -> &T {
 impl<'plan> Walk<'plan> {
     /// # Safety
     ///
-    /// `plan` must be valid, and the catalogs readable. The nodes that other methods are given must be null or of that plan.
+    /// `plan` must be valid, and the catalogs readable. The nodes that other methods are given must be of that plan.
     #[inline(always)]
     pub unsafe fn new(plan: &'plan PlannedStmt) -> Self {
         // SAFETY: the caller's promise.
@@ -129,59 +186,95 @@ impl<'plan> Walk<'plan> {
         branches
     }
 
+    /// Each of these steps hands on to the next what it cannot do. So the commonest nodes need no room on the stack.
     #[inline(never)]
     #[unsafe(link_section = ".text.warm")]
-    unsafe fn tree(&mut self, node: *const Plan, depth: u32) -> u64 {
-        use NodeTag::*;
-        use pg_sys::*;
+    unsafe fn tree(&mut self, node: &Plan, depth: u32) -> u64 {
         // SAFETY: the promise of `new`'s caller. The casts follow the tag.
         unsafe {
-            let Some(node) = node.as_ref().filter(|_| depth < MOST_DEPTH) else { return 0 };
-            let details = match node.type_ {
-                T_IndexScan => {
-                    let scan = cast::<IndexScan>(node);
-                    mix(self.scan(node, scan.indexid), (scan.indexorderdir < 0).into())
-                }
-                T_IndexOnlyScan => {
-                    let scan = cast::<IndexOnlyScan>(node);
-                    mix(self.scan(node, scan.indexid), (scan.indexorderdir < 0).into())
-                }
-                T_BitmapIndexScan => self.scan(node, cast::<BitmapIndexScan>(node).indexid),
-                T_SeqScan | T_BitmapHeapScan | T_SampleScan | T_TidScan | T_TidRangeScan | T_ForeignScan
-                | T_FunctionScan | T_TableFuncScan | T_ValuesScan | T_CteScan | T_WorkTableScan => {
-                    self.scan(node, Oid::INVALID)
-                }
-                T_NestLoop | T_MergeJoin | T_HashJoin => cast::<Join>(node).jointype.into(),
-                T_Agg => mix(cast::<Agg>(node).aggstrategy.into(), cast::<Agg>(node).aggsplit.into()),
-                T_SetOp => mix(cast::<SetOp>(node).strategy.into(), cast::<SetOp>(node).cmd.into()),
-                T_ModifyTable => {
-                    let ModifyTable { operation, nominalRelation, .. } = *cast(node);
-                    let table = self.table(nominalRelation).1.map_or(0, |table| table.relid.to_u32());
-                    u64::from(table) << 32 | u64::from(operation)
-                }
-                T_SubqueryScan => mix(
-                    self.scan(node, Oid::INVALID),
-                    self.tree(cast::<SubqueryScan>(node).subplan, depth + 1),
-                ),
-                T_Append | T_MergeAppend | T_BitmapAnd | T_BitmapOr | T_CustomScan => {
-                    return self.tree_with_list(node, depth);
-                }
-                _ => 0,
-            };
-            self.with_children(node, details, depth)
+            if self.parents.is_empty()
+                && let Some(leaf) = self.common_leaf(node)
+            {
+                leaf
+            } else if !WITH_DETAILS.has(node) {
+                self.with_children(node, 0, depth)
+            } else if JOINS.has(node) {
+                self.with_children(node, cast::<pg_sys::Join>(node).jointype.into(), depth)
+            } else if node.type_ == T_ModifyTable {
+                self.modification(node, depth)
+            } else {
+                self.other_tree(node, depth)
+            }
         }
     }
 
     #[inline(always)]
+    unsafe fn common_leaf(&mut self, node: &Plan) -> Option<u64> {
+        // SAFETY: the promise of `new`'s caller. The casts follow the tag.
+        let details = unsafe {
+            match node.type_ {
+                T_IndexScan => {
+                    let scan = cast::<pg_sys::IndexScan>(node);
+                    self.index_scan(node, scan.indexid, scan.indexorderdir < 0)
+                }
+                T_IndexOnlyScan => {
+                    let scan = cast::<pg_sys::IndexOnlyScan>(node);
+                    self.index_scan(node, scan.indexid, scan.indexorderdir < 0)
+                }
+                T_SeqScan => self.table_scan(node),
+                _ => return None,
+            }
+        };
+        Some(own_hash(node, details))
+    }
+
+    #[inline(never)]
+    #[unsafe(link_section = ".text.warm")]
     unsafe fn with_children(&mut self, node: &Plan, details: u64, depth: u32) -> u64 {
-        let mut hash = mix(mix(node.type_ as u64, node.parallel_aware.into()), details);
-        for child in [node.lefttree, node.righttree] {
-            if !child.is_null() {
+        let mut hash = own_hash(node, details);
+        if depth + 1 < MOST_DEPTH {
+            for child in [&node.lefttree, &node.righttree] {
                 // SAFETY: the promise of `new`'s caller.
-                hash = mix(hash, unsafe { self.tree(child, depth + 1) });
+                unsafe {
+                    child.as_ref().into_iter().for_each(|child| hash = mix(hash, self.tree(child, depth + 1)))
+                }
             }
         }
         hash
+    }
+
+    #[inline(never)]
+    #[unsafe(link_section = ".text.warm")]
+    unsafe fn modification(&mut self, node: &Plan, depth: u32) -> u64 {
+        // SAFETY: the promise of `new`'s caller, and the caller has checked the tag.
+        unsafe {
+            let pg_sys::ModifyTable { operation, nominalRelation, .. } = *cast(node);
+            let table = oid_of(self.table(nominalRelation).1);
+            self.with_children(node, table << 32 | u64::from(operation), depth)
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn other_tree(&mut self, node: &Plan, depth: u32) -> u64 {
+        use pg_sys::{Agg, BitmapIndexScan, SetOp, SubqueryScan};
+        // SAFETY: the promise of `new`'s caller. The casts follow the tag.
+        unsafe {
+            if let Some(leaf) = self.common_leaf(node) {
+                return leaf;
+            }
+            let details = match node.type_ {
+                _ if depth >= MOST_DEPTH => 0,
+                _ if TABLE_SCANS.has(node) => self.table_scan(node),
+                T_BitmapIndexScan => self.index_scan(node, cast::<BitmapIndexScan>(node).indexid, false),
+                T_Agg => mix(cast::<Agg>(node).aggstrategy.into(), cast::<Agg>(node).aggsplit.into()),
+                T_SetOp => mix(cast::<SetOp>(node).strategy.into(), cast::<SetOp>(node).cmd.into()),
+                T_SubqueryScan => {
+                    mix(self.table_scan(node), self.tree(&*cast::<SubqueryScan>(node).subplan, depth + 1))
+                }
+                _ => return self.tree_with_list(node, depth),
+            };
+            self.with_children(node, details, depth)
+        }
     }
 
     #[inline(never)]
@@ -190,11 +283,8 @@ impl<'plan> Walk<'plan> {
         unsafe {
             let (children, is_append) = listed_children(node);
             let mut hash = 0;
-            if node.type_ == NodeTag::T_CustomScan {
-                hash = mix(
-                    self.scan(node, pg_sys::Oid::INVALID),
-                    cast::<pg_sys::CustomScan>(node).methods.addr() as u64,
-                );
+            if node.type_ == T_CustomScan {
+                hash = mix(self.table_scan(node), cast::<pg_sys::CustomScan>(node).methods.addr() as u64);
             } else if !is_append {
                 hash = lists::items::<Plan>(children)
                     .fold(0, |hash, child| mix(hash, self.tree(child, depth + 1)));
@@ -211,14 +301,42 @@ impl<'plan> Walk<'plan> {
 
     /// `node` must be a scan.
     #[inline(always)]
-    unsafe fn scan(&mut self, node: &Plan, index: pg_sys::Oid) -> u64 {
+    unsafe fn table_scan(&mut self, node: &Plan) -> u64 {
         // SAFETY: the caller's promise.
         let (position, table, is_partition) = self.table(unsafe { cast::<pg_sys::Scan>(node) }.scanrelid);
-        let mut index = u64::from(index.to_u32());
         if is_partition {
             self.partition_scans += 1;
-            index = partitions::hash_of_index(index as u32);
         }
-        mix(u64::from(table.map_or(0, |table| table.relid.to_u32())) << 32 | u64::from(position), index)
+        oid_of(table) << 32 | u64::from(position)
     }
+
+    /// The same. An index tells its table too, unless that is a partition.
+    #[inline(always)]
+    unsafe fn index_scan(&mut self, node: &Plan, index: pg_sys::Oid, is_backward: bool) -> u64 {
+        // SAFETY: the caller's promise.
+        let position = unsafe { cast::<pg_sys::Scan>(node) }.scanrelid;
+        let root = self.parents.root_of(position);
+        let index = if root == position {
+            u64::from(index.to_u32()) << 32
+        } else {
+            self.index_of_partition(root, index)
+        };
+        index ^ u64::from(2 * root + u32::from(is_backward))
+    }
+
+    #[inline(never)]
+    fn index_of_partition(&mut self, root: u32, index: pg_sys::Oid) -> u64 {
+        self.partition_scans += 1;
+        mix(oid_of(self.table(root).1), partitions::hash_of_index(index.to_u32()))
+    }
+}
+
+#[inline(always)]
+fn oid_of(table: Option<&RangeTblEntry>) -> u64 {
+    table.map_or(0, |table| table.relid.to_u32()).into()
+}
+
+#[inline(always)]
+fn own_hash(node: &Plan, details: u64) -> u64 {
+    mix(0, details) ^ (2 * node.type_ as u64 + u64::from(node.parallel_aware))
 }

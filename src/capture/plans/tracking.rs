@@ -6,7 +6,7 @@ use pgrx::pg_sys::{PlannedStmt, QueryDesc};
 use waitaccum_history::{SentText, Standing};
 use waitaccum_ledger::{Handle, Phase, Plan};
 
-use super::marker::{Marker, SHAPE_BITS};
+use super::marker::{Marker, shape_from};
 use super::{shape, text};
 use crate::capture::recorder::RECORDER;
 use crate::capture::texts::author;
@@ -98,7 +98,7 @@ unsafe fn follow(query: &QueryDesc) -> Option<(Measures, Option<&Marker>)> {
         let shape = match marker.as_ref().map_or(0, |marker| marker.shape()) {
             _ if !settings::tracks_plans() => 0,
             // Statements with the same nodes and tables can differ in their aliases.
-            0 => shape::of(statement, queryid) & SHAPE_BITS | 1,
+            0 => shape_from(shape::of(statement, queryid)),
             known => known,
         };
         marker.iter_mut().for_each(|marker| marker.set_shape(shape));

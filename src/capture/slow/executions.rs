@@ -154,7 +154,7 @@ impl Slow {
     }
 
     #[inline(always)]
-    fn may_be_slow(&self) -> bool {
+    pub fn may_be_slow(&self) -> bool {
         RECORDER.may_have_taken(self.brief_ticks.get())
     }
 

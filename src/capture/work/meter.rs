@@ -35,6 +35,11 @@ static IS_CHARGING: Local<Cell<bool>> = Local(Cell::new(false));
 #[unsafe(link_section = ".data.hot")]
 static CHARGED: Local<Cell<Usage>> = Local(Cell::new(Usage::ZERO));
 
+#[inline(always)]
+pub fn has_owner() -> bool {
+    OWNER.get().handle != Handle::NONE
+}
+
 /// Makes the statement of the open account the owner, and returns the previous one for [`leave`].
 #[inline(always)]
 pub fn enter(has_plan: bool) -> Owner {
@@ -44,6 +49,21 @@ pub fn enter(has_plan: bool) -> Owner {
     } else if server::usage().differs_from(&CHARGED.get()) {
         charge(0, 0);
     }
+    change_owner(has_plan);
+    outer
+}
+
+/// A quicker [`enter`] and [`leave`] around an executor's `run`, for when there is no owner. That returns the arguments of the latter.
+#[inline(always)]
+pub fn measure_outermost(run: impl FnOnce() -> (u64, u64)) {
+    CHARGED.set(server::usage());
+    change_owner(true);
+    let (rows, queryid) = run();
+    charge_and_then(rows, queryid, |_| OWNER.set(NOBODY));
+}
+
+#[inline(always)]
+fn change_owner(has_plan: bool) {
     compiler_fence(SeqCst);
     if let Some(measures) = present_measures().filter(|it| it.handle != Handle::UNNAMED) {
         OWNER.set(Owner {
@@ -51,7 +71,6 @@ pub fn enter(has_plan: bool) -> Owner {
             plan: if has_plan { measures.plan() } else { Plan::NONE },
         });
     }
-    outer
 }
 
 /// Charges the owner. `rows` count only if it has that query id, and not if it merely contains their statement.
@@ -88,7 +107,7 @@ pub fn catch_up() {
 
 /// After an error, names the statement that goes on running, if any. Call [`catch_up`] before the failed one loses its handle.
 pub fn unwind_to(handle: Option<Handle>) {
-    if OWNER.get().handle != Handle::NONE {
+    if has_owner() {
         OWNER.set(
             handle.filter(|&it| it != Handle::UNNAMED).map_or(NOBODY, |handle| Owner { handle, ..NOBODY }),
         );
@@ -114,61 +133,63 @@ pub unsafe fn with_jit(query: *const QueryDesc, run: impl FnOnce()) {
     // SAFETY: the same.
     let earlier = if unsafe { (*query).already_executed } { micros() } else { 0 };
     run();
-    while_charging(|measures| measures.add_work(Counters::JitMicros, 0, micros().saturating_sub(earlier)));
-}
-
-#[inline(never)]
-#[unsafe(link_section = ".text.hot")]
-fn charge(mut rows: u64, queryid: u64) {
-    let mut is_ordinary = true;
-    while_charging(
-        #[inline(always)]
-        |measures| {
-            let (now, before) = (server::usage(), CHARGED.get());
-            rows = if measures.queryid() == queryid { rows } else { 0 };
-            let [hit, wal_bytes] =
-                [now.hit.wrapping_sub(before.hit), now.wal_bytes.wrapping_sub(before.wal_bytes)];
-            is_ordinary =
-                now.others() == before.others() && measures.try_add_ordinary_work(rows, hit, wal_bytes);
-            if is_ordinary {
-                CHARGED.set(Usage { hit: now.hit, wal_bytes: now.wal_bytes, ..before });
-            }
-        },
-    );
-    if !is_ordinary {
-        charge_in_full(rows);
+    if let Some(measures) = owners_measures() {
+        while_charging(|| measures.add_work(Counters::JitMicros, 0, micros().saturating_sub(earlier)));
     }
 }
 
 #[inline(never)]
 #[unsafe(link_section = ".text.warm")]
+fn charge(rows: u64, queryid: u64) {
+    charge_and_then(rows, queryid, |now| CHARGED.set(now));
+}
+
+/// `finish` is given the counters, and must see to it that they are not charged again.
+#[inline(always)]
+fn charge_and_then(rows: u64, queryid: u64, finish: impl FnOnce(Usage)) {
+    while_charging(
+        #[inline(always)]
+        || {
+            let (now, before) = (server::usage(), CHARGED.get());
+            if let Some(measures) = owners_measures() {
+                let rows = if measures.queryid() == queryid { rows } else { 0 };
+                let [hit, wal_bytes] =
+                    [now.hit.wrapping_sub(before.hit), now.wal_bytes.wrapping_sub(before.wal_bytes)];
+                if now.others() != before.others() || !measures.try_add_ordinary_work(rows, hit, wal_bytes) {
+                    charge_in_full(rows);
+                }
+            }
+            finish(now);
+        },
+    );
+}
+
+#[inline(never)]
+#[unsafe(link_section = ".text.warm")]
 fn charge_in_full(rows: u64) {
-    while_charging(|measures| {
-        let now = server::usage();
-        let before = CHARGED.replace(now);
-        let grown = |counter: fn(&Usage) -> u64| counter(&now).wrapping_sub(counter(&before));
-        if !measures.try_add_ordinary_work(rows, grown(|it| it.hit), grown(|it| it.wal_bytes)) {
-            measures.make_room();
-            measures.add_work(Counters::RowsAndHitBlocks, rows, grown(|it| it.hit));
-            measures.add_work(Counters::WalImagesAndBytes, 0, grown(|it| it.wal_bytes));
-        }
-        measures.add_work(Counters::WalImagesAndBytes, grown(|it| it.wal_images), 0);
-        measures.add_work(Counters::DirtiedAndReadBlocks, grown(|it| it.dirtied), grown(|it| it.read));
-        measures.add_work(
-            Counters::WrittenAndTemporaryBlocks,
-            grown(|it| it.written),
-            grown(|it| it.temporary),
-        );
-    });
+    let Some(measures) = owners_measures() else { return };
+    let (now, before) = (server::usage(), CHARGED.get());
+    let grown = |counter: fn(&Usage) -> u64| counter(&now).wrapping_sub(counter(&before));
+    if !measures.try_add_ordinary_work(rows, grown(|it| it.hit), grown(|it| it.wal_bytes)) {
+        measures.make_room();
+        measures.add_work(Counters::RowsAndHitBlocks, rows, grown(|it| it.hit));
+        measures.add_work(Counters::WalImagesAndBytes, 0, grown(|it| it.wal_bytes));
+    }
+    measures.add_work(Counters::WalImagesAndBytes, grown(|it| it.wal_images), 0);
+    measures.add_work(Counters::DirtiedAndReadBlocks, grown(|it| it.dirtied), grown(|it| it.read));
+    measures.add_work(Counters::WrittenAndTemporaryBlocks, grown(|it| it.written), grown(|it| it.temporary));
 }
 
 #[inline(always)]
-fn while_charging(work: impl FnOnce(Measures)) {
-    if let Some(measures) = RECORDER.measuring(OWNER.get().handle).filter(|it| it.handle != Handle::NONE) {
-        IS_CHARGING.set(true);
-        compiler_fence(SeqCst);
-        work(measures);
-        compiler_fence(SeqCst);
-        IS_CHARGING.set(false);
-    }
+fn owners_measures() -> Option<Measures> {
+    RECORDER.measuring(OWNER.get().handle).filter(|it| it.handle != Handle::NONE)
+}
+
+#[inline(always)]
+fn while_charging(work: impl FnOnce()) {
+    IS_CHARGING.set(true);
+    compiler_fence(SeqCst);
+    work();
+    compiler_fence(SeqCst);
+    IS_CHARGING.set(false);
 }

@@ -5,11 +5,10 @@ mod measures;
 pub mod meter;
 pub mod outcomes;
 
-pub use self::measures::{Measures, is_measured, present_measures};
-use crate::capture::recorder::RECORDER;
+pub use self::measures::{Measures, install, is_measured, present_measures};
 
 /// `is_tracking` is false in a parallel worker, whose work the server adds to that of its leader.
 pub fn follow_tracking(is_tracking: bool) {
     meter::unwind_to(None);
-    RECORDER.want_measures(is_tracking);
+    measures::follow_tracking(is_tracking);
 }

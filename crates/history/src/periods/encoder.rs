@@ -9,8 +9,7 @@ use crate::format::v1::{self, Additions};
 use crate::format::{envelope, v3};
 use crate::model::items::{Items, Renumbering};
 use crate::model::key::Column;
-use crate::summaries::fitting::{Chosen, fit};
-use crate::summaries::kind::Kind;
+use crate::summaries::fitting::{Choice, Chosen, fit};
 use crate::summaries::packing::{StoredRow, pack, sort};
 use crate::summaries::sums::Sums;
 use crate::support::time::Span;
@@ -25,27 +24,26 @@ impl Encoder {
     /// Returns the record for the segment and the record for its `.keys` file. Together they have about `budget` bytes
     /// at most.
     pub fn encode(&mut self, span: Span, sums: &mut Sums, budget: u64) -> io::Result<[Vec<u8>; 2]> {
-        let chosen = fit(sums, budget, &self.items)?;
-        self.records(span, chosen, &sums.items, sort)
+        let choice = fit(sums, budget, &self.items)?;
+        self.records(span, choice, sums, sort)
     }
 
     /// A record with only the detail, whatever its size. It lasts for seconds, and so is not worth sorting.
     pub fn encode_detail(&mut self, span: Span, sums: &Sums) -> io::Result<Vec<u8>> {
-        let detail = Chosen::all_of(Kind::Detail, &sums.detail)?;
-        self.records(span, vec![detail], &sums.items, |_| {}).map(|[record, _]| record)
+        self.records(span, Choice::Detail(Vec::new()), sums, |_| {}).map(|[record, _]| record)
     }
 
     fn records(
         &mut self,
         span: Span,
-        chosen: Vec<Chosen>,
-        items: &Items,
+        choice: Choice,
+        sums: &Sums,
         order: fn(&mut [StoredRow]),
     ) -> io::Result<[Vec<u8>; 2]> {
         let before = Column::ALL.map(|column| self.items.count(column) as usize);
-        let (mut renumbering, mut summaries) = (Renumbering::new(items), Vec::new());
-        put(&mut summaries, &chosen.len())?;
-        for Chosen { kind, is_complete, mut rows } in chosen {
+        // The first byte is their number.
+        let (mut renumbering, mut summaries) = (Renumbering::new(&sums.items), vec![0]);
+        choice.each_summary(sums, |Chosen { kind, is_complete, mut rows }| {
             for row in &mut rows {
                 row.key = renumbering.key(row.key, &mut self.items)?;
             }
@@ -55,7 +53,9 @@ impl Encoder {
             put(&mut summaries, &(kind.columns().0, is_complete, rows.len()))?;
             summaries.try_reserve(rows.len())?;
             summaries.extend(rows);
-        }
+            summaries[0] += 1;
+            Ok(())
+        })?;
         let (mut definitions, mut defines_any) = (Vec::new(), false);
         put(&mut definitions, &v1::Record { span: span.into() })?;
         for (column, from) in Column::ALL.into_iter().zip(before) {

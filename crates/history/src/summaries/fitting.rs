@@ -2,6 +2,9 @@
 
 use std::io;
 
+use foldhash::HashSet;
+
+use super::grouping::{GroupId, Grouping};
 use super::kind::Kind;
 use super::packing::{StoredRow, row_bytes};
 use super::ranking::{MARGIN, Ranking, UNNAMED};
@@ -27,26 +30,69 @@ pub struct Chosen {
 }
 
 impl Chosen {
-    pub fn all_of(kind: Kind, table: &Table) -> io::Result<Self> {
+    fn all_of(kind: Kind, table: &Table) -> io::Result<Self> {
         let rows = try_collect(table.iter().map(|(key, amount)| StoredRow { key, amount, is_whole: true }))?;
         Ok(Self { kind, is_complete: true, rows })
+    }
+
+    fn of_groups(kind: Kind, table: Table, grouping: &Grouping) -> io::Result<Self> {
+        let is_whole = |key| table.is_whole(|| grouping.group(kind, key));
+        let rows = try_collect(table.iter().map(|(key, amount)| StoredRow {
+            key,
+            amount,
+            is_whole: is_whole(key),
+        }))?;
+        Ok(Self { kind, is_complete: table.is_complete(), rows })
+    }
+}
+
+/// What is to be written of a period. Its rows are copied for one summary at a time, which bounds the memory that they take.
+pub enum Choice {
+    /// All of it, and these coarser summaries.
+    Detail(Vec<(Kind, Table)>),
+    /// For each kind, the groups that are kept, or `None` for all rows.
+    Groups(Box<Grouping>, Vec<(Kind, Option<HashSet<GroupId>>)>),
+}
+
+impl Choice {
+    /// `sums` must be as [`fit`] has left them.
+    pub fn each_summary(
+        self,
+        sums: &Sums,
+        mut write: impl FnMut(Chosen) -> io::Result<()>,
+    ) -> io::Result<()> {
+        match self {
+            Self::Detail(shortcuts) => {
+                shortcuts.into_iter().try_for_each(|(kind, table)| write(Chosen::all_of(kind, &table)?))?;
+                write(Chosen::all_of(Kind::Detail, &sums.detail)?)
+            }
+            Self::Groups(grouping, kinds) => kinds.into_iter().try_for_each(|(kind, kept)| {
+                let table = &sums.tables[kind as usize];
+                let Some(kept) = kept else { return write(Chosen::all_of(kind, table)?) };
+                let chosen = Chosen::of_groups(kind, table.with_only(kept, kind, &grouping)?, &grouping)?;
+                // Without any group, it would say no more than the totals do.
+                match chosen.is_complete || chosen.rows.iter().any(|row| row.key.known() != Columns::NONE) {
+                    true => write(chosen),
+                    false => Ok(()),
+                }
+            }),
+        }
     }
 }
 
 /// The detail if it fits, and otherwise the heaviest groups. `defined` has the items that the file has already.
-pub fn fit(sums: &mut Sums, budget: u64, defined: &Items) -> io::Result<Vec<Chosen>> {
+pub fn fit(sums: &mut Sums, budget: u64, defined: &Items) -> io::Result<Choice> {
     sums.fold_plans()?;
     if !sums.has_spilled()
         && let Some(shortcuts) = beside_detail(sums, budget.max(LEAST_BYTES), defined)?
     {
-        let all = shortcuts.iter().map(|(kind, table)| (*kind, table)).chain([(Kind::Detail, &sums.detail)]);
-        return all.map(|(kind, table)| Chosen::all_of(kind, table)).collect();
+        return Ok(Choice::Detail(shortcuts));
     }
     sums.spill()?;
     sums.drop_unused_items()?;
     let ranking = Ranking::new(&sums.items, &sums.tables[Kind::Totals as usize])?;
     fit_owners(sums, &ranking, budget / 2)?;
-    fit_groups(sums, &ranking, budget, defined)
+    fit_groups(sums, ranking, budget, defined)
 }
 
 /// The summaries that spare readers the detail for their commonest questions. `None` if those and the detail do not fit.
@@ -81,7 +127,7 @@ fn fit_owners(sums: &mut Sums, ranking: &Ranking, mut room: u64) -> io::Result<(
     if has_all { Ok(()) } else { sums.keep_owners(&kept) }
 }
 
-fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> io::Result<Vec<Chosen>> {
+fn fit_groups(sums: &Sums, ranking: Ranking, budget: u64, defined: &Items) -> io::Result<Choice> {
     let table = |kind: Kind| &sums.tables[kind as usize];
     let cost_of = |kinds: &[Kind]| {
         let mut cost = Cost::new(&sums.items, defined)?;
@@ -114,8 +160,7 @@ fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> i
         (in_full, cost) = (&[Kind::Totals, Kind::Statements], with_statements);
         groups.retain(|&(kind, _)| is_other(kind));
     }
-    let mut chosen =
-        in_full.iter().map(|&kind| Chosen::all_of(kind, table(kind))).collect::<io::Result<Vec<_>>>()?;
+    let mut chosen = Vec::from_iter(in_full.iter().map(|&kind| (kind, None)));
 
     groups.retain(|(_, group)| {
         let fits = cost.bytes + group.bytes <= budget;
@@ -126,19 +171,9 @@ fn fit_groups(sums: &Sums, ranking: &Ranking, budget: u64, defined: &Items) -> i
     });
     for kind in Kind::COARSE.into_iter().skip(1).filter(|&kind| is_other(kind) || !has_all_statements) {
         let kept = try_collect_set(groups.iter().filter(|(its, _)| *its == kind).map(|(_, group)| group.id))?;
-        let table = table(kind).with_only(kept, kind, &ranking.grouping)?;
-        let is_whole = |key| table.is_whole(|| ranking.grouping.group(kind, key));
-        let rows = try_collect(table.iter().map(|(key, amount)| StoredRow {
-            key,
-            amount,
-            is_whole: is_whole(key),
-        }))?;
-        // Without any group, it would say no more than the totals do.
-        if table.is_complete() || rows.iter().any(|row| row.key.known() != Columns::NONE) {
-            chosen.push(Chosen { kind, is_complete: table.is_complete(), rows });
-        }
+        chosen.push((kind, Some(kept)));
     }
-    Ok(chosen)
+    Ok(Choice::Groups(Box::new(ranking.grouping), chosen))
 }
 
 /// An estimate of the bytes that rows add to a segment and its `.keys` file.

@@ -30,7 +30,9 @@ pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
     let totals = sources(parts, Kind::Totals)?.into_iter().flatten().flat_map(Summary::amounts);
     Projection::new(items, Kind::Totals, &[])?.add(totals, &mut sums.tables[Kind::Totals as usize])?;
     let ranking = Ranking::new(items, &sums.tables[Kind::Totals as usize])?;
-    for kind in Kind::COARSE {
+    // Ranking the pairs takes the most memory, and does not need this large table.
+    const LAST: Kind = Kind::Queries;
+    for kind in Kind::COARSE.into_iter().filter(|&kind| kind != LAST).chain([LAST]) {
         let (sources, projection) = (sources(parts, kind)?, Projection::new(items, kind, &sums.tables)?);
         if kind.is_pair() {
             // There are too many to add them all up, and one part does not show which are heavy. So they are read twice.

@@ -57,7 +57,7 @@ impl Table {
         if self.len() == self.rows.capacity().min(self.positions.capacity()) {
             self.reserve(1)?;
         }
-        self.positions.insert_unique(hash, self.rows.len() as u32, |_| unreachable!("it has room"));
+        self.positions.insert_unique(hash, self.rows.len() as u32, no_rehash);
         self.rows.push((key, amount));
         Ok(())
     }
@@ -65,8 +65,16 @@ impl Table {
     /// So many more rows can then be added without an error.
     pub fn reserve(&mut self, more: usize) -> io::Result<()> {
         self.rows.try_reserve(more)?;
-        let rehash = |&position: &u32| self.hasher.hash_one(self.rows[position as usize].0);
-        self.positions.try_reserve(more, rehash).map_err(|_| io::ErrorKind::OutOfMemory.into())
+        if self.positions.capacity() < self.len() + more {
+            // Growing the old index would read the rows in a random order.
+            let mut positions = HashTable::new();
+            positions.try_reserve(self.len() + more, no_rehash).map_err(|_| io::ErrorKind::OutOfMemory)?;
+            for (position, key) in (0..).zip(self.keys()) {
+                positions.insert_unique(self.hasher.hash_one(key), position, no_rehash);
+            }
+            self.positions = positions;
+        }
+        Ok(())
     }
 
     /// Notes that amounts have been left out, though none of the groups in `spared`.
@@ -135,4 +143,8 @@ impl Table {
         *self = Self { whole_groups: self.whole_groups.take(), ..changed };
         Ok(())
     }
+}
+
+fn no_rehash(_: &u32) -> u64 {
+    unreachable!("the index is empty or has room")
 }

@@ -175,6 +175,7 @@ impl<'memory> Ledger<'memory> {
     }
 
     /// The same for a measure.
+    #[inline]
     pub(crate) fn send_measure(&self, key: HistoryKey, Amount { calls, time }: Amount) {
         self.header.measures.add_or_drop(key, Amount::of_ticks(calls, time));
     }

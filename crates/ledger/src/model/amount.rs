@@ -87,6 +87,26 @@ impl Charge {
     }
 }
 
+/// An amount in shared memory that has one writer at a time.
+#[derive(Default)]
+pub(crate) struct StoredAmount {
+    pub calls: AtomicU64,
+    pub ticks: AtomicU64,
+}
+
+impl StoredAmount {
+    #[inline]
+    pub fn get(&self) -> Amount<Ticks> {
+        Amount::of_ticks(self.calls.load(Relaxed), self.ticks.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn set(&self, amount: Amount<Ticks>) {
+        self.calls.store(amount.calls, Relaxed);
+        self.ticks.store(amount.time as u64, Relaxed);
+    }
+}
+
 const LOW_BITS: u32 = 16;
 
 /// An amount that any process may add to. Each word only grows, so any mix of old and new

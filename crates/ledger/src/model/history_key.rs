@@ -18,6 +18,7 @@ pub struct HistoryKey {
 }
 
 impl HistoryKey {
+    #[inline]
     pub(crate) fn new(key: EventKey, statement: Statement, cause: Cause) -> Self {
         let in_row = statement.in_row(key.phase);
         let variant = if in_row.queryid == 0 { 0 } else { statement.variant };

@@ -48,10 +48,10 @@ pub enum Measure<WaitType = u8> {
 
 /// In shared memory, durations are in fractions of a microsecond, so that rounding does not distort short ones.
 pub(crate) const UNITS_PER_MICRO: u64 = 8;
-/// Above the codes of all ranges and types of wait.
-const OTHERS: u32 = 0xf00;
+/// An event's lowest byte is one more than a range, and the next is a type of wait or 0. Other measures come after all ranges.
+const OTHERS: u32 = 0xc0;
+const WAIT_TYPE_SHIFT: u32 = 8;
 const IS_ERROR: u32 = 1 << 31;
-const WAIT_TYPES: u32 = 16;
 
 impl Measure {
     /// The event of any measure but an error has this many bits, and is not 0.
@@ -62,11 +62,9 @@ impl Measure {
     #[inline(always)]
     pub(crate) fn event(self) -> u32 {
         match self {
-            Self::Durations(range) => (u32::from(range.0) + 1) * WAIT_TYPES,
+            Self::Durations(range) => u32::from(range.0) + 1,
             Self::Waited(range, kind) => {
-                (u32::from(range.0) + 1) * WAIT_TYPES
-                    + u32::from(kind).wrapping_sub(1).min(WAIT_TYPES - 2)
-                    + 1
+                u32::from(range.0) + 1 + (u32::from(kind.clamp(1, 15)) << WAIT_TYPE_SHIFT)
             }
             Self::Longest => OTHERS,
             Self::PlanStarts => OTHERS + 1,
@@ -89,13 +87,14 @@ impl Measure {
 
     #[inline]
     pub(crate) fn of_event(event: u32) -> Option<Self> {
-        let range = || Some(DurationRange(u8::try_from((event / WAIT_TYPES).checked_sub(1)?).ok()?));
+        if event & IS_ERROR != 0 {
+            return Some(Self::Errors([24, 18, 12, 6, 0].map(|shift| b'0' + (event >> shift) as u8 % 64)));
+        }
+        let (range, kind) =
+            ((event as u8).checked_sub(1).map(DurationRange), (event >> WAIT_TYPE_SHIFT) as u8);
         match event.checked_sub(OTHERS) {
-            None if event.is_multiple_of(WAIT_TYPES) => range().map(Self::Durations),
-            None => Some(Self::Waited(range()?, (event % WAIT_TYPES) as u8)),
-            Some(_) if event & IS_ERROR != 0 => {
-                Some(Self::Errors([24, 18, 12, 6, 0].map(|shift| b'0' + (event >> shift) as u8 % 64)))
-            }
+            _ if kind != 0 => Some(Self::Waited(range?, kind)),
+            None => range.map(Self::Durations),
             Some(other @ 0..4) => {
                 Some([Self::Longest, Self::PlanStarts, Self::FirstStart, Self::LastStart][other as usize])
             }
@@ -153,18 +152,18 @@ pub struct Plan(pub u64);
 impl Plan {
     pub const NONE: Self = Self(0);
 
-    /// `shape` has at most 63 bits. The lowest bit says whether its text is sent.
+    /// `shape` has at most 63 bits. The highest bit says whether its text is sent.
     pub fn new(shape: u64, has_text: bool) -> Self {
-        Self(shape << 1 | u64::from(has_text))
+        Self(shape | u64::from(has_text) << 63)
     }
 
     #[inline(always)]
     pub fn shape(self) -> u64 {
-        self.0 >> 1
+        self.0 << 1 >> 1
     }
 
     pub fn has_text(self) -> bool {
-        self.0 & 1 != 0
+        self.0 >> 63 != 0
     }
 }
 

@@ -14,7 +14,7 @@ mod statement;
 pub(crate) use account::HANDLES;
 pub use account::{Account, Handle, Switch};
 pub use amount::{Amount, Ticks};
-pub(crate) use amount::{Charge, SharedAmount};
+pub(crate) use amount::{Charge, SharedAmount, StoredAmount};
 pub(crate) use epoch::{DoubleBuffered, Epoch};
 pub(crate) use histogram::{BOUNDED_MICROS, Buckets, bounded_bucket_of, bucket_of};
 pub use histogram::{Histogram, bucket_bounds};

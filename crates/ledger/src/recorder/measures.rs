@@ -4,7 +4,7 @@
 
 use super::state::{Attachment, Recorder};
 use crate::model::{Amount, Counters, DurationRange, Handle, Measure, Phase, Plan, Profile, UNITS_PER_MICRO};
-use crate::slot::{Evicted, Measures, Slot, Taken, fits};
+use crate::slot::{Measures, Slot, Taken, fits};
 
 /// The measures of one handle.
 #[derive(Clone, Copy)]
@@ -71,8 +71,8 @@ impl Measuring<'_, '_> {
     /// The fast path of [`Self::add_work`], for an ordinary statement. False if it has done nothing.
     #[inline(always)]
     pub fn try_add_ordinary_work(self, rows: u64, hit_blocks: u64, wal_bytes: u64) -> bool {
-        let (measures, rows_and_hits) = (&self.slot.measures, Amount { calls: rows, time: hit_blocks });
-        let is_added = measures.is_open() && measures.try_add_work(self.handle, rows_and_hits, wal_bytes);
+        let measures = &self.slot.measures;
+        let is_added = measures.is_open() && measures.try_add_work(self.handle, rows, hit_blocks, wal_bytes);
         measures.note_news();
         is_added
     }
@@ -153,8 +153,10 @@ impl Measuring<'_, '_> {
     }
 }
 
+/// Only what is `inline` can join the extension's own sections.
 impl Attachment<'_> {
-    #[inline(never)]
+    #[cold]
+    #[inline]
     #[unsafe(link_section = ".text.warm")]
     fn add_sum(&self, handle: Handle, event: u32, calls: u64, time: u64) {
         let (measures, amount) = (&self.slot.measures, Amount { calls, time });
@@ -168,16 +170,16 @@ impl Attachment<'_> {
 
     #[inline(always)]
     fn add_to_table(&self, measures: &Measures, handle: Handle, event: u32, amount: Amount) {
-        if let Some(evicted) = measures.add(handle, event, amount) {
-            self.send_evicted(evicted);
+        if !measures.try_add(handle, event, amount) {
+            self.add_by_force(handle, event, amount);
         }
     }
 
     #[cold]
-    #[inline(never)]
+    #[inline]
     #[unsafe(link_section = ".text.warm")]
-    fn send_evicted(&self, evicted: Evicted) {
-        self.send_measure(evicted.taken());
+    fn add_by_force(&self, handle: Handle, event: u32, amount: Amount) {
+        self.send_measure(self.slot.measures.add_by_force(handle, event, amount));
     }
 
     #[cold]
@@ -199,7 +201,11 @@ impl Attachment<'_> {
     /// Call this before the handle's meaning changes in any way, and `note_change` after that.
     pub fn retire_measures(&self, handle: Handle) {
         let key = self.slot.measure_key(handle);
-        self.slot.measures.retire(handle, |(_, event, amount)| self.ledger.send_measure(key(event), amount));
+        self.slot.measures.retire(handle, |(_, event, amount)| {
+            if !amount.is_zero() {
+                self.ledger.send_measure(key(event), amount)
+            }
+        });
     }
 
     #[cold]
@@ -208,7 +214,7 @@ impl Attachment<'_> {
         self.send_measure((handle, event, Amount::greatest(value)));
     }
 
-    #[inline(never)]
+    #[inline]
     #[unsafe(link_section = ".text.warm")]
     fn send_measure(&self, (handle, event, amount): Taken) {
         if !amount.is_zero() {

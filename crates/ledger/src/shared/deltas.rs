@@ -9,7 +9,7 @@
 
 use arrayvec::ArrayVec;
 
-use crate::model::{Amount, Cause, EventKey, HistoryKey, Plan, Statement, Ticks, mix};
+use crate::model::{Amount, Cause, EventKey, HistoryKey, Plan, Statement, StoredAmount, Ticks, mix};
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryBudget, SeqCst, sized};
 
 const WAYS: usize = sized(8, 4);
@@ -29,19 +29,7 @@ struct Bucket {
 #[derive(Default)]
 struct Entry {
     key: Array<AtomicU64, KEY_WORDS>,
-    calls: AtomicU64,
-    ticks: AtomicU64,
-}
-
-impl Entry {
-    fn amount(&self) -> Amount<Ticks> {
-        Amount::of_ticks(self.calls.load(Relaxed), self.ticks.load(Relaxed))
-    }
-
-    fn set_amount(&self, amount: Amount<Ticks>) {
-        self.calls.store(amount.calls, Relaxed);
-        self.ticks.store(amount.time as u64, Relaxed);
-    }
+    amount: StoredAmount,
 }
 
 #[derive(Default)]
@@ -70,6 +58,7 @@ impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
     }
 
     /// For a table of measures. If there is no room even without the origin, the amount is only counted as dropped.
+    #[inline]
     pub fn add_or_drop(&self, key: HistoryKey, amount: Amount<Ticks>) {
         if !self.add(key, amount) {
             self.dropped.fetch_add(1, Relaxed);
@@ -106,14 +95,14 @@ impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
                     && delta.key.iter().zip(words).all(|(word, key)| word.load(Relaxed) == key)
             };
             if let Some((delta, _)) = deltas.iter().zip(fingerprints).take(used).find(is_same) {
-                let mut sum = delta.amount();
+                let mut sum = delta.amount.get();
                 sum += amount;
-                delta.set_amount(sum);
+                delta.amount.set(sum);
                 return true;
             }
             let Some(fresh) = deltas.get(used).filter(|_| used < ways) else { return false };
             fresh.key.iter().zip(words).for_each(|(word, key)| word.store(key, Relaxed));
-            fresh.set_amount(amount);
+            fresh.amount.set(amount);
             fingerprints[used] = fingerprint;
             bucket.fingerprints.store(u64::from_le_bytes(fingerprints), Relaxed);
             bucket.used.store(used as u32 + 1, Relaxed);
@@ -125,8 +114,9 @@ impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
     /// Empties the table. A bucket whose writer has been stopped with the lock is left for the next call.
     pub fn drain(&self, retries: &mut RetryBudget, mut visit: impl FnMut(HistoryKey, Amount<Ticks>)) {
         let take = |bucket: &Bucket, deltas: &[Entry; WAYS]| -> ArrayVec<_, WAYS> {
-            let read =
-                |delta: &Entry| (unpack(delta.key.each_ref().map(|word| word.load(Relaxed))), delta.amount());
+            let read = |delta: &Entry| {
+                (unpack(delta.key.each_ref().map(|word| word.load(Relaxed))), delta.amount.get())
+            };
             deltas.iter().take(bucket.used.swap(0, Relaxed) as usize).map(read).collect()
         };
         for index in (0..BUCKETS).filter(|&index| self.buckets[index].used.load(Relaxed) != 0) {

@@ -25,7 +25,7 @@
 //! The exception is the cause of a lock wait that is going on, which the collector changes when the wait's root has changed.
 //! A reader's clock can be a few nanoseconds ahead of the recorder's, so `observed` can exceed the true total by that much.
 
-use crate::model::{Account, Amount, Cause, Charge, EventKey, Ticks};
+use crate::model::{Account, Amount, Cause, Charge, EventKey, StoredAmount, Ticks};
 use crate::shared::RowId;
 use crate::sync::{
     AcqRel, Acquire, AtomicU16, AtomicU32, AtomicU64, Own, Relaxed, Release, RetryBudget, SeqCst, bump,
@@ -65,25 +65,8 @@ pub(super) struct ColdPart {
     cause: AtomicU64,
     limit: AtomicU64,
     observed_ticks: AtomicU64,
-    flushed: Mark,
-    collected: Mark,
-}
-
-#[derive(Default)]
-struct Mark {
-    calls: AtomicU64,
-    ticks: AtomicU64,
-}
-
-impl Mark {
-    fn get(&self) -> Amount<Ticks> {
-        Amount::of_ticks(self.calls.load(Relaxed), self.ticks.load(Relaxed))
-    }
-
-    fn set(&self, amount: Amount<Ticks>) {
-        self.calls.store(amount.calls, Relaxed);
-        self.ticks.store(amount.time as u64, Relaxed);
-    }
+    flushed: StoredAmount,
+    collected: StoredAmount,
 }
 
 #[derive(Clone, Copy)]
@@ -226,7 +209,7 @@ impl Cell<'_> {
             _ => total.saturating_sub(mark.fetch_max(total, AcqRel)),
         };
         fence(Acquire);
-        let Mark { calls, ticks } = &self.cold.collected;
+        let StoredAmount { calls, ticks } = &self.cold.collected;
         let amount = Amount::of_ticks(raise(calls, total.calls), raise(ticks, total.time as u64));
         fence(Release);
         amount

@@ -1,6 +1,6 @@
 //! A slot's totals by type of process, phase and event, whatever the statement. Only flushes of cells add to them.
 
-use crate::model::{Amount, EventKey, Ticks};
+use crate::model::{Amount, EventKey, StoredAmount, Ticks};
 use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, bump, sized};
 
 /// Keys that one slot can hold. Further ones go to the directory.
@@ -12,8 +12,7 @@ const INHERITED: usize = COUNTERS / 5;
 pub(crate) struct SlotCounter {
     key: AtomicU64,
     /// Since the last reset, for all owners of the slot.
-    calls: AtomicU64,
-    ticks: AtomicU64,
+    total: StoredAmount,
 }
 
 impl SlotCounter {
@@ -22,17 +21,16 @@ impl SlotCounter {
     }
 
     pub fn add(&self, amount: Amount<Ticks>) {
-        bump(&self.calls, amount.calls);
-        bump(&self.ticks, amount.time as u64);
+        bump(&self.total.calls, amount.calls);
+        bump(&self.total.ticks, amount.time as u64);
     }
 
     pub fn total(&self) -> Amount<Ticks> {
-        Amount::of_ticks(self.calls.load(Relaxed), self.ticks.load(Relaxed))
+        self.total.get()
     }
 
     fn clear(&self) {
-        self.calls.store(0, Relaxed);
-        self.ticks.store(0, Relaxed);
+        self.total.set(Amount::default());
     }
 }
 

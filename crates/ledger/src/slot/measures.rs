@@ -9,14 +9,15 @@
 //! changes what the handle stands for, and then sets [`HAS_CHANGED`]. If the collector is at work then, it may have read the old
 //! meaning. So until it has left, the recorder adds nothing here, and no amount goes under a wrong key.
 
-use crate::model::{Amount, Counters, HANDLES, Handle, Measure};
-use crate::sync::{AcqRel, Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, cold_path, sized};
+use std::ops::Range;
 
-/// A sum is in one of [`PROBES`] words, which begin at one of this many offsets in its handle's window of the table.
-const OFFSETS: usize = sized(32, 1);
-const PROBES: usize = sized(4, 1);
-const WINDOW: usize = OFFSETS + PROBES - 1;
+use crate::model::{Amount, Counters, HANDLES, Handle, Measure};
+use crate::sync::{AcqRel, Acquire, Array, AtomicU32, AtomicU64, Own, Relaxed, Release, cold_path, sized};
+
 const WORDS: usize = sized(191, 1);
+/// A sum is in one of this many words in a row.
+const PROBES: usize = sized(6, 1);
+const WORDS_IN_BLOCK: usize = 8;
 
 /// From the lowest bit up, a word has the second number and the first. In the table, the measure and the handle follow.
 const FIRST_SHIFT: u32 = 32;
@@ -30,12 +31,14 @@ const GENERIC_SHIFT: u32 = 16;
 const IS_COLLECTING: u32 = 1;
 const HAS_CHANGED: u32 = 2;
 
-const OWN_COUNTERS: [Counters; 2] = [Counters::RowsAndHitBlocks, Counters::WalImagesAndBytes];
-
 #[derive(Default)]
 struct OwnWords {
-    /// The second has only bytes. Images are rare enough for the table.
-    work: Array<AtomicU64, { OWN_COUNTERS.len() }>,
+    /// The high half has the rows.
+    rows_and_hits: AtomicU64,
+    /// Full-page images are rare enough for the table.
+    wal_bytes: AtomicU32,
+    /// A bit for each block of the table in which a word may have this handle. Only the recorder uses it.
+    blocks: AtomicU32,
     /// In ticks. The first is inverted, so that 0 means none and the greatest is the earliest.
     first_start: AtomicU64,
     last_start: AtomicU64,
@@ -56,16 +59,6 @@ pub(crate) struct Measures {
 
 /// A handle, the event of a measure, and its amount.
 pub(crate) type Taken = (Handle, u32, Amount);
-
-/// A word that has been taken from the table.
-#[derive(Clone, Copy)]
-pub(crate) struct Evicted(u64);
-
-impl Evicted {
-    pub fn taken(self) -> Taken {
-        unpack(self.0)
-    }
-}
 
 /// The recorder's side. Each `try_` method returns false, having done nothing, if there is no room.
 impl Measures {
@@ -89,15 +82,15 @@ impl Measures {
 
     /// For the work of an ordinary statement, which has no other.
     #[inline(always)]
-    pub fn try_add_work(&self, handle: Handle, rows_and_hits: Amount, wal_bytes: u64) -> bool {
-        let [for_rows, for_wal] = &*self.own[handle.index()].work;
-        let is_full = (for_rows.load(Relaxed) | for_wal.load(Relaxed)) & HALF_FULL != 0;
-        if is_full || !fits(Amount { time: rows_and_hits.time | wal_bytes, ..rows_and_hits }) {
+    pub fn try_add_work(&self, handle: Handle, rows: u64, hits: u64, wal: u64) -> bool {
+        let OwnWords { rows_and_hits, wal_bytes, .. } = &self.own[handle.index()];
+        let known = rows_and_hits.load(Relaxed);
+        if (known >> 32 | u64::from(known as u32 | wal_bytes.load(Relaxed)) | rows | hits | wal) >> 31 != 0 {
             return false;
         }
-        for_rows.fetch_add(numbers_of(rows_and_hits), Release);
-        if wal_bytes != 0 {
-            for_wal.fetch_add(wal_bytes, Release);
+        rows_and_hits.fetch_add(rows << 32 | hits, Release);
+        if wal != 0 {
+            wal_bytes.fetch_add(wal as u32, Release);
         }
         true
     }
@@ -125,62 +118,74 @@ impl Measures {
         }
     }
 
-    /// Adds to a sum in the table. The amount must be one that [`fits`]. Returns the word that had to make way, if any.
+    /// Adds to a sum in the table. The amount must be one that [`fits`].
     #[inline(always)]
-    pub fn add(&self, handle: Handle, event: u32, amount: Amount) -> Option<Evicted> {
-        let (key, numbers, probes) = (key_of(handle, event), numbers_of(amount), self.probes(handle, event));
-        for word in probes {
-            match word.load(Relaxed) {
-                known if known & (KEY | HALF_FULL) == key => _ = word.fetch_add(numbers, Release),
+    pub fn try_add(&self, handle: Handle, event: u32, amount: Amount) -> bool {
+        let key = key_of(handle, event);
+        for index in probes(key) {
+            match self.table[index].load(Relaxed) {
+                known if known & (KEY | HALF_FULL) == key => {
+                    self.table[index].fetch_add(numbers_of(amount), Release);
+                }
                 // The collector changes no word that is empty.
-                known if known & !KEY == 0 => word.store(key | numbers, Release),
+                known if known & !KEY == 0 => {
+                    self.claim(index, handle).store(key | numbers_of(amount), Release)
+                }
                 _ => continue,
             }
-            return None;
+            return true;
         }
-        cold_path();
-        // A word that is half full goes first, and otherwise the one with the least.
-        let (mut lightest, mut least) = (None, u32::MAX);
-        // `min_by_key` would not be inlined, and so cost a page.
-        for word in probes {
-            let weight = Some(word.load(Relaxed)).filter(|it| it & HALF_FULL == 0).map_or(0, |it| it as u32);
-            if weight < least {
-                (lightest, least) = (Some(word), weight);
-            }
-        }
-        lightest.map(|word| Evicted(word.swap(key | numbers, AcqRel)))
+        false
+    }
+
+    /// For when [`Self::try_add`] has found no room. Returns what had to make way: a word that is half full, or else the least.
+    #[inline(always)]
+    pub fn add_by_force(&self, handle: Handle, event: u32, amount: Amount) -> Taken {
+        let weight = |&index: &usize| {
+            Some(self.table[index].load(Relaxed))
+                .filter(|word| word & HALF_FULL == 0)
+                .map_or(0, |word| word as u32)
+        };
+        let key = key_of(handle, event);
+        let word = self.claim(probes(key).min_by_key(weight).unwrap_or(0), handle);
+        unpack(word.swap(key | numbers_of(amount), AcqRel))
+    }
+
+    /// The word at `index`, which is about to get a key with `handle`.
+    #[inline(always)]
+    fn claim(&self, index: usize, handle: Handle) -> &AtomicU64 {
+        let blocks = &self.own[handle.index()].blocks;
+        blocks.store(blocks.own() | 1 << (index / WORDS_IN_BLOCK), Relaxed);
+        &self.table[index]
     }
 
     /// Takes all that a handle has.
     pub fn retire(&self, handle: Handle, mut receive: impl FnMut(Taken)) {
         self.take_own(handle, &mut receive);
-        for word in &self.table[window_of(handle)..][..WINDOW] {
-            if unpack(word.load(Relaxed)).0 == handle {
-                take_word(word, handle).into_iter().for_each(&mut receive);
+        let blocks = &self.own[handle.index()].blocks;
+        while let Some(block) = self.table.chunks(WORDS_IN_BLOCK).nth(blocks.own().trailing_zeros() as usize)
+        {
+            for word in block.iter().filter(|word| unpack(word.load(Relaxed)).0 == handle) {
+                receive(unpack(word.swap(0, AcqRel)));
             }
+            blocks.store(blocks.own() & (blocks.own() - 1), Relaxed);
         }
-    }
-
-    #[inline(always)]
-    fn probes(&self, handle: Handle, event: u32) -> &[AtomicU64] {
-        let start = window_of(handle)
-            + ((u64::from(event.wrapping_mul(0x9e37_79b9)) * OFFSETS as u64) >> 32) as usize;
-        &self.table[start..start + PROBES]
     }
 
     #[inline(always)]
     pub fn take_own(&self, handle: Handle, mut receive: impl FnMut(Taken)) {
-        let OwnWords { work, first_start, last_start, starts, longest } = &self.own[handle.index()];
-        let wide = |word: &AtomicU64| (word.load(Relaxed) != 0).then(|| word.swap(0, AcqRel));
-        let narrow = |word: &AtomicU32| (word.load(Relaxed) != 0).then(|| u64::from(word.swap(0, AcqRel)));
-        let mut pass = |measure: Measure, word: Option<u64>, amount: fn(u64) -> Amount| {
-            word.filter(|&word| word != 0)
-                .into_iter()
-                .for_each(|word| receive((handle, measure.event(), amount(word))))
+        let OwnWords { rows_and_hits, wal_bytes, first_start, last_start, starts, longest, .. } =
+            &self.own[handle.index()];
+        let wide = |word: &AtomicU64| if word.load(Relaxed) == 0 { 0 } else { word.swap(0, AcqRel) };
+        let narrow = |word: &AtomicU32| if word.load(Relaxed) == 0 { 0 } else { word.swap(0, AcqRel).into() };
+        let mut pass = |measure: Measure, word: u64, amount: fn(u64) -> Amount| {
+            if word != 0 {
+                receive((handle, measure.event(), amount(word)));
+            }
         };
-        for (counters, word) in OWN_COUNTERS.into_iter().zip(work.iter()) {
-            pass(Measure::Work(counters), wide(word), |word| unpack(word).2);
-        }
+        let halves = |word: u64| Amount { calls: word >> 32, time: (word as u32).into() };
+        pass(Measure::Work(Counters::RowsAndHitBlocks), wide(rows_and_hits), halves);
+        pass(Measure::Work(Counters::WalImagesAndBytes), narrow(wal_bytes), halves);
         pass(Measure::PlanStarts, narrow(starts), |word| Amount {
             calls: (word as u16).into(),
             time: word >> GENERIC_SHIFT,
@@ -217,15 +222,17 @@ impl Measures {
     }
 }
 
-/// Handles are given out in turn, so this spreads consecutive ones.
+/// The indexes of the words that may have a sum.
 #[inline(always)]
-fn window_of(handle: Handle) -> usize {
-    (handle.0.wrapping_mul(39) as u8 as usize * (WORDS - WINDOW + 1)) >> 8
+fn probes(key: u64) -> Range<usize> {
+    let hash = ((key >> MEASURE_SHIFT) as u32).wrapping_mul(0x9e37_79b9);
+    let first = (hash as usize * (WORDS - PROBES + 1)) >> 32;
+    first..first + PROBES
 }
 
 #[inline(always)]
 fn key_of(handle: Handle, event: u32) -> u64 {
-    (handle.index() as u64) << HANDLE_SHIFT | u64::from(event) << MEASURE_SHIFT
+    u64::from(((handle.index() as u32) << Measure::BITS) + event) << MEASURE_SHIFT
 }
 
 /// Whether an amount is small enough to be added to a word.

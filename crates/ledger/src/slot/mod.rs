@@ -16,7 +16,7 @@ pub(crate) use cell::{COUNTER_INDEXES, Cell, CellReading};
 pub(crate) use counters::COUNTERS;
 pub(crate) use cpu_marks::{CpuMark, CpuMarkReading};
 pub(crate) use histograms::HISTOGRAMS;
-pub(crate) use measures::{Evicted, Measures, Taken, fits};
+pub(crate) use measures::{Measures, Taken, fits};
 pub use protocol::Owner;
 pub(crate) use protocol::{Alert, OpenState, Slot};
 pub use session_info::{LISTED, SessionInfo};

@@ -379,6 +379,7 @@ impl Slot {
     }
 
     /// Reads what a handle stands for, and returns what makes the key of each of its measures.
+    #[inline]
     pub fn measure_key(&self, handle: Handle) -> impl Fn(u32) -> HistoryKey + use<> {
         let (process_type, statement, plan) =
             (self.last_process_type(), self.handles.statement(handle), self.handles.plan(handle));
