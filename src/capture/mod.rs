@@ -19,8 +19,8 @@
 //! calls the server unguarded, and keeps no destructor on the stack. Only a hook's look-up of a name can raise an error, as any other can.
 //!
 //! After a context switch, each page that is touched costs a miss in the TLB, and those outweigh the instructions. So the code
-//! that an ordinary statement runs lies together in the section `.text.hot`, what only some run lies next to it in `.text.warm`, and
-//! what a lock wait adds lies in `.text.lock`. The variables of all three lie in `.data.hot`.
+//! that every statement runs lies together in the section `.text.hot`. What many run follows in `.text.hot.last`, what only some run in
+//! `.text.warm`, and what a lock wait adds in `.text.lock`. The variables of all these lie in `.data.hot`.
 
 pub mod explain;
 mod hooks;
@@ -45,6 +45,7 @@ pub use takers::advisory::builtin_edits;
 
 std::arch::global_asm!(
     ".pushsection .text.hot, \"ax\", %progbits; .balign 4096; .popsection",
+    ".pushsection .text.hot.last, \"ax\", %progbits; .popsection",
     ".pushsection .text.warm, \"ax\", %progbits; .popsection",
     ".pushsection .text.lock, \"ax\", %progbits; .balign 4096; .popsection",
     ".pushsection .data.hot, \"aw\", %progbits; .balign 4096; .popsection"

@@ -188,7 +188,7 @@ impl<'plan> Walk<'plan> {
 
     /// Each of these steps hands on to the next what it cannot do. So the commonest nodes need no room on the stack.
     #[inline(never)]
-    #[unsafe(link_section = ".text.warm")]
+    #[unsafe(link_section = ".text.hot.last")]
     unsafe fn tree(&mut self, node: &Plan, depth: u32) -> u64 {
         // SAFETY: the promise of `new`'s caller. The casts follow the tag.
         unsafe {
@@ -229,7 +229,7 @@ impl<'plan> Walk<'plan> {
     }
 
     #[inline(never)]
-    #[unsafe(link_section = ".text.warm")]
+    #[unsafe(link_section = ".text.hot.last")]
     unsafe fn with_children(&mut self, node: &Plan, details: u64, depth: u32) -> u64 {
         let mut hash = own_hash(node, details);
         if depth + 1 < MOST_DEPTH {
@@ -244,7 +244,7 @@ impl<'plan> Walk<'plan> {
     }
 
     #[inline(never)]
-    #[unsafe(link_section = ".text.warm")]
+    #[unsafe(link_section = ".text.hot.last")]
     unsafe fn modification(&mut self, node: &Plan, depth: u32) -> u64 {
         // SAFETY: the promise of `new`'s caller, and the caller has checked the tag.
         unsafe {

@@ -41,7 +41,7 @@ pub unsafe fn before_start(query: &QueryDesc) {
 }
 
 #[inline(never)]
-#[unsafe(link_section = ".text.warm")]
+#[unsafe(link_section = ".text.hot.last")]
 unsafe fn start_other(query: &QueryDesc) {
     // SAFETY: the promise of the public function's caller.
     unsafe {

@@ -38,7 +38,7 @@ pub unsafe fn before_end(query: *const pg_sys::QueryDesc) {
 }
 
 #[inline(never)]
-#[unsafe(link_section = ".text.warm")]
+#[unsafe(link_section = ".text.hot.last")]
 unsafe fn note_tables(plan: &PlannedStmt, is_dry_run: bool) {
     let Some(notebook) = Notebook::open() else { return };
     // SAFETY: the plan is valid, and its range table lists entries.
@@ -73,7 +73,7 @@ fn note_insert(notebook: Notebook, table: &RangeTblEntry, target: Target) {
 }
 
 #[inline(never)]
-#[unsafe(link_section = ".text.warm")]
+#[unsafe(link_section = ".text.hot.last")]
 unsafe fn note_changes(query: &pg_sys::QueryDesc) {
     // SAFETY: the executor's state is valid, and the cast follows the tag. It lists the tables that it has
     // opened for changes, and closes them only when it ends.

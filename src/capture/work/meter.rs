@@ -165,7 +165,7 @@ fn charge_and_then(rows: u64, queryid: u64, finish: impl FnOnce(Usage)) {
 }
 
 #[inline(never)]
-#[unsafe(link_section = ".text.warm")]
+#[unsafe(link_section = ".text.hot.last")]
 fn charge_in_full(rows: u64) {
     let Some(measures) = owners_measures() else { return };
     let (now, before) = (server::usage(), CHARGED.get());

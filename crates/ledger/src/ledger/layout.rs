@@ -58,6 +58,8 @@ pub(crate) struct Header {
     pub traces: Array<Trace, TRACES>,
     table: TableHeader,
     pub directory: Directory,
+    /// False while history is off. Nothing is added to `deltas` then.
+    pub wants_deltas: AtomicU32,
     pub deltas: DeltaTable<{ sized(8192, 1) }>,
     /// The same for measures, so that they take no room from times.
     pub measures: DeltaTable<{ sized(6144, 1) }>,
@@ -169,7 +171,10 @@ impl<'memory> Ledger<'memory> {
 
     /// For an amount that the collector cannot take from a cell. It never waits for a lock, and allocates nothing.
     pub(crate) fn send_to_history(&self, key: HistoryKey, amount: Amount<Ticks>) {
-        if !amount.is_zero() && !self.header.deltas.add(key, amount) {
+        if !amount.is_zero()
+            && self.header.wants_deltas.load(Relaxed) != 0
+            && !self.header.deltas.add(key, amount)
+        {
             self.header.directory.add_for_history(key.key, amount);
         }
     }

@@ -82,6 +82,7 @@ impl EventKey {
     }
 
     /// Leaves the highest bit free.
+    #[inline]
     pub(crate) fn pack(self) -> u64 {
         u64::from(self.process_type.0) << 35 | (self.phase as u64) << 32 | u64::from(self.event)
     }

@@ -95,6 +95,7 @@ impl Statement {
     }
 
     /// The statement as the key of a row has it: without an origin or a variant, and in the idle and background phases without ids.
+    #[inline]
     pub(crate) fn in_row(self, phase: Phase) -> Self {
         let all = Self { origin: Origin::NONE, variant: 0, ..self };
         match phase {
@@ -110,6 +111,7 @@ impl Statement {
         [self.queryid, self.top_queryid, owner, self.origin.0, kind]
     }
 
+    #[inline]
     pub(crate) const fn from_words([queryid, top_queryid, owner, origin, kind]: [u64; 5]) -> Self {
         let (userid, dbid) = (owner as u32, (owner >> 32) as u32);
         let (nested, variant) = (kind & 1 != 0, (kind >> 32) as u32);

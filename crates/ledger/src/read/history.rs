@@ -6,7 +6,7 @@
 use crate::ledger::Ledger;
 use crate::model::{Amount, Cause, EventKey, Handle, HistoryKey, Measure, Phase, Ticks, UNITS_PER_MICRO};
 use crate::slot::{Alert, Cell, CellReading, OpenState, Slot};
-use crate::sync::RetryBudget;
+use crate::sync::{RetryBudget, SeqCst};
 
 /// An account that has been running for this long is asked for its work so far. Shorter ones tell it when they end.
 const LONG_RUNNING_MICROS: u64 = 20_000;
@@ -31,8 +31,7 @@ impl<'memory> Collector<'memory> {
     /// Starts from the present. What was recorded while there was no collector is left out of history, which has a gap there,
     /// because nothing tells in which period it passed.
     pub fn start(ledger: Ledger<'memory>) -> Self {
-        ledger.header.deltas.set_wanted(true);
-        ledger.header.measures.set_wanted(true);
+        ledger.header.wants_deltas.store(1, SeqCst);
         let mut collector = Self { ledger, sequences: vec![None; ledger.slots.len()] };
         collector.collect(|_| {});
         collector.collect_measures(0, |_| {});
@@ -178,8 +177,7 @@ impl<'memory> Collector<'memory> {
 
     /// For when history is turned off: recorders stop filling the delta table.
     pub fn stop(self) {
-        self.ledger.header.deltas.set_wanted(false);
-        self.ledger.header.measures.set_wanted(false);
+        self.ledger.header.wants_deltas.store(0, SeqCst);
     }
 }
 

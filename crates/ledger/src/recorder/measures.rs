@@ -157,7 +157,7 @@ impl Measuring<'_, '_> {
 impl Attachment<'_> {
     #[cold]
     #[inline]
-    #[unsafe(link_section = ".text.warm")]
+    #[unsafe(link_section = ".text.hot.last")]
     fn add_sum(&self, handle: Handle, event: u32, calls: u64, time: u64) {
         let (measures, amount) = (&self.slot.measures, Amount { calls, time });
         if fits(amount) && measures.is_open() {
@@ -177,7 +177,7 @@ impl Attachment<'_> {
 
     #[cold]
     #[inline]
-    #[unsafe(link_section = ".text.warm")]
+    #[unsafe(link_section = ".text.hot.last")]
     fn add_by_force(&self, handle: Handle, event: u32, amount: Amount) {
         self.send_measure(self.slot.measures.add_by_force(handle, event, amount));
     }
@@ -215,7 +215,7 @@ impl Attachment<'_> {
     }
 
     #[inline]
-    #[unsafe(link_section = ".text.warm")]
+    #[unsafe(link_section = ".text.hot.last")]
     fn send_measure(&self, (handle, event, amount): Taken) {
         if !amount.is_zero() {
             self.ledger.send_measure(self.slot.measure_key(handle)(event), amount);

@@ -10,7 +10,7 @@
 use arrayvec::ArrayVec;
 
 use crate::model::{Amount, Cause, EventKey, HistoryKey, Plan, Statement, StoredAmount, Ticks, mix};
-use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryBudget, SeqCst, sized};
+use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryBudget, sized};
 
 const WAYS: usize = sized(8, 4);
 const TRIED_BUCKETS: usize = sized(6, 1);
@@ -35,8 +35,6 @@ struct Entry {
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct DeltaTable<const BUCKETS: usize> {
-    /// False while history is off. Nothing is added then.
-    is_wanted: AtomicU32,
     overflows: AtomicU64,
     dropped: AtomicU64,
     buckets: Array<Bucket, BUCKETS>,
@@ -44,17 +42,11 @@ pub(crate) struct DeltaTable<const BUCKETS: usize> {
 }
 
 impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
-    pub fn set_wanted(&self, is_wanted: bool) {
-        self.is_wanted.store(is_wanted.into(), SeqCst);
-    }
-
     /// If there is no room for the key, the amount loses its origin, and then its cause and its plan too. Part of the table
     /// is reserved for such keys. False if there is no room even so.
     #[inline]
     pub fn add(&self, key: HistoryKey, amount: Amount<Ticks>) -> bool {
-        self.is_wanted.load(Relaxed) == 0
-            || self.try_add(key, amount, WAYS - 1)
-            || self.add_coarsely(key, amount)
+        self.try_add(key, amount, WAYS - 1) || self.add_coarsely(key, amount)
     }
 
     /// For a table of measures. If there is no room even without the origin, the amount is only counted as dropped.
@@ -82,19 +74,18 @@ impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
     }
 
     /// A new entry is made only in a bucket that has fewer than `ways`.
-    #[unsafe(link_section = ".text.warm")]
+    #[unsafe(link_section = ".text.hot.last")]
     fn try_add(&self, key: HistoryKey, amount: Amount<Ticks>, ways: usize) -> bool {
         let words = pack(key);
         let hash = words.into_iter().fold(0, |hash: u64, word| mix(hash.rotate_left(29) ^ word));
         let (home, fingerprint) = ((hash >> 40) as usize, (hash >> 32) as u8);
         let add = |bucket: &Bucket, deltas: &[Entry; WAYS]| {
-            let (used, mut fingerprints) =
-                (bucket.used.load(Relaxed) as usize, bucket.fingerprints.load(Relaxed).to_le_bytes());
-            let is_same = |&(delta, known): &(&Entry, u8)| {
-                known == fingerprint
-                    && delta.key.iter().zip(words).all(|(word, key)| word.load(Relaxed) == key)
-            };
-            if let Some((delta, _)) = deltas.iter().zip(fingerprints).take(used).find(is_same) {
+            let (used, fingerprints) =
+                (bucket.used.load(Relaxed) as usize, bucket.fingerprints.load(Relaxed));
+            let is_same =
+                |delta: &&Entry| delta.key.iter().zip(words).all(|(word, key)| word.load(Relaxed) == key);
+            let mut candidates = bytes_like(fingerprints, fingerprint).take_while(|&way| way < used);
+            if let Some(delta) = candidates.find_map(|way| deltas.get(way).filter(is_same)) {
                 let mut sum = delta.amount.get();
                 sum += amount;
                 delta.amount.set(sum);
@@ -103,8 +94,8 @@ impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
             let Some(fresh) = deltas.get(used).filter(|_| used < ways) else { return false };
             fresh.key.iter().zip(words).for_each(|(word, key)| word.store(key, Relaxed));
             fresh.amount.set(amount);
-            fingerprints[used] = fingerprint;
-            bucket.fingerprints.store(u64::from_le_bytes(fingerprints), Relaxed);
+            let earlier = fingerprints & !(u64::MAX << (8 * used));
+            bucket.fingerprints.store(earlier | u64::from(fingerprint) << (8 * used), Relaxed);
             bucket.used.store(used as u32 + 1, Relaxed);
             true
         };
@@ -148,7 +139,21 @@ impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
     }
 }
 
+/// The positions of the bytes of `word` that equal `byte`, and perhaps of a few more, from the lowest up.
+#[inline(always)]
+fn bytes_like(word: u64, byte: u8) -> impl Iterator<Item = usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let differences = word ^ (ONES * u64::from(byte));
+    let mut found = differences.wrapping_sub(ONES) & !differences & ONES << 7;
+    std::iter::from_fn(move || {
+        let position = (found != 0).then(|| found.trailing_zeros() as usize / 8)?;
+        found &= found - 1;
+        Some(position)
+    })
+}
+
 /// Only the collector makes keys that are `pending`, so those are never in the table.
+#[inline]
 fn pack(HistoryKey { key, statement, cause, plan, .. }: HistoryKey) -> [u64; KEY_WORDS] {
     let [id, top, owner, origin, kind] = statement.words();
     [id, top, owner, origin, kind, key.pack(), cause.0, plan.0]

@@ -323,6 +323,7 @@ impl Slot {
         was_whole
     }
 
+    #[inline]
     pub fn last_process_type(&self) -> Label {
         Label(self.process_type.load(Relaxed))
     }
