@@ -51,6 +51,7 @@ fn own_path() -> Option<String> {
 #[pg_guard]
 pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
     BackgroundWorker::attach_signal_handlers(SignalWakeFlags::SIGHUP | SignalWakeFlags::SIGTERM);
+    map_large_blocks();
     // Returning tells the postmaster not to start it again.
     let (Some(ledger), Some(queues), Some(mailbox)) = (shmem::ledger(), Queues::get(), Mailbox::open())
     else {
@@ -105,6 +106,15 @@ pub extern "C-unwind" fn pg_waitaccum_history_main(_argument: Datum) {
         let regular =
             interval.map(|interval| now.until_round(interval).min(worker.poll).min(worker.until_save()));
         worker.follow_locks_for(regular.into_iter().chain(rest).min());
+    }
+}
+
+/// By default glibc comes to keep the worker's large tables in its heap, where they leave holes as they grow.
+fn map_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    for (parameter, bytes) in [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 4 << 20)] {
+        // SAFETY: any value is allowed, and the process has one thread.
+        unsafe { libc::mallopt(parameter, bytes) };
     }
 }
 

@@ -1,22 +1,20 @@
 //! Each query's plans in a window, for `pg_waitaccum_plans()`.
 
-use std::cmp::Reverse;
 use std::io;
 
 use foldhash::HashMap;
 use waitaccum_ledger::{Amount, Measure, Phase};
 
+use super::by_query::ByQuery;
 use super::durations::mean;
 use super::selection::Selection;
-use super::slice::{EventLabels, Group};
+use super::slice::Group;
 use super::values::{Found, Reader, Values};
 use super::work::Work;
-use crate::model::dimension::{Dimension, Filter, Value};
+use crate::model::dimension::Value;
 use crate::model::key::{Column, Columns};
 use crate::model::measure::NamedMeasure;
-use crate::model::text_key::HeaviestTexts;
 use crate::periods::segment::Segment;
-use crate::support::memory::try_collect;
 use crate::support::time::Span;
 
 const PARALLEL_WORKER: &str = "parallel worker";
@@ -64,21 +62,9 @@ fn time_of(stored: u64) -> i64 {
     (stored as i64).wrapping_sub(Measure::LATEST as i64 / 2)
 }
 
-pub struct Plans {
-    filter: Filter,
-    plans: HashMap<PlanKey, PlanTotals>,
-    pub texts: HeaviestTexts,
-    /// As in [`super::work::Queries`]. Plans then lack some of their starts.
-    pub lacks_origins: bool,
-    labels: EventLabels,
-}
+pub type Plans = ByQuery<PlanKey, PlanTotals>;
 
 impl Plans {
-    pub fn new(filter: Filter) -> Self {
-        let (plans, texts, labels) = Default::default();
-        Self { filter, plans, texts, lacks_origins: false, labels }
-    }
-
     pub fn add(&mut self, segment: &Segment, reader: &dyn Reader) -> io::Result<()> {
         let filter = self.filter.clone();
         let mut selection = Selection::new(segment, &filter, false, reader)?;
@@ -111,21 +97,16 @@ impl Plans {
 
     /// The most time first.
     pub fn ranked(&self) -> io::Result<Vec<(&PlanKey, &PlanTotals)>> {
-        let selects_time = self.filter.names(|it| it.is_for_waits() || it == Dimension::Phase);
         // Time without a plan and without a start is that of a command.
-        let is_shown = |&(&(_, id), totals): &(&PlanKey, &PlanTotals)| {
+        let is_shown = |&(_, id): &PlanKey, totals: &PlanTotals| {
             let (has_started, has_time) = (totals.time.count != 0, totals.time.micros != 0);
-            (has_started || has_time && id.is_some()) && (has_time || !selects_time)
+            (has_started || has_time && id.is_some()) && (has_time || !self.selects_time())
         };
-        let mut ranked = try_collect(self.plans.iter().filter(is_shown))?;
-        ranked.sort_unstable_by_key(|&(key, totals)| (Reverse((totals.time.micros, totals.time.count)), key));
-        Ok(ranked)
+        self.most_time_first(|totals| &totals.time, is_shown)
     }
 
     fn totals(&mut self, values: Values, found: Found, micros: u64) -> io::Result<&mut PlanTotals> {
-        let query = values.noting_text(Dimension::Query, found, micros, &mut self.texts)?;
-        self.plans.try_reserve(1)?;
-        Ok(self.plans.entry((query, values.plan_id(found.key))).or_default())
+        self.totals_under(|query| (query, values.plan_id(found.key)), values, found, micros)
     }
 }
 

@@ -1,22 +1,20 @@
 //! Each query's time, work, errors and durations in a window, for `pg_waitaccum_queries()`.
 
-use std::cmp::Reverse;
 use std::io;
 
-use foldhash::HashMap;
 use waitaccum_ledger::{Amount, Counters, Measure, Phase};
 
+use super::by_query::ByQuery;
 use super::durations::Durations;
 use super::selection::Selection;
-use super::slice::{EventLabels, Group};
+use super::slice::Group;
 use super::values::{Found, Reader, Values};
 use crate::format::v2::StatementId;
-use crate::model::dimension::{Dimension, Filter, Value};
+use crate::model::dimension::{Dimension, Value};
 use crate::model::key::{Column, Columns};
 use crate::model::measure::NamedMeasure;
-use crate::model::text_key::HeaviestTexts;
 use crate::periods::segment::{Period, Segment};
-use crate::support::memory::{try_collect, try_push};
+use crate::support::memory::try_push;
 
 const MOST_QUERY_IDS: usize = 10;
 /// Of one query in a window.
@@ -68,21 +66,9 @@ pub struct QueryTotals {
 }
 
 /// By query. `None` is the remainder.
-pub struct Queries {
-    filter: Filter,
-    queries: HashMap<Option<Value>, QueryTotals>,
-    pub texts: HeaviestTexts,
-    /// The filter asks for an application or a tag, and some period has not kept durations and plans by those.
-    pub lacks_origins: bool,
-    labels: EventLabels,
-}
+pub type Queries = ByQuery<Option<Value>, QueryTotals>;
 
 impl Queries {
-    pub fn new(filter: Filter) -> Self {
-        let (queries, texts, labels) = Default::default();
-        Self { filter, queries, texts, lacks_origins: false, labels }
-    }
-
     pub fn add(&mut self, segment: &Segment, reader: &dyn Reader) -> io::Result<()> {
         let filter = self.filter.clone();
         let mut selection =
@@ -98,14 +84,11 @@ impl Queries {
     /// The most time first.
     pub fn ranked(&self) -> io::Result<Vec<(&Option<Value>, &QueryTotals)>> {
         // An execution's work can be in the period after its time.
-        let selects_time = self.filter.names(|it| it.is_for_waits() || it == Dimension::Phase);
-        let is_shown = |totals: &QueryTotals| {
+        let is_shown = |_: &_, totals: &QueryTotals| {
             !totals.time.waits.is_empty()
-                || !selects_time && (totals.work != Work::default() || !totals.errors.is_empty())
+                || !self.selects_time() && (totals.work != Work::default() || !totals.errors.is_empty())
         };
-        let mut ranked = try_collect(self.queries.iter().filter(|(_, totals)| is_shown(totals)))?;
-        ranked.sort_unstable_by_key(|&(key, totals)| (Reverse((totals.time.micros, totals.time.count)), key));
-        Ok(ranked)
+        self.most_time_first(|totals| &totals.time, is_shown)
     }
 
     fn add_time(
@@ -180,9 +163,7 @@ impl Queries {
     }
 
     fn totals(&mut self, values: Values, found: Found, micros: u64) -> io::Result<&mut QueryTotals> {
-        let query = values.noting_text(Dimension::Query, found, micros, &mut self.texts)?;
-        self.queries.try_reserve(1)?;
-        Ok(self.queries.entry(query).or_default())
+        self.totals_under(|query| query, values, found, micros)
     }
 }
 

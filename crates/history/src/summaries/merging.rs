@@ -52,6 +52,7 @@ pub fn merge(parts: &[&Part], items: &Items, budget: u64) -> io::Result<Sums> {
             let spared = try_collect_set(whole.map(|row| ranking.grouping.group(kind, row.key)))?;
             sums.tables[kind as usize].note_loss(spared);
         }
+        sums.tables[kind as usize].drop_index();
     }
     Ok(sums)
 }

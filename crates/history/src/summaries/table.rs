@@ -19,6 +19,7 @@ use crate::support::memory::try_collect_set;
 pub struct Table {
     /// In the order in which they came. So those of one statement lie together, and adding one touches little memory.
     rows: Vec<(Key, Amount)>,
+    /// The index has all rows, or no room for any.
     positions: HashTable<u32>,
     hasher: RandomState,
     /// `None` while nothing has been left out. After that, the groups of which nothing has.
@@ -48,14 +49,14 @@ impl Table {
 
     #[inline]
     pub fn add(&mut self, key: Key, amount: Amount) -> io::Result<()> {
+        if self.len() >= self.rows.capacity().min(self.positions.capacity()) {
+            self.reserve(1)?;
+        }
         let hash = self.hasher.hash_one(key);
         if let Some(&position) = self.positions.find(hash, |&position| self.rows[position as usize].0 == key)
         {
             self.rows[position as usize].1 += amount;
             return Ok(());
-        }
-        if self.len() == self.rows.capacity().min(self.positions.capacity()) {
-            self.reserve(1)?;
         }
         self.positions.insert_unique(hash, self.rows.len() as u32, no_rehash);
         self.rows.push((key, amount));
@@ -75,6 +76,11 @@ impl Table {
             self.positions = positions;
         }
         Ok(())
+    }
+
+    /// Saves memory until a row is added again.
+    pub fn drop_index(&mut self) {
+        self.positions = HashTable::new();
     }
 
     /// Notes that amounts have been left out, though none of the groups in `spared`.

@@ -7,6 +7,8 @@
 //! be in the table twice, and nobody ever waits. The same holds if a signal handler makes a writer exit with a lock: that one
 //! bucket is then out of use until the server restarts.
 
+use std::hint::black_box;
+
 use arrayvec::ArrayVec;
 
 use crate::model::{Amount, Cause, EventKey, HistoryKey, Plan, Statement, StoredAmount, Ticks, mix};
@@ -15,6 +17,7 @@ use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryB
 const WAYS: usize = sized(8, 4);
 const TRIED_BUCKETS: usize = sized(6, 1);
 const SAMPLED_BUCKETS: usize = sized(256, 1);
+const BUCKETS_READ_AHEAD: usize = 64;
 const KEY_WORDS: usize = 8;
 
 /// Kept apart from its entries, so that emptying a table that has few reads few pages.
@@ -110,9 +113,17 @@ impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
             };
             deltas.iter().take(bucket.used.swap(0, Relaxed) as usize).map(read).collect()
         };
-        for index in (0..BUCKETS).filter(|&index| self.buckets[index].used.load(Relaxed) != 0) {
-            for (key, amount) in retries.retry(|| self.try_locked(index, take)).unwrap_or_default() {
-                visit(key, amount);
+        let used = |index: usize| self.buckets[index].used.load(Relaxed) as usize;
+        for first in (0..BUCKETS).step_by(BUCKETS_READ_AHEAD) {
+            let batch = first..BUCKETS.min(first + BUCKETS_READ_AHEAD);
+            // Other cores have written the entries. Under the locks, each miss in the cache would wait for the one before it.
+            for delta in batch.clone().flat_map(|index| self.deltas[index].iter().take(used(index))) {
+                black_box([&delta.key[0], &delta.amount.ticks].map(|word| word.load(Relaxed)));
+            }
+            for index in batch.filter(|&index| used(index) != 0) {
+                for (key, amount) in retries.retry(|| self.try_locked(index, take)).unwrap_or_default() {
+                    visit(key, amount);
+                }
             }
         }
     }
