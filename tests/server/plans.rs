@@ -1,5 +1,7 @@
 //! `pg_waitaccum_plans()`. The witness is `EXPLAIN`.
 
+use std::collections::BTreeMap;
+
 use harness::{Server, Session};
 
 use crate::blocking::{crash, named};
@@ -90,6 +92,30 @@ fn a_plan_has_the_nodes_of_explain_and_no_literal() {
     }
     assert!(is_on_disk(&server, "Index Only Scan using orders_pkey on orders"));
     assert!(!is_on_disk(&server, "s3cret") && !is_on_disk(&server, "73313373"));
+}
+
+#[test]
+fn plans_that_differ_in_one_node_or_index_are_told_apart() {
+    const METHODS: [&str; 7] =
+        ["seqscan", "indexscan", "indexonlyscan", "bitmapscan", "hashjoin", "nestloop", "hashagg"];
+    let server = start("jit = off");
+    let (mut session, mut expected) = (server.connect(), BTreeMap::<String, i64>::new());
+    let sql = "SELECT max(a.id) AS varied FROM orders a JOIN orders b ON b.id = a.customer WHERE a.id < 300 GROUP BY b.id";
+    for choice in (0..1 << METHODS.len()).step_by(3) {
+        for (bit, method) in METHODS.iter().enumerate() {
+            session.run(&format!("SET enable_{method} = {}", choice >> bit & 1));
+        }
+        let plan = explained(&mut session, sql);
+        // Any further ones would be left out.
+        if expected.len() < 20 || expected.contains_key(&plan) {
+            *expected.entry(plan).or_default() += 1;
+            session.run(sql);
+        }
+    }
+    let rows =
+        session.rows(&format!("SELECT plan, executions FROM {PLANS} WHERE query ~ '^SELECT max.*AS varied'"));
+    assert!(expected.len() >= 10, "{expected:#?}");
+    assert_eq!(BTreeMap::from_iter(rows.iter().map(|row| (row.get(0), row.get(1)))), expected);
 }
 
 #[test]

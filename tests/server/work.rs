@@ -205,3 +205,14 @@ fn work_is_exact_where_statements_and_tags_outnumber_a_sessions_handles() {
     ));
     assert_eq!(figures, [214, 3 * 214, 214]);
 }
+
+#[test]
+fn an_open_session_counts_work_from_when_history_is_turned_on() {
+    let server = Server::start("pg_waitaccum.history_interval = 0");
+    let (mut session, sql) = (server.connect(), "SELECT generate_series(1, 7) AS switched");
+    session.run(sql);
+    session.alter_system("history_interval", "200ms");
+    history::await_worker(&mut session);
+    session.run(sql);
+    assert_eq!(ours(&mut session, "AS switched")[0], 7);
+}
