@@ -50,6 +50,19 @@ own!(AtomicU8: u8, AtomicU16: u16, AtomicU32: u32, AtomicU64: u64);
 #[inline(always)]
 pub(crate) fn cold_path() {}
 
+/// Begins to bring the start of `value` into the processor's caches, and does not wait for it.
+#[inline(always)]
+pub(crate) fn prefetch<T>(value: &T) {
+    let address = std::ptr::from_ref(value);
+    // SAFETY: it is only a hint, and changes no memory and no register.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+    }
+}
+
 /// An array that has a `Default` at any length.
 #[repr(transparent)]
 pub(crate) struct Array<T, const N: usize>([T; N]);

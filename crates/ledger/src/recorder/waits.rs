@@ -111,6 +111,7 @@ impl<'memory> Recorder<'memory> {
                 self.fast_path() != NOTHING
             };
         };
+        slot.prefetch();
         slot.try_update(
             #[inline(always)]
             || self.end_timed::<T>(attachment, slot),

@@ -7,12 +7,10 @@
 //! be in the table twice, and nobody ever waits. The same holds if a signal handler makes a writer exit with a lock: that one
 //! bucket is then out of use until the server restarts.
 
-use std::hint::black_box;
-
 use arrayvec::ArrayVec;
 
 use crate::model::{Amount, Cause, EventKey, HistoryKey, Plan, Statement, StoredAmount, Ticks, mix};
-use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryBudget, sized};
+use crate::sync::{Acquire, Array, AtomicU32, AtomicU64, Relaxed, Release, RetryBudget, prefetch, sized};
 
 const WAYS: usize = sized(8, 4);
 const TRIED_BUCKETS: usize = sized(6, 1);
@@ -82,6 +80,7 @@ impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
         let words = pack(key);
         let hash = words.into_iter().fold(0, |hash: u64, word| mix(hash.rotate_left(29) ^ word));
         let (home, fingerprint) = ((hash >> 40) as usize, (hash >> 32) as u8);
+        prefetch(&self.deltas[home % BUCKETS]);
         let add = |bucket: &Bucket, deltas: &[Entry; WAYS]| {
             let (used, fingerprints) =
                 (bucket.used.load(Relaxed) as usize, bucket.fingerprints.load(Relaxed));
@@ -118,7 +117,8 @@ impl<const BUCKETS: usize> DeltaTable<BUCKETS> {
             let batch = first..BUCKETS.min(first + BUCKETS_READ_AHEAD);
             // Other cores have written the entries. Under the locks, each miss in the cache would wait for the one before it.
             for delta in batch.clone().flat_map(|index| self.deltas[index].iter().take(used(index))) {
-                black_box([&delta.key[0], &delta.amount.ticks].map(|word| word.load(Relaxed)));
+                prefetch(&delta.key);
+                prefetch(&delta.amount.ticks);
             }
             for index in batch.filter(|&index| used(index) != 0) {
                 for (key, amount) in retries.retry(|| self.try_locked(index, take)).unwrap_or_default() {

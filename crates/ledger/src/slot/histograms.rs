@@ -1,7 +1,7 @@
 //! A slot's histograms, one for each event that it has seen lately.
 
-use crate::model::Buckets;
-use crate::sync::{Array, AtomicU32, Relaxed, sized};
+use crate::model::{Buckets, bucket_of};
+use crate::sync::{Array, AtomicU32, Relaxed, prefetch, sized};
 
 pub(crate) const HISTOGRAMS: usize = sized(32, 1);
 /// The first histograms lie on or next to a page that every statement touches anyway. They keep their events for good.
@@ -19,6 +19,12 @@ impl Histograms {
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&Buckets> {
         self.buckets.get(index)
+    }
+
+    /// The first, around a tenth of a millisecond.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        prefetch(&self.buckets[0][bucket_of(100)]);
     }
 
     /// The index of the histogram for `event`, which is [`HISTOGRAMS`] if all are taken.

@@ -34,7 +34,7 @@ use super::worker_waits::WorkerWaits;
 use crate::model::{Account, Cause, Epoch, EventKey, Handle, HistoryKey, Label, Phase, Plan, Statement};
 use crate::sync::{
     Acquire, AtomicU8, AtomicU32, AtomicU64, Own, Relaxed, Release, RetryBudget, SeqCst, bump, cold_path,
-    fence,
+    fence, prefetch,
 };
 
 /// The process that writes a slot.
@@ -162,6 +162,13 @@ impl<'a> OpenState<'a> {
 
 /// The recorder's side.
 impl Slot {
+    /// For a process that may just have woken up. The misses on the slot's three pages then overlap.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        self.histograms.prefetch();
+        prefetch(&self.measures);
+    }
+
     /// Returns false, having done nothing, if an update is already under way.
     #[inline(always)]
     pub fn begin_update(&self) -> bool {
