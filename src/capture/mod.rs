@@ -48,7 +48,8 @@ std::arch::global_asm!(
     ".pushsection .text.hot.last, \"ax\", %progbits; .popsection",
     ".pushsection .text.warm, \"ax\", %progbits; .popsection",
     ".pushsection .text.lock, \"ax\", %progbits; .balign 4096; .popsection",
-    ".pushsection .data.hot, \"aw\", %progbits; .balign 4096; .popsection"
+    ".pushsection .data.hot, \"aw\", %progbits; .balign 4096; .popsection",
+    ".pushsection .data.hot.last, \"aw\", %progbits; .popsection"
 );
 
 pub fn define_settings() {

@@ -8,6 +8,7 @@
 //! partitioned table and its indexes in the place of a partition and its own.
 
 mod marker;
+mod node_types;
 mod partitions;
 mod shape;
 mod text;

@@ -53,7 +53,7 @@ pub fn enter(has_plan: bool) -> Owner {
     outer
 }
 
-/// A quicker [`enter`] and [`leave`] around an executor's `run`, for when there is no owner. That returns the arguments of the latter.
+/// A quicker [`enter`] and [`leave`] around an executor's run, for when there is no owner. `run` returns its rows and its query id.
 #[inline(always)]
 pub fn measure_outermost(run: impl FnOnce() -> (u64, u64)) {
     CHARGED.set(server::usage());

@@ -21,7 +21,7 @@ impl Histograms {
         self.buckets.get(index)
     }
 
-    /// The first, around a tenth of a millisecond.
+    /// Only the buckets around a tenth of a millisecond, in the first histogram.
     #[inline(always)]
     pub fn prefetch(&self) {
         prefetch(&self.buckets[0][bucket_of(100)]);
