@@ -8,8 +8,8 @@ use std::time::Instant;
 use foldhash::HashMap;
 use pgrx::pg_sys::{self, TimestampTz};
 use waitaccum_history::{
-    Archive, Event, Mark, MarkKind, MissingTexts, Row, SentText, Shortfall, Sums, cpu, measure_name,
-    measured_key,
+    Archive, Event, Mark, MarkKind, MissingTexts, Row, SentText, Shortfall, Sums, cpu, is_shortage,
+    measure_name, measured_key,
 };
 use waitaccum_ledger::{Amount, Collector, Delta, HistoryKey, Ledger, Measure, Statement, cores};
 
@@ -203,10 +203,7 @@ impl Writer {
                 archive.expire_texts();
             }
             // A lack of memory has its own log message.
-            kept.or_else(|error| match error.kind() {
-                io::ErrorKind::OutOfMemory => Ok(Default::default()),
-                _ => Err(error),
-            })
+            kept.or_else(|error| if is_shortage(&error) { Ok(Default::default()) } else { Err(error) })
         });
         for (index, kind) in ["texts", "plans"].into_iter().enumerate() {
             let shortfall = shortfalls.map(|both| both[index]);

@@ -56,7 +56,7 @@ pub use query::statements::by_statement;
 pub use query::values::{Found, Reader, Values};
 pub use query::work::{Queries, QueryTotals, Work};
 pub use summaries::sums::Sums;
-pub use support::memory::{try_add, try_collect, try_collect_set, try_push};
+pub use support::memory::{is_shortage, try_add, try_collect, try_collect_set, try_push};
 pub use support::time::{Span, Window};
 pub use texts::buffer::SentText;
 pub use texts::missing::MissingTexts;

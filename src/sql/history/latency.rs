@@ -3,7 +3,7 @@
 use pgrx::pg_extern;
 use pgrx::pg_sys::FunctionCallInfo;
 use serde_json::{Map, Value as Json, json};
-use waitaccum_history::{Dimension, Latency, RangeTotals};
+use waitaccum_history::{Latency, RangeTotals};
 
 use super::read::filter::filter;
 use super::read::slicer::Slicer;
@@ -17,8 +17,7 @@ fn pg_waitaccum_latency(call: FunctionCallInfo) {
     require_ledger();
     Rows::build(call, |rows| {
         let filter = filter(argument(call, 3));
-        let is_for_parts = |dimension: &Dimension| dimension.is_for_waits() || *dimension == Dimension::Phase;
-        if let Some(dimension) = filter.0.iter().map(|&(dimension, _)| dimension).find(is_for_parts) {
+        if let Some((dimension, _)) = filter.0.iter().find(|(dimension, _)| dimension.divides_executions()) {
             invalid(format!("filter key \"{}\" does not select whole executions", dimension.name()))
                 .hint(
                     "Use query, statement, top_statement, application, tag, user, database or backend_type.",

@@ -75,6 +75,11 @@ impl Dimension {
         self.is_for_locks() || matches!(self, Self::Event | Self::EventType)
     }
 
+    /// Whether a filter on it selects only a part of each execution's time.
+    pub fn divides_executions(self) -> bool {
+        self.is_for_waits() || self == Self::Phase
+    }
+
     /// Parses the column `key` of `pg_waitaccum_top()`. Returns `None` if `key` is invalid, or is a name that only the
     /// server can look up.
     pub fn parse(self, key: &str) -> Option<Value> {

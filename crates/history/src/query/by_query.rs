@@ -28,9 +28,8 @@ impl<Key: Hash + Ord, Totals: Default> ByQuery<Key, Totals> {
         Self { filter, totals, texts, lacks_origins: false, labels }
     }
 
-    /// Whether the filter selects only a part of each execution's time.
     pub(super) fn selects_time(&self) -> bool {
-        self.filter.names(|it| it.is_for_waits() || it == Dimension::Phase)
+        self.filter.names(Dimension::divides_executions)
     }
 
     /// The totals for a row that has that much time. `key` makes the key of its query.

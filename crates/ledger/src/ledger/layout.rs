@@ -181,8 +181,10 @@ impl<'memory> Ledger<'memory> {
 
     /// The same for a measure.
     #[inline]
-    pub(crate) fn send_measure(&self, key: HistoryKey, Amount { calls, time }: Amount) {
-        self.header.measures.add_or_drop(key, Amount::of_ticks(calls, time));
+    pub(crate) fn send_measure(&self, key: HistoryKey, amount: Amount) {
+        if !amount.is_zero() {
+            self.header.measures.add_or_drop(key, Amount::of_ticks(amount.calls, amount.time));
+        }
     }
 
     pub(crate) fn used_slots(&self) -> impl Iterator<Item = &'memory Slot> + use<'memory> {

@@ -201,11 +201,7 @@ impl Attachment<'_> {
     /// Call this before the handle's meaning changes in any way, and `note_change` after that.
     pub fn retire_measures(&self, handle: Handle) {
         let key = self.slot.measure_key(handle);
-        self.slot.measures.retire(handle, |(_, event, amount)| {
-            if !amount.is_zero() {
-                self.ledger.send_measure(key(event), amount)
-            }
-        });
+        self.slot.measures.retire(handle, |(_, event, amount)| self.ledger.send_measure(key(event), amount));
     }
 
     #[cold]
@@ -217,8 +213,6 @@ impl Attachment<'_> {
     #[inline]
     #[unsafe(link_section = ".text.hot.last")]
     fn send_measure(&self, (handle, event, amount): Taken) {
-        if !amount.is_zero() {
-            self.ledger.send_measure(self.slot.measure_key(handle)(event), amount);
-        }
+        self.ledger.send_measure(self.slot.measure_key(handle)(event), amount);
     }
 }
