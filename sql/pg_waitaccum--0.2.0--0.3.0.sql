@@ -57,3 +57,12 @@ RETURNS SETOF record AS 'MODULE_PATHNAME', 'pg_waitaccum_plans_wrapper'
 LANGUAGE C VOLATILE PARALLEL RESTRICTED ROWS 100;
 
 COMMENT ON FUNCTION pg_waitaccum_plans IS 'Each query''s plans in a window, with when and how long each ran, the most time first; by default in the last 15 minutes';
+
+
+CREATE FUNCTION pg_waitaccum_metrics(
+    since timestamptz DEFAULT NULL, until timestamptz DEFAULT NULL, last interval DEFAULT NULL,
+    OUT period_start timestamptz, OUT period_end timestamptz, OUT metric text, OUT subject text, OUT value float8)
+RETURNS SETOF record AS 'MODULE_PATHNAME', 'pg_waitaccum_metrics_wrapper'
+LANGUAGE C VOLATILE PARALLEL RESTRICTED;
+
+COMMENT ON FUNCTION pg_waitaccum_metrics IS 'The server''s state in each period: connections, the xmin horizon, subtransactions, replication lag and withheld CPU time; by default in the last 15 minutes';

@@ -58,6 +58,7 @@ fn start() {
     locks::shared::create();
     marks::note_start(is_first_start);
     death::arrange();
+    capture::checkpoints::start();
     if is_first_start {
         builtins::install();
         capture::install();

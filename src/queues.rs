@@ -27,6 +27,8 @@ pub struct Queues {
     /// Where parallel workers leave their waits for a leader that explains.
     pub node_waits: [node_waits::Entry; 16_384],
     pub marks: Queue<{ 512 << 10 }>,
+    /// Of `SentCount`.
+    pub counts: Queue<{ 256 << 10 }>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -83,6 +85,22 @@ pub struct SentMark<'a> {
     pub alteration: Option<&'a [u8]>,
 }
 
+/// Something that is counted by application.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Counted {
+    Connect,
+    Refusal,
+    /// By the limit of a role or a database.
+    RefusalByOwnLimit,
+    SubxactOverflow,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SentCount<'a> {
+    pub counted: Counted,
+    pub application: &'a [u8],
+}
+
 static QUEUES: Local<Cell<Option<&'static Queues>>> = Local(Cell::new(None));
 
 impl Queues {
@@ -108,6 +126,7 @@ impl Queues {
             || self.locks.is_filling()
             || self.slow.is_filling()
             || self.marks.is_filling()
+            || self.counts.is_filling()
     }
 }
 

@@ -39,7 +39,7 @@ mod work;
 
 pub use hooks::handlers;
 pub use machine::runs_clients_statement;
-pub use process::lock_wait_threshold;
+pub use process::{checkpoints, lock_wait_threshold};
 pub use recorder::RECORDER;
 pub use takers::advisory::builtin_edits;
 
@@ -62,6 +62,7 @@ pub fn install() {
     unsafe { pgrx::pg_sys::EnableQueryId() };
     hooks::install();
     process::install();
+    process::counts::install();
     texts::install();
     work::install();
     crate::pg::replay::find_conflicts();

@@ -1,9 +1,5 @@
 //! Describes the root of a lock wait. It takes no lock and allocates nothing.
 
-use std::ptr;
-use std::sync::atomic::Ordering::Acquire;
-use std::sync::atomic::fence;
-
 use arrayvec::ArrayVec;
 use pgrx::pg_sys::{BackendType, LOCKTAG, LockTagType, PgBackendStatus, SockAddr, TimestampTz};
 use waitaccum_ledger::{Identity, Label, Ledger, Phase, SessionInfo};
@@ -15,6 +11,7 @@ use super::{shared, taker};
 use crate::pg::compat::HAS_VARIANTS;
 use crate::pg::lock_manager::Blocker;
 use crate::pg::proc::Proc;
+use crate::pg::status::with_status;
 use crate::queues::send_label;
 
 const ACTIVITY_BYTES: usize = 200;
@@ -211,33 +208,4 @@ fn activity(session: &SessionInfo, worker: Proc) -> Option<ArrayVec<u8, ACTIVITY
             .collect()
     })
     .filter(|activity: &ArrayVec<_, _>| activity.starts_with(b"autovacuum: "))
-}
-
-/// Calls `read` on the process's entry for `pg_stat_activity`. That entry, and the texts that it points to, are always
-/// mapped. The result is `None` if the entry kept changing.
-#[inline(always)]
-fn with_status<T>(
-    session: &SessionInfo,
-    proc: Proc,
-    mut read: impl FnMut(*const PgBackendStatus) -> T,
-) -> Option<T> {
-    let status = ptr::with_exposed_provenance::<PgBackendStatus>(session.status());
-    (!status.is_null()).then_some(())?;
-    // SAFETY: as above.
-    let look = || unsafe {
-        (
-            (&raw const (*status).st_changecount).read_volatile(),
-            (&raw const (*status).st_procpid).read_volatile(),
-        )
-    };
-    for _ in 0..3 {
-        let (changes, pid) = look();
-        fence(Acquire);
-        let result = read(status);
-        fence(Acquire);
-        if changes & 1 == 0 && pid as u32 == proc.pid() && look() == (changes, pid) {
-            return Some(result);
-        }
-    }
-    None
 }

@@ -1,6 +1,6 @@
 //! All that differs between PostgreSQL's major versions.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::offset_of;
 
 use pgrx::pg_sys;
@@ -19,6 +19,12 @@ pub use since_18::*;
 pub use before_19::*;
 #[cfg(feature = "pg19")]
 pub use since_19::*;
+
+/// The event of a process that backs off from a spinlock, where the server reports one.
+#[cfg(any(feature = "pg14", feature = "pg15"))]
+pub const SPIN_DELAY: Option<u32> = None;
+#[cfg(not(any(feature = "pg14", feature = "pg15")))]
+pub const SPIN_DELAY: Option<u32> = Some(pg_sys::WaitEventTimeout::WAIT_EVENT_SPIN_DELAY);
 
 pub fn reserve_setting_prefix(prefix: &CStr) {
     // SAFETY: the prefix is a C string.
@@ -99,6 +105,48 @@ pub fn all_settings() -> Vec<*mut pg_sys::config_generic> {
             pg_sys::pfree(array.cast());
             all
         }
+    }
+}
+
+/// The start of the server's `Port`, which pgrx does not declare.
+#[repr(C)]
+pub struct Port {
+    socket: c_int,
+    does_not_block: bool,
+    protocol: u32,
+    addresses: [pg_sys::SockAddr; 2],
+    remote_host_and_name: [*const c_char; 2],
+    resolution: [c_int; 2],
+    remote_port: *const c_char,
+    #[cfg(any(feature = "pg14", feature = "pg15", feature = "pg16"))]
+    can_accept_connections: c_int,
+    #[cfg(any(feature = "pg18", feature = "pg19"))]
+    local_host: [c_char; 64],
+    database_user_and_options: [*const c_void; 4],
+    /// As the client has sent it, or null.
+    pub application_name: *const c_char,
+}
+
+/// The next transaction's id, with its epoch. It takes no lock.
+pub fn next_xid() -> u64 {
+    // SAFETY: an aligned word of shared memory.
+    unsafe {
+        #[cfg(any(feature = "pg14", feature = "pg15", feature = "pg16"))]
+        let variables = pg_sys::ShmemVariableCache;
+        #[cfg(not(any(feature = "pg14", feature = "pg15", feature = "pg16")))]
+        let variables = pg_sys::TransamVariables;
+        (&raw const (*variables).nextXid.value).read_volatile()
+    }
+}
+
+/// How far a server that is not in recovery has flushed its WAL.
+pub fn flushed_wal() -> u64 {
+    // SAFETY: it reads a word of shared memory.
+    unsafe {
+        #[cfg(feature = "pg14")]
+        return pg_sys::GetFlushRecPtr();
+        #[cfg(not(feature = "pg14"))]
+        return pg_sys::GetFlushRecPtr(std::ptr::null_mut());
     }
 }
 
@@ -369,7 +417,6 @@ mod before_17 {
 #[cfg(not(any(feature = "pg14", feature = "pg15", feature = "pg16")))]
 mod since_17 {
     use std::collections::HashMap;
-    use std::ffi::c_char;
 
     use super::*;
 

@@ -14,8 +14,7 @@ pub struct Shutdown {
 
 /// `None` after a crash or an immediate shutdown, in a base backup, and while the server runs.
 pub fn clean_shutdown() -> Option<Shutdown> {
-    let bytes =
-        fs::read("global/pg_control").ok().filter(|bytes| bytes.len() >= size_of::<ControlFileData>())?;
+    let bytes = read()?;
     let control = bytes.as_ptr().cast::<ControlFileData>();
     // SAFETY: these fields are integers within `bytes`, and the conversion is arithmetic.
     unsafe {
@@ -25,6 +24,19 @@ pub fn clean_shutdown() -> Option<Shutdown> {
             at: pg_sys::time_t_to_timestamptz((&raw const (*control).time).read_unaligned()),
         })
     }
+}
+
+/// The redo position of the last checkpoint.
+pub fn last_redo() -> Option<u64> {
+    let bytes = read()?;
+    // SAFETY: the field is an integer within `bytes`.
+    Some(unsafe {
+        (&raw const (*bytes.as_ptr().cast::<ControlFileData>()).checkPointCopy.redo).read_unaligned()
+    })
+}
+
+fn read() -> Option<Vec<u8>> {
+    fs::read("global/pg_control").ok().filter(|bytes| bytes.len() >= size_of::<ControlFileData>())
 }
 
 /// Whether the server recovers from another's WAL, and so can be promoted.

@@ -5,8 +5,8 @@ use std::ptr::NonNull;
 
 use pgrx::pg_sys::{self, LOCK, LOCKTAG, PGPROC};
 
-use super::compat;
 use super::events::APPLY_TRANSACTION;
+use super::{compat, sys};
 
 /// The server's own limit on parallel workers.
 const MOST_MEMBERS: usize = 1025;
@@ -17,7 +17,7 @@ pub struct Proc(NonNull<PGPROC>);
 
 macro_rules! field {
     ($proc:expr, $($name:ident).+) => {
-        // SAFETY: see the type. The field is an integer or a pointer.
+        // SAFETY: see the type. The field is an integer, a flag or a pointer.
         unsafe { (&raw const (*$proc.0.as_ptr()).$($name).+).read_volatile() }
     };
 }
@@ -93,6 +93,36 @@ impl Proc {
 
     pub fn xid(self) -> u32 {
         field!(self, xid).into_inner()
+    }
+
+    pub fn xmin(self) -> u32 {
+        field!(self, xmin).into_inner()
+    }
+
+    /// Whether the server leaves its xmin out of the horizon, as it does for a vacuum and for logical decoding.
+    pub fn is_beside_horizon(self) -> bool {
+        u32::from(field!(self, statusFlags)) & (pg_sys::PROC_IN_VACUUM | pg_sys::PROC_IN_LOGICAL_DECODING)
+            != 0
+    }
+
+    /// Whether its transaction has had more subtransactions than its cache holds.
+    pub fn has_overflowed(self) -> bool {
+        field!(self, subxidStatus.overflowed)
+    }
+
+    /// The PGPROCs of prepared transactions, without those that are over.
+    pub fn prepared() -> impl Iterator<Item = Self> {
+        // SAFETY: these PGPROCs follow the others, and the dense array of ids has a place for each of both.
+        unsafe {
+            let (all, count) = (pg_sys::ProcGlobal, sys::max_prepared_xacts as usize);
+            // One that is over keeps its id, but has lost its place in that array.
+            let is_open = move |proc: &Self| {
+                let place = (&raw const (*proc.as_ptr()).pgxactoff).read_volatile() as usize;
+                place < (*all).allProcCount as usize + count
+                    && (*all).xids.add(place).read_volatile().into_inner() == proc.xid()
+            };
+            (0..count).filter_map(|index| Self::new(pg_sys::PreparedXactProcs.add(index))).filter(is_open)
+        }
     }
 
     pub fn wait_event(self) -> u32 {

@@ -72,6 +72,9 @@ unsafe extern "C-unwind" {
     pub fn GetStartupBufferPinWaitBufId() -> c_int;
     pub fn HoldingBufferPinThatDelaysRecovery() -> bool;
     pub fn RecoveryInProgress() -> bool;
+    pub fn GetRecoveryState() -> pg_sys::RecoveryState::Type;
+    pub fn GetRedoRecPtr() -> u64;
+    pub fn GetXLogReplayRecPtr(timeline: *mut u32) -> u64;
     pub fn GetCurrentCommandId(is_used: bool) -> u32;
     pub fn GetCurrentSubTransactionId() -> u32;
     pub fn IsTransactionState() -> bool;

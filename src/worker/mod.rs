@@ -9,6 +9,7 @@ pub mod mailbox;
 mod object_names;
 mod period;
 mod run;
+mod state;
 mod watch;
 mod writer;
 

@@ -11,7 +11,9 @@ use waitaccum_history::{Rounding, Sums};
 use waitaccum_ledger::{Cause, Collector, Delta, Ledger, Measure};
 
 use super::deltas::Deltas;
+use super::state::State;
 use super::writer::{Extent, Writer};
+use crate::queues::Queues;
 
 /// The wall clock has stepped if it differs from the monotonic one by more than this.
 const STEP_MICROS: u64 = 500_000;
@@ -55,6 +57,7 @@ pub struct Period {
     unsaved: Deltas,
     /// The period before it had so many rows that durations and the starts of plans are not kept by application and tag.
     was_crowded: bool,
+    state: State,
 }
 
 impl Moment {
@@ -76,7 +79,7 @@ impl Moment {
 
 impl Period {
     /// What has been recorded so far belongs to no period.
-    pub fn first(ledger: Ledger<'static>) -> Self {
+    pub fn first(ledger: Ledger<'static>, queues: &'static Queues) -> Self {
         ledger.read_cpu();
         let (now, collector, (named, unnamed, unsaved)) =
             (Moment::now(), Collector::start(ledger), Default::default());
@@ -93,6 +96,7 @@ impl Period {
             unnamed,
             unsaved,
             was_crowded: false,
+            state: State::new(ledger, queues),
         }
     }
 
@@ -145,6 +149,11 @@ impl Period {
             .change_cause(slot, change, is_same, |delta| self.unsaved.add(self.rounding.in_micros(delta)))
     }
 
+    /// Takes in the server's state. It does so thoroughly if the period is about to be saved or to end.
+    pub fn observe(&mut self, is_thorough: bool, writer: &mut Writer) {
+        writer.count_dropped("counts of connections", self.state.observe(is_thorough));
+    }
+
     /// Call this before it is saved or ends. With many processes it takes long, so it comes after their waits.
     pub fn collect_cpu(&mut self) {
         self.ledger.read_cpu();
@@ -190,6 +199,7 @@ impl Period {
         self.unsaved.clear();
         writer.add_rows(&mut part, &new, None);
         new.iter().for_each(|delta| self.unnamed.add(delta));
+        self.state.move_to(&mut [&mut part, &mut self.named]);
         part
     }
 
@@ -204,6 +214,7 @@ impl Period {
                 .into_iter()
                 .for_each(|deltas| writer.add_rows(&mut rest, deltas, None));
             writer.add_coverage(&mut rest, time.clone());
+            self.state.move_to(&mut [&mut rest]);
             self.named.absorb(&rest);
             self.was_crowded = self.named.is_crowded();
             writer.write_period(time, Extent::Whole(&mut self.named, &rest), true);
@@ -213,6 +224,7 @@ impl Period {
         (self.lag, self.saved) = (late, self.start.wall);
         (self.named, self.unnamed) = Default::default();
         self.unsaved.clear();
+        self.state.begin_period();
     }
 
     /// How long `now` is after a round time at which the period can end.

@@ -219,12 +219,15 @@ impl Worker {
     /// ends and no other begins.
     fn advance(&mut self, now: Moment, interval: Option<Duration>, occasion: Option<Occasion>) {
         let Self { ledger, period, writer, memory, .. } = self;
-        let Some(open) = period else { return *period = interval.map(|_| Period::first(*ledger)) };
+        let Some(open) = period else {
+            return *period = interval.map(|_| Period::first(*ledger, writer.queues));
+        };
         let is_due = interval.is_none_or(|interval| open.is_due(now, interval));
         if is_due || occasion.is_some() || open.must_collect() || writer.has_too_many_names() {
             open.collect(now, writer);
         }
         let occasion = occasion.or(open.must_save().then_some(Occasion::Regular));
+        open.observe(is_due || occasion.is_some(), writer);
         if !is_due && occasion.is_none() {
             return;
         }

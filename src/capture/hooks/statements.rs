@@ -15,7 +15,7 @@ use super::chain::{Next, around, chain};
 use super::utility;
 use crate::capture::explain::{NEXT_END, NEXT_START};
 use crate::capture::machine::{executing, ignores, is_in_cursor_command, send};
-use crate::capture::process::{follow_login, has_logged_in};
+use crate::capture::process::{counts, follow_login, has_logged_in};
 use crate::capture::server::token;
 use crate::capture::takers::{self, notebook};
 use crate::capture::texts::{self, Source, variants};
@@ -358,6 +358,7 @@ extern "C-unwind" fn on_subtransaction(
     _: *mut c_void,
 ) {
     locks::after_transaction();
+    counts::on_subtransaction();
     match event {
         SubXactEvent::SUBXACT_EVENT_START_SUB => send(|| Event::Subtransaction(id)),
         SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => send(|| Event::Subtransaction(parent)),

@@ -60,7 +60,7 @@ fn record(value: u32) {
         if value != 0 && is_watched(value) {
             send(|| Event::Wait(kind_of(value)));
             if is_checkpointer() {
-                checkpoints::follow();
+                checkpoints::follow(value);
             }
         }
         locks::standby::before_store(value);

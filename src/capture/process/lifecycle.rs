@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, Datum, PGPROC};
 use waitaccum_attribution::Event;
 use waitaccum_ledger::{Account, Label, Mode, Owner, Phase, Switch};
 
-use super::last_text;
+use super::{counts, last_text};
 use crate::capture::machine::{send, watch_all, watch_conflicts};
 use crate::capture::recorder::RECORDER;
 use crate::capture::server::{is_startup_process, me, my_proc, my_status};
@@ -53,6 +53,7 @@ pub fn follow_login() {
         // SAFETY: a setting's value is a C string.
         locks::show_application(unsafe { CStr::from_ptr(pg_sys::application_name) }.to_bytes());
         last_text::allow();
+        counts::after_login();
         marks::follow_login();
         locks::standby::follow_recovery();
     }

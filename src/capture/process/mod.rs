@@ -1,6 +1,7 @@
 //! The life of a process: when it records, what it records, and what it leaves behind.
 
 pub mod checkpoints;
+pub mod counts;
 mod last_text;
 mod lifecycle;
 mod settings;

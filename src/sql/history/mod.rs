@@ -9,6 +9,7 @@ mod cpu;
 mod diff;
 mod latency;
 mod marks;
+mod metrics;
 mod periods;
 mod plans;
 mod queries;

@@ -19,7 +19,7 @@ use crate::sql::history::read::filter::filter;
 use crate::sql::history::read::window::{scan_events, window_argument};
 use crate::sql::support::errors::or_out_of_memory;
 use crate::sql::support::rows::argument;
-use crate::sql::support::viewer::Viewer;
+use crate::sql::support::viewer::require_all_stats;
 use crate::worker::mailbox;
 
 /// Returns bytes, because `text` has the layout of `bytea`, and pgrx's strings support only UTF-8. Release 0.1.0
@@ -27,14 +27,7 @@ use crate::worker::mailbox;
 #[pg_extern(sql = false)]
 fn pg_waitaccum_report(call: FunctionCallInfo) -> Vec<u8> {
     let (ledger, _reserve) = (require_ledger(), Reserve::or_error());
-    if !Viewer::current().sees_all {
-        Message::new(
-            PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE,
-            "permission denied to read the wait report",
-        )
-        .detail("Only roles with privileges of the \"pg_read_all_stats\" role may read it.")
-        .raise();
-    }
+    require_all_stats("the wait report");
     let (format, filter) = (argument(call, 3).map_or(Format::Text, format), filter(argument(call, 5)));
     let now = now();
     let (window, lock_waits) = or_out_of_memory(lock_waits(|| window_argument(call, argument(call, 4))));

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use crate::pg::message::Message;
+use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::{self, Oid};
 use waitaccum_history::Author;
 
@@ -31,4 +33,16 @@ impl Viewer {
 fn has_privileges_of(role: u32) -> bool {
     // SAFETY: any id is accepted, also that of a role that has been dropped.
     unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), Oid::from_u32(role)) }
+}
+
+/// Raises an error unless the current role may see all roles' rows.
+pub fn require_all_stats(what: &str) {
+    if !Viewer::current().sees_all {
+        Message::new(
+            PgSqlErrorCode::ERRCODE_INSUFFICIENT_PRIVILEGE,
+            format!("permission denied to read {what}"),
+        )
+        .detail("Only roles with privileges of the \"pg_read_all_stats\" role may read it.")
+        .raise();
+    }
 }

@@ -194,6 +194,9 @@ pub struct Alteration<Bytes = Vec<u8>> {
     pub application: Option<Bytes>,
 }
 
+/// Ends the detail of a checkpoint that began because `max_wal_size` was reached.
+pub const FORCED_BY_WAL: &str = ", forced by WAL volume";
+
 /// Something that happened to the server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mark {

@@ -8,6 +8,7 @@ pub mod dimension;
 pub mod items;
 pub mod key;
 pub mod measure;
+pub mod metric;
 pub mod object;
 pub mod row;
 pub mod text_key;

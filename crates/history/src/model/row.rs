@@ -7,6 +7,7 @@ use waitaccum_ledger::{Amount, EventName, NamedKey, Origin, Phase, Statement};
 use super::items::Items;
 use super::key::{Column, Columns, Key};
 use super::measure::{NamedMeasure, measure_of};
+use super::metric::Metric;
 use super::text_key::{NOT_RECORDED, TextKey};
 use crate::format::v2::{self, NamedCause, NamedOrigin};
 use crate::format::v3;
@@ -158,6 +159,8 @@ pub struct Activity {
     pub is_resumed: bool,
     /// If there is one, the amounts are that, and not calls and time.
     pub measure: Option<NamedMeasure>,
+    /// The same for a figure of the whole server.
+    pub metric: Option<Metric>,
 }
 
 impl Activity {
@@ -169,7 +172,7 @@ impl Activity {
             phase: phase.into(),
             event: EventName { kind: event_type, name: event },
         };
-        Some(Self { measure: measure_of(&key), key, is_nested, is_resumed })
+        Some(Self { measure: measure_of(&key), metric: Metric::of(&key), key, is_nested, is_resumed })
     }
 
     /// By the number of each activity, whether `test` holds for it.

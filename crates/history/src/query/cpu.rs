@@ -12,6 +12,7 @@ use crate::periods::segment::{Period, Segment};
 pub const ON_CORE: &str = "OnCore";
 pub const ON_RUN_QUEUE: &str = "OnRunQueue";
 const CORES: &str = "Cores";
+pub const POSTMASTER: &str = "postmaster";
 
 #[derive(Default)]
 pub struct Cpu<'a> {
@@ -20,11 +21,12 @@ pub struct Cpu<'a> {
 }
 
 pub fn cores_key() -> NamedKey {
-    NamedKey {
-        process_type: String::new(),
-        phase: Phase::Untracked,
-        event: EventName { kind: "None".into(), name: CORES.into() },
-    }
+    key("", CORES)
+}
+
+pub fn key(process_type: &str, event: &str) -> NamedKey {
+    let event = EventName { kind: "None".into(), name: event.into() };
+    NamedKey { process_type: process_type.into(), phase: Phase::Untracked, event }
 }
 
 impl<'a> Cpu<'a> {

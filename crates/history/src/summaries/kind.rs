@@ -97,7 +97,7 @@ impl Kind {
         match &activity.measure {
             _ if self.has_only_locks() => activity.is_lock(),
             Some(measure) => measure.is_by_origin() || self.has_all_measures(),
-            None => true,
+            None => activity.metric.is_none() || self == Self::Applications || self.has_all_measures(),
         }
     }
 

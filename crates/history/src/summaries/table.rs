@@ -123,7 +123,7 @@ impl Table {
         items: &Items,
     ) -> io::Result<Self> {
         let (mut subjects, is_time) =
-            (Self::default(), Activity::test_all(items, |it| it.measure.is_none())?);
+            (Self::default(), Activity::test_all(items, |it| it.measure.is_none() && it.metric.is_none())?);
         for (mut key, amount) in rows.filter(|(key, _)| is_time[key[Column::Activity] as usize]) {
             key[Column::Activity] = 0;
             subjects.add(key.only(columns), amount)?;
