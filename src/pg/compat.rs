@@ -139,6 +139,32 @@ pub fn next_xid() -> u64 {
     }
 }
 
+/// The length of the server's array of replication slots.
+pub fn replication_slot_count() -> usize {
+    // SAFETY: plain variables, which never change.
+    unsafe {
+        #[cfg(feature = "pg19")]
+        return (pg_sys::max_replication_slots + pg_sys::max_repack_replication_slots) as usize;
+        #[cfg(not(feature = "pg19"))]
+        return pg_sys::max_replication_slots as usize;
+    }
+}
+
+/// # Safety
+///
+/// `slot` must be one of the server's.
+pub unsafe fn is_invalidated(slot: *const pg_sys::ReplicationSlot) -> bool {
+    // SAFETY: the caller's promise. The fields are aligned integers.
+    unsafe {
+        #[cfg(any(feature = "pg14", feature = "pg15"))]
+        return (&raw const (*slot).data.invalidated_at).read_volatile() != 0
+            && (&raw const (*slot).data.restart_lsn).read_volatile() == 0;
+        #[cfg(not(any(feature = "pg14", feature = "pg15")))]
+        return (&raw const (*slot).data.invalidated).read_volatile()
+            != pg_sys::ReplicationSlotInvalidationCause::RS_INVAL_NONE;
+    }
+}
+
 /// How far a server that is not in recovery has flushed its WAL.
 pub fn flushed_wal() -> u64 {
     // SAFETY: it reads a word of shared memory.

@@ -5,6 +5,8 @@ use std::ffi::CStr;
 use arrayvec::ArrayVec;
 use pgrx::pg_sys;
 
+use super::compat;
+
 /// The ids below this are not those of transactions.
 const FIRST_NORMAL_XID: u32 = 3;
 
@@ -20,15 +22,15 @@ pub struct ReplicationSlot {
     pub catalog_xmin: u32,
 }
 
-/// Those that are in use. A slot that has been invalidated holds nothing back, and has no ids.
+/// Those that are in use. A slot that has been invalidated keeps its ids but holds nothing back, so it is left out.
 pub fn replication_slots() -> impl Iterator<Item = ReplicationSlot> {
     // SAFETY: the array has that many slots, and is in shared memory for good. The fields are a flag, integers and bytes.
     unsafe {
-        (0..pg_sys::max_replication_slots as usize).filter_map(|index| {
+        (0..compat::replication_slot_count()).filter_map(|index| {
             let slots = (&raw const (*pg_sys::ReplicationSlotCtl).replication_slots)
                 .cast::<pg_sys::ReplicationSlot>();
             let slot = slots.add(index);
-            (&raw const (*slot).in_use).read_volatile().then_some(())?;
+            ((&raw const (*slot).in_use).read_volatile() && !compat::is_invalidated(slot)).then_some(())?;
             let name = (&raw const (*slot).data.name.data).cast::<[u8; 64]>().read_volatile();
             Some(ReplicationSlot {
                 name: CStr::from_bytes_until_nul(&name).ok()?.to_bytes().try_into().ok()?,

@@ -111,18 +111,24 @@ impl Proc {
     }
 
     /// The PGPROCs of prepared transactions, without those that are over.
+    ///
+    /// One that is over keeps its id, but not its lock on that id. The server's dense array of ids would tell too, but its
+    /// entries move whenever a session comes or goes.
     pub fn prepared() -> impl Iterator<Item = Self> {
-        // SAFETY: these PGPROCs follow the others, and the dense array of ids has a place for each of both.
-        unsafe {
-            let (all, count) = (pg_sys::ProcGlobal, sys::max_prepared_xacts as usize);
-            // One that is over keeps its id, but has lost its place in that array.
-            let is_open = move |proc: &Self| {
-                let place = (&raw const (*proc.as_ptr()).pgxactoff).read_volatile() as usize;
-                place < (*all).allProcCount as usize + count
-                    && (*all).xids.add(place).read_volatile().into_inner() == proc.xid()
-            };
-            (0..count).filter_map(|index| Self::new(pg_sys::PreparedXactProcs.add(index))).filter(is_open)
-        }
+        // SAFETY: the server has made that many.
+        let at = |index| unsafe { Self::new(pg_sys::PreparedXactProcs.add(index)) };
+        // SAFETY: a plain variable, which never changes.
+        (0..unsafe { sys::max_prepared_xacts } as usize).filter_map(at).filter(|proc| proc.holds_locks())
+    }
+
+    /// Apart from those on the fast path.
+    fn holds_locks(self) -> bool {
+        // SAFETY: see the type. The field has one link for each partition, and no link is followed.
+        (0..pg_sys::NUM_LOCK_PARTITIONS as usize).any(|partition| unsafe {
+            let head = (&raw const (*self.0.as_ptr()).myProcLocks).cast::<Link>().add(partition);
+            let first = (&raw const (*head).next).read_volatile();
+            !first.is_null() && first != head
+        })
     }
 
     pub fn wait_event(self) -> u32 {

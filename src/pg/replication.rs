@@ -15,11 +15,16 @@ pub enum Progress {
     },
 }
 
+pub fn recovery_state() -> RecoveryState::Type {
+    // SAFETY: it reads shared memory under a spinlock.
+    unsafe { sys::GetRecoveryState() }
+}
+
 /// `None` during recovery from a crash, and before a standby has received anything by streaming.
 pub fn progress() -> Option<Progress> {
     // SAFETY: each function reads shared memory under a spinlock, and takes null for what is not wanted.
     unsafe {
-        match sys::GetRecoveryState() {
+        match recovery_state() {
             RecoveryState::RECOVERY_STATE_DONE => Some(Progress::Primary(compat::flushed_wal())),
             RecoveryState::RECOVERY_STATE_ARCHIVE => {
                 let received = pg_sys::GetWalRcvFlushRecPtr(ptr::null_mut(), ptr::null_mut());
@@ -37,7 +42,6 @@ pub struct Sender {
     pub replayed: u64,
     /// `replay_lag` of `pg_stat_replication`, in microseconds.
     pub lag: Option<u64>,
-    pub reply_time: i64,
 }
 
 /// Without those whose receivers replay nothing, as a backup's do.
@@ -54,7 +58,6 @@ pub fn senders() -> impl Iterator<Item = Sender> {
                 pid: (&raw const (*sender).pid).read_volatile() as u32,
                 replayed: (&raw const (*sender).apply).read_volatile(),
                 lag: (&raw const (*sender).applyLag).read_volatile().try_into().ok(),
-                reply_time: (&raw const (*sender).replyTime).read_volatile(),
             };
             (is_sending && found.pid != 0 && found.replayed != 0).then_some(found)
         })

@@ -1,7 +1,8 @@
 //! Follows the volume of WAL, and how far behind its replay is.
 //!
 //! A standby's lag is the time for which the oldest WAL that it has not replayed has been on this server. That goes on growing
-//! while a standby says nothing. `replay_lag` does not, but is finer, and so counts too whenever it is new.
+//! while a standby says nothing. `replay_lag` does not, but is finer, and so counts too whenever it changes.
+//! The server goes on showing its last value for a while after the standby has caught up.
 
 use std::time::Instant;
 
@@ -23,8 +24,8 @@ const RECORD_BYTES: u64 = 1 << 20;
 pub struct Lag {
     positions: Positions<Instant>,
     flushed: Option<u64>,
-    /// By each sender's pid, the time in its last reply.
-    replies: HashMap<u32, i64>,
+    /// By each sender's pid, its last `replay_lag`.
+    reported: HashMap<u32, Option<u64>>,
 }
 
 impl Lag {
@@ -45,17 +46,18 @@ impl Lag {
         replayed
             .into_iter()
             .for_each(|replayed| readings.raise(Metric::ReplicationLag, b"", behind(replayed)));
-        let (earlier, mut oldest) = (std::mem::take(&mut self.replies), replayed.unwrap_or(end));
+        let (earlier, mut oldest) = (std::mem::take(&mut self.reported), replayed.unwrap_or(end));
         for sender in senders() {
-            let is_new = earlier.get(&sender.pid) != Some(&sender.reply_time);
+            let is_new = earlier.get(&sender.pid) != Some(&sender.lag);
             let lag = behind(sender.replayed).max(sender.lag.filter(|_| is_new).unwrap_or(0));
-            let proc = Proc::all().find(|proc| proc.pid() == sender.pid);
-            if let Some(session) = proc.and_then(|proc| Session::of(ledger, proc)) {
+            // A PGPROC that is not in use may still have that pid.
+            let mut procs = Proc::all().filter(|proc| proc.pid() == sender.pid);
+            if let Some(session) = procs.find_map(|proc| Session::of(ledger, proc)) {
                 // An empty subject is this server itself.
                 let name = Some(session.application()).filter(|name| !name.is_empty());
                 readings.raise(Metric::ReplicationLag, name.unwrap_or(b"(no name)"), lag);
             }
-            self.replies.insert(sender.pid, sender.reply_time);
+            self.reported.insert(sender.pid, sender.lag);
             oldest = oldest.min(sender.replayed);
         }
         // A standby that connects again may be further behind.

@@ -7,6 +7,7 @@
 mod horizon;
 mod kernel;
 mod lag;
+mod owners;
 mod positions;
 mod readings;
 mod sessions;
