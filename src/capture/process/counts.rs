@@ -49,13 +49,15 @@ pub fn on_subtransaction() {
     }
 }
 
-/// No other hook tells of a refusal, which mostly comes before the process has a PGPROC.
+/// No other hook tells of a refusal, which mostly comes before the process has a PGPROC. Connections for replication
+/// have a limit of their own, and are not counted.
 unsafe extern "C-unwind" fn on_message(data: *mut ErrorData) {
     // SAFETY: the server passes a valid record, whose texts are null or C strings. A process that has a port has shared
     // memory. The next hook is the one that ours displaced.
     unsafe {
         let is_refusal = (*data).sqlerrcode == PgSqlErrorCode::ERRCODE_TOO_MANY_CONNECTIONS as i32
             && (*data).elevel == pg_sys::FATAL as i32
+            && !pg_sys::am_walsender
             && !IS_CONNECTED.get();
         if let Some(port) = pg_sys::MyProcPort.cast::<Port>().as_ref().filter(|_| is_refusal) {
             let is_own_limit = bytes((*data).message_id).starts_with(b"too many connections for");
