@@ -53,6 +53,11 @@ pub fn follow(event: u32) {
         let checkpoint = Checkpoint { start, end, buffers: ckpt_bufs_written, is_forced };
         if end == 0 { OPEN.set(Some(Checkpoint { end: now, ..checkpoint })) } else { mark(checkpoint) }
     }
+    // Not every checkpoint is seen. On 14, the startup process writes the one that follows a crash.
+    if event == pg_sys::WaitEventActivity::WAIT_EVENT_CHECKPOINTER_MAIN {
+        // SAFETY: as in `is_forced`.
+        LAST_REDO.set(LAST_REDO.get().max(unsafe { sys::GetRedoRecPtr() }));
+    }
 }
 
 /// The server keeps a checkpoint's cause to itself, so this repeats its test: whether the WAL since the last checkpoint has
