@@ -87,6 +87,15 @@ impl Metric {
         NAMES.iter().find(|(_, name)| *name == event.name).map(|&(metric, _)| metric)
     }
 
+    /// For a metric whose greatest value must keep its subject in a summary, the value from which that matters.
+    pub(crate) fn notable_peak(self) -> Option<u64> {
+        match self {
+            Self::XminAge(_) => Some(Self::xmin_age(10_000, 0).time),
+            Self::ReplicationLag => Some(1_000_000),
+            _ => None,
+        }
+    }
+
     /// The pid is in the low bits and not in the subject, so that an application has one row however many of its sessions are
     /// the oldest in turn. That row has the pid of the session with the greatest age.
     pub fn xmin_age(transactions: u32, pid: u32) -> Amount {

@@ -69,7 +69,12 @@ impl ServerState {
                     _ => None,
                 };
                 try_add(&mut self.0, (metric, subject, values.segment.subject(key).statement.dbid), amount)?;
-                left_out.entry(metric).and_modify(|rest| *rest = rest.saturating_sub(amount));
+                // A greatest value has been left out unless some subject reaches it.
+                if let Some(rest) =
+                    left_out.get_mut(&metric).filter(|rest| !rest.is_greatest() || amount.time >= rest.time)
+                {
+                    *rest = rest.saturating_sub(amount);
+                }
             }
             let mut left_out = left_out.into_iter().filter(|(_, rest)| rest.calls != 0);
             left_out.try_for_each(|(metric, rest)| try_add(&mut self.0, (metric, None, 0), rest))?;

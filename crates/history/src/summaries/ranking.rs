@@ -12,6 +12,8 @@
 //!
 //! Above 10%, that last figure grows with the share. Below 1%, it falls with the share's square, and below 0.1% with the share.
 //!
+//! A slot or a standby has no active time. So the greatest age of the horizon, and the greatest lag, have a small share too.
+//!
 //! The ten heaviest queries of a merged period are not among the first ten in each of its parts. So pairs have a margin,
 //! down to the priority [`MARGIN`]. Below that their priority falls steeply, and spare room goes to light queries and
 //! tags, which may turn out to be heavy later.
@@ -34,6 +36,8 @@ const PROMISED: f64 = 0.0005;
 pub const MARGIN: f64 = PROMISED / 8.0;
 /// What reached the worker without names may belong to any group, so readers need it.
 pub const UNNAMED: f64 = f64::INFINITY;
+/// The share of a metric's greatest value, if that is notable. Fewer than a thousand applications can have a greater one.
+const PEAK_SHARE: f64 = 0.002;
 const PROMISED_APPLICATIONS: usize = 1000;
 /// Beyond this many, a group is ranked only if one of its rows has more than the average share.
 const MANY_GROUPS: usize = 100_000;
@@ -88,9 +92,19 @@ impl Ranking {
             3 => [0.0; 2],
             class => [per_call, per_micro(class)],
         };
+        let mut weights = try_collect(activities.iter().map(weights))?;
+        for (key, amount) in totals.iter() {
+            let activity = key[Column::Activity] as usize;
+            if let Some(notable) = activities[activity].as_ref().and_then(|it| it.metric?.notable_peak()) {
+                // Each database has its own total.
+                let ([_, weight], its) =
+                    (&mut weights[activity], PEAK_SHARE / amount.time.max(notable) as f64);
+                *weight = if *weight == 0.0 { its } else { weight.min(its) };
+            }
+        }
         Ok(Self {
             grouping: Grouping::new(items)?,
-            weights: try_collect(activities.iter().map(weights))?,
+            weights,
             statement_count: items.count(Column::Statement) as usize,
             plan_count: items.count(Column::Plan) as usize,
         })

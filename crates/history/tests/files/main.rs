@@ -2,6 +2,7 @@
 
 mod journals;
 mod measures;
+mod metrics;
 mod origins;
 mod periods;
 mod released;
