@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Tests a finished build on $PG_CONFIG's server. $1 chooses the tests:
-#   core      counts, attribution, locks, work, errors and plans
+#   core      counts, attribution, locks, work, errors, plans and metrics
 #   shared    all that can share the machine with other work
 #   findings  those that need a quiet machine, since the report would find any other load
 set -euo pipefail
@@ -23,7 +23,7 @@ upgrades() {
 }
 
 case $1 in
-core) server_tests server -- counts:: attribution:: between_hooks:: blocking:: lock_ work:: plans:: errors:: ;;
+core) server_tests server -- counts:: attribution:: between_hooks:: blocking:: lock_ work:: plans:: errors:: metrics:: ;;
 shared)
     step "$major: server tests" server_tests server
     if [[ $("$PG_CONFIG" --bindir) = /usr/lib/postgresql/* ]]; then

@@ -36,6 +36,7 @@ mod lock_roots;
 mod lock_takers;
 mod marks;
 mod memory;
+mod metrics;
 mod named;
 mod notices;
 mod plans;
