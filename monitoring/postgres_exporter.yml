@@ -138,3 +138,73 @@ pg_waitaccum_query_recent:
   metrics:
     - key: {usage: LABEL}
     - duration_seconds: {usage: HISTOGRAM, description: "Executions of the last minute only, for the 10 queries with the most time. Take no rate of it"}
+
+# The server's state, which is from history too. A holder loses its pid, which would make ever new series.
+pg_waitaccum_client:
+  master: true
+  query: |
+    WITH minute AS MATERIALIZED (
+        SELECT *, extract(epoch FROM period_end - period_start)::float8 AS seconds FROM pg_waitaccum_metrics(until => now(), last => '1 min')),
+    covered AS (SELECT sum(seconds) AS length FROM minute WHERE metric = 'max_connections'),
+    averages AS (
+        SELECT subject, metric, sum(value * CASE WHEN metric ~ '^connections' THEN seconds ELSE 1 END / length) AS value
+        FROM minute, covered WHERE metric ~ '^(connect|subxact)' GROUP BY 1, 2),
+    named AS (
+        SELECT subject, subject AS name FROM averages WHERE subject IS NOT NULL GROUP BY 1
+        ORDER BY bool_or(metric = 'connects_refused') DESC, sum(value) FILTER (WHERE metric !~ 'idle') DESC, 1 LIMIT 20)
+    SELECT coalesce(name, '(others)') AS application,
+           coalesce(sum(value) FILTER (WHERE metric = 'connections'), 0) AS connections,
+           coalesce(sum(value) FILTER (WHERE metric = 'connections_idle'), 0) AS idle_connections,
+           coalesce(sum(value) FILTER (WHERE metric = 'connections_idle_in_transaction'), 0) AS idle_in_transaction_connections,
+           coalesce(sum(value) FILTER (WHERE metric = 'connects'), 0) AS connects_per_second,
+           coalesce(sum(value) FILTER (WHERE metric = 'connects_refused'), 0) AS refusals_per_second,
+           coalesce(sum(value) FILTER (WHERE metric = 'subxact_overflows'), 0) AS subxact_overflows_per_second
+    FROM averages LEFT JOIN named USING (subject) GROUP BY 1
+  metrics:
+    - application: {usage: LABEL}
+    - connections: {usage: GAUGE, description: "Average connections in the last minute, for 20 applications and the others"}
+    - idle_connections: {usage: GAUGE, description: Those that were idle}
+    - idle_in_transaction_connections: {usage: GAUGE, description: Those that were idle in a transaction}
+    - connects_per_second: {usage: GAUGE, description: New connections a second in the last minute}
+    - refusals_per_second: {usage: GAUGE, description: Connections a second that a limit refused in the last minute}
+    - subxact_overflows_per_second: {usage: GAUGE, description: Transactions a second that outgrew the cache of subtransactions in the last minute}
+
+pg_waitaccum_server:
+  master: true
+  query: |
+    SELECT max(value) AS max_connections FROM pg_waitaccum_metrics(until => now(), last => '1 min')
+    WHERE metric = 'max_connections' HAVING count(*) > 0
+  metrics:
+    - max_connections: {usage: GAUGE, description: The setting}
+
+pg_waitaccum_horizon:
+  master: true
+  query: |
+    SELECT regexp_replace(subject, ' [(]pid [0-9]+[)]$', '') AS holder, max(value) AS xmin_age
+    FROM pg_waitaccum_metrics(until => now(), last => '1 min') WHERE metric = 'xmin_age'
+    GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5
+  metrics:
+    - holder: {usage: LABEL}
+    - xmin_age: {usage: GAUGE, description: "Greatest age in the last minute, in transactions, for the 5 oldest holders of the xmin horizon"}
+
+pg_waitaccum_replication:
+  master: true
+  query: |
+    SELECT coalesce(subject, '(others)') AS standby, max(value) / 1e6 AS lag_seconds
+    FROM pg_waitaccum_metrics(until => now(), last => '1 min') WHERE metric = 'replication_lag_us'
+    GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10
+  metrics:
+    - standby: {usage: LABEL}
+    - lag_seconds: {usage: GAUGE, description: "Greatest lag of replay in the last minute, for the 10 standbys that are furthest behind"}
+
+pg_waitaccum_withheld:
+  master: true
+  query: |
+    WITH minute AS MATERIALIZED (
+        SELECT *, extract(epoch FROM period_end - period_start)::float8 AS seconds FROM pg_waitaccum_metrics(until => now(), last => '1 min')),
+    covered AS (SELECT sum(seconds) AS length FROM minute WHERE metric = 'max_connections')
+    SELECT CASE metric WHEN 'steal_us' THEN 'hypervisor' ELSE 'quota' END AS cause, sum(value / length) / 1e6 AS seconds_per_second
+    FROM minute, covered WHERE metric IN ('throttled_us', 'steal_us') GROUP BY 1
+  metrics:
+    - cause: {usage: LABEL}
+    - seconds_per_second: {usage: GAUGE, description: CPU time that was withheld in the last minute}

@@ -42,3 +42,18 @@ groups:
             The p99 of {{ $labels.wait_event_type }}:{{ $labels.wait_event }} is {{ $value | humanizeDuration }}
             on {{ $labels.instance }}
           description: Check the WAL's disk, or the synchronous standby.
+      - alert: WaitaccumHorizonHeld
+        expr: pg_waitaccum_horizon_xmin_age > 1e6
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "On {{ $labels.instance }}, {{ $labels.holder }} holds back vacuum by {{ $value | humanize }} transactions"
+          description: SELECT * FROM pg_waitaccum_metrics() WHERE metric = 'xmin_age' has its history, and a session's pid.
+      # One refusal shows for a minute and a period, and so does not fire this.
+      - alert: WaitaccumConnectionsRefused
+        expr: sum by (job, instance) (pg_waitaccum_client_refusals_per_second) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses {{ $value | humanize }} connections a second"
+          description: SELECT * FROM pg_waitaccum_metrics() WHERE metric ~ '^connect' shows who was refused, and who has the connections.

@@ -38,6 +38,26 @@ metrics:
      key_labels: [key], help: Executions of the last minute}
   - {metric_name: pg_waitaccum_query_recent_duration_seconds_sum, type: gauge, query_ref: durations, values: [seconds],
      key_labels: [key], help: Their time}
+  - {metric_name: pg_waitaccum_client_connections, type: gauge, query_ref: client, values: [connections],
+     key_labels: [application], help: "Average connections in the last minute, for 20 applications and the others"}
+  - {metric_name: pg_waitaccum_client_idle_connections, type: gauge, query_ref: client, values: [idle_connections],
+     key_labels: [application], help: Those that were idle}
+  - {metric_name: pg_waitaccum_client_idle_in_transaction_connections, type: gauge, query_ref: client, values: [idle_in_transaction_connections],
+     key_labels: [application], help: Those that were idle in a transaction}
+  - {metric_name: pg_waitaccum_client_connects_per_second, type: gauge, query_ref: client, values: [connects_per_second],
+     key_labels: [application], help: New connections a second in the last minute}
+  - {metric_name: pg_waitaccum_client_refusals_per_second, type: gauge, query_ref: client, values: [refusals_per_second],
+     key_labels: [application], help: Connections a second that a limit refused in the last minute}
+  - {metric_name: pg_waitaccum_client_subxact_overflows_per_second, type: gauge, query_ref: client, values: [subxact_overflows_per_second],
+     key_labels: [application], help: Transactions a second that outgrew the cache of subtransactions in the last minute}
+  - {metric_name: pg_waitaccum_server_max_connections, type: gauge, query_ref: server, values: [max_connections],
+     help: The setting}
+  - {metric_name: pg_waitaccum_horizon_xmin_age, type: gauge, query_ref: horizon, values: [xmin_age],
+     key_labels: [holder], help: "Greatest age in the last minute, in transactions, for the 5 oldest holders of the xmin horizon"}
+  - {metric_name: pg_waitaccum_replication_lag_seconds, type: gauge, query_ref: replication, values: [lag_seconds],
+     key_labels: [standby], help: "Greatest lag of replay in the last minute, for the 10 standbys that are furthest behind"}
+  - {metric_name: pg_waitaccum_withheld_seconds_per_second, type: gauge, query_ref: withheld, values: [seconds_per_second],
+     key_labels: [cause], help: CPU time that was withheld in the last minute}
 
 queries:
   - query_name: info
@@ -111,3 +131,43 @@ queries:
                pg_waitaccum_latency(until => now(), last => '1 min', filter => jsonb_build_object('query', key)) AS latency
           WHERE lower_us IS NOT NULL)
       SELECT key, sum(executions)::bigint AS executions, sum(times) / 1e6::float8 AS seconds FROM ranges GROUP BY key
+  - query_name: client
+    query: |
+      WITH minute AS MATERIALIZED (
+          SELECT *, extract(epoch FROM period_end - period_start)::float8 AS seconds FROM pg_waitaccum_metrics(until => now(), last => '1 min')),
+      covered AS (SELECT sum(seconds) AS length FROM minute WHERE metric = 'max_connections'),
+      averages AS (
+          SELECT subject, metric, sum(value * CASE WHEN metric ~ '^connections' THEN seconds ELSE 1 END / length) AS value
+          FROM minute, covered WHERE metric ~ '^(connect|subxact)' GROUP BY 1, 2),
+      named AS (
+          SELECT subject, subject AS name FROM averages WHERE subject IS NOT NULL GROUP BY 1
+          ORDER BY bool_or(metric = 'connects_refused') DESC, sum(value) FILTER (WHERE metric !~ 'idle') DESC, 1 LIMIT 20)
+      SELECT coalesce(name, '(others)') AS application,
+             coalesce(sum(value) FILTER (WHERE metric = 'connections'), 0) AS connections,
+             coalesce(sum(value) FILTER (WHERE metric = 'connections_idle'), 0) AS idle_connections,
+             coalesce(sum(value) FILTER (WHERE metric = 'connections_idle_in_transaction'), 0) AS idle_in_transaction_connections,
+             coalesce(sum(value) FILTER (WHERE metric = 'connects'), 0) AS connects_per_second,
+             coalesce(sum(value) FILTER (WHERE metric = 'connects_refused'), 0) AS refusals_per_second,
+             coalesce(sum(value) FILTER (WHERE metric = 'subxact_overflows'), 0) AS subxact_overflows_per_second
+      FROM averages LEFT JOIN named USING (subject) GROUP BY 1
+  - query_name: server
+    query: |
+      SELECT max(value) AS max_connections FROM pg_waitaccum_metrics(until => now(), last => '1 min')
+      WHERE metric = 'max_connections' HAVING count(*) > 0
+  - query_name: horizon
+    query: |
+      SELECT regexp_replace(subject, ' [(]pid [0-9]+[)]$', '') AS holder, max(value) AS xmin_age
+      FROM pg_waitaccum_metrics(until => now(), last => '1 min') WHERE metric = 'xmin_age'
+      GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 5
+  - query_name: replication
+    query: |
+      SELECT coalesce(subject, '(others)') AS standby, max(value) / 1e6 AS lag_seconds
+      FROM pg_waitaccum_metrics(until => now(), last => '1 min') WHERE metric = 'replication_lag_us'
+      GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 10
+  - query_name: withheld
+    query: |
+      WITH minute AS MATERIALIZED (
+          SELECT *, extract(epoch FROM period_end - period_start)::float8 AS seconds FROM pg_waitaccum_metrics(until => now(), last => '1 min')),
+      covered AS (SELECT sum(seconds) AS length FROM minute WHERE metric = 'max_connections')
+      SELECT CASE metric WHEN 'steal_us' THEN 'hypervisor' ELSE 'quota' END AS cause, sum(value / length) / 1e6 AS seconds_per_second
+      FROM minute, covered WHERE metric IN ('throttled_us', 'steal_us') GROUP BY 1

@@ -1,6 +1,6 @@
 //! The files in `monitoring/`, with Debian's Prometheus and postgres_exporter on loopback.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -219,6 +219,16 @@ fn panels_and_alerts_tell_apart_events_that_share_a_name() {
         }
     }
 
+    for (name, labels, values) in [
+        ("horizon_xmin_age", "instance='bloated', holder='slot stale'", "2000000+1000x30"),
+        ("horizon_xmin_age", "instance='dumping', holder='session pg_dump'", "0+100000x30"),
+        ("horizon_xmin_age", "instance='calm', holder='session shop'", "500x30"),
+        ("client_refusals_per_second", "instance='full', application='shop'", "0x15 2x15"),
+        ("client_refusals_per_second", "instance='once', application='shop'", "0x18 0.02x1 0x10"),
+    ] {
+        series.push(json!({"series": format!("pg_waitaccum_{name}{{{labels}}}"), "values": values}));
+    }
+
     let expect = |query: String, samples: &[(&str, u32)]| {
         let samples: Vec<Value> =
             samples.iter().map(|(labels, value)| json!({"labels": labels, "value": value})).collect();
@@ -228,10 +238,14 @@ fn panels_and_alerts_tell_apart_events_that_share_a_name() {
         "count by (instance) (ALERTS{alertname='WaitaccumSlowCommits', alertstate='firing'})".into(),
         &[("{instance='far'}", 1), ("{instance='worn'}", 1)],
     )];
-    checks.push(expect(
-        "count by (instance) (ALERTS{alertname='WaitaccumMostlyBlocked', alertstate='firing'})".into(),
-        &[("{instance='stuck'}", 1)],
-    ));
+    for (alert, instance) in
+        [("MostlyBlocked", "stuck"), ("HorizonHeld", "bloated"), ("ConnectionsRefused", "full")]
+    {
+        checks.push(expect(
+            format!("count by (instance) (ALERTS{{alertname='Waitaccum{alert}', alertstate='firing'}})"),
+            &[(&format!("{{instance='{instance}'}}"), 1)],
+        ));
+    }
     for target in targets(&dashboard()) {
         let (query, legend) =
             (filled_in(&target["expr"], "WALWrite", "5m"), target["legendFormat"].as_str().unwrap());
@@ -243,7 +257,7 @@ fn panels_and_alerts_tell_apart_events_that_share_a_name() {
             checks.push(expect(format!("round(sum by (wait_event_type) ({query} and on (wait_event) pg_waitaccum_seconds_total{{wait_event!=''}}), 0.5)"), &sessions));
         }
     }
-    assert_eq!(checks.len(), 7, "two alerts, three quantiles and two rankings");
+    assert_eq!(checks.len(), 9, "four alerts, three quantiles and two rankings");
     let folder = scratch_folder();
     let file = folder.path().join("test.yml");
     let test = json!({"interval": "1m", "input_series": series, "promql_expr_test": checks});
@@ -281,6 +295,10 @@ fn the_queries_for_sql_exporter_and_pgwatch_give_their_columns_and_no_series_twi
     let server = with_monitor("");
     let mut monitor = server.connect_as("monitor", "postgres");
     monitor.error("SELECT 1 / 0");
+    let (mut holder, mut standby) = (server.connect(), server.standby());
+    holder.run("BEGIN; SELECT pg_current_xact_id()");
+    standby.launch();
+    monitor.wait_until("EXISTS (SELECT FROM pg_waitaccum_metrics() WHERE metric = 'replication_lag_us')");
     let read =
         |name| serde_norway::from_slice::<serde_norway::Value>(&fs::read(shipped(name)).unwrap()).unwrap();
     let mut check = |query: &str, labels: Vec<&str>, value: &str| {
@@ -311,6 +329,11 @@ fn the_queries_for_sql_exporter_and_pgwatch_give_their_columns_and_no_series_twi
         ("waitaccum", tags, "seconds_total"),
         ("waitaccum_applications", vec!["tag_application"], "sessions"),
         ("waitaccum_queries", vec!["tag_key", "tag_query"], "errors"),
+        ("waitaccum_client", vec!["tag_application"], "refusals_per_second"),
+        ("waitaccum_server", vec![], "max_connections"),
+        ("waitaccum_horizon", vec!["tag_holder"], "xmin_age"),
+        ("waitaccum_replication", vec!["tag_standby"], "lag_seconds"),
+        ("waitaccum_withheld", vec!["tag_cause"], "seconds_per_second"),
     ] {
         server.connect().run(&format!(
             "DROP EXTENSION pg_waitaccum CASCADE; {}",
@@ -370,4 +393,45 @@ fn any_number_of_queries_and_errors_makes_a_bounded_number_of_series() {
     let buckets = series("recent_duration_seconds_bucket", &key);
     // The thirteenth ends at 0.26 s.
     assert_eq!((buckets.len(), buckets[12], buckets[21]), (22, 0.0, 3.0), "{page}");
+}
+
+#[test]
+fn any_number_of_clients_and_holders_makes_a_bounded_number_of_series() {
+    let server = with_monitor("");
+    let mut session = server.connect();
+    session.run("CREATE ROLE barred LOGIN CONNECTION LIMIT 0");
+    let connect = |user: &str, application: &str| {
+        let mut config = postgres::Config::new();
+        config.host_path(server.folder()).user(user).dbname("postgres").application_name(application);
+        config.connect(postgres::NoTls)
+    };
+    // Each name has two sessions in turn, and each session is the oldest, with a greater age than the one before.
+    for turn in 0..50 {
+        let mut holder = connect("postgres", &format!("job {}", turn / 2)).unwrap();
+        holder.batch_execute("BEGIN; SELECT pg_current_xact_id()").unwrap();
+        session.run(&"BEGIN; SELECT pg_current_xact_id(); COMMIT;".repeat(turn));
+        session.run("SELECT FROM pg_waitaccum_metrics()");
+        holder.batch_execute("COMMIT").unwrap();
+    }
+    (0..3).for_each(|_| assert!(connect("barred", "refused").is_err()));
+    let exporter = Service::exporter(&server);
+    let page = eventually(|| {
+        Some(exporter.get("metrics", "")).filter(|page| page.contains("xmin_age{")).ok_or("no page".into())
+    });
+    let series = |name: &str| -> BTreeMap<&str, f64> {
+        let lines = page.lines().filter(|line| line.starts_with(&format!("pg_waitaccum_{name}{{")));
+        lines
+            .map(|line| (line.split('"').nth(1).unwrap(), line.rsplit(' ').next().unwrap().parse().unwrap()))
+            .collect()
+    };
+    let holders = series("horizon_xmin_age").into_iter().map(|(holder, age)| (holder.to_owned(), age));
+    assert_eq!(
+        Vec::from_iter(holders),
+        Vec::from_iter((20..25).map(|job| (format!("session job {job}"), f64::from(2 * job + 2))))
+    );
+    let (connects, refusals) = (series("client_connects_per_second"), series("client_refusals_per_second"));
+    assert_eq!([connects.len(), refusals.len(), series("client_connections").len()], [21; 3], "{page}");
+    // The exporter's own sessions have no name.
+    let of_jobs: f64 = connects.iter().filter(|(name, _)| !name.is_empty()).map(|(_, rate)| rate).sum();
+    assert!((of_jobs / refusals["refused"] - 50.0 / 3.0).abs() < 1e-9, "{page}");
 }
