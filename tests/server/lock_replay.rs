@@ -53,7 +53,7 @@ impl Pair {
         self.watcher.wait_until("NOT EXISTS (SELECT FROM pg_waitaccum_roots() WHERE ended_at IS NULL)");
         assert_eq!(self.watcher.column::<String>(roots), [expected]);
         let findings = findings(&mut self.watcher);
-        assert!(findings.contains("replay (pid") && findings.contains("The root was analyst"), "{findings}");
+        assert!(findings.contains("replay (pid") && findings.contains("pile-up was analyst"), "{findings}");
     }
 }
 

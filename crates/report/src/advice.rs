@@ -55,3 +55,19 @@ pub fn advice(event: &EventName) -> Option<&'static str> {
     };
     ADVICE.iter().find(|(kind, name, _)| fits(kind, name)).map(|&(.., line)| line)
 }
+
+/// One sentence on what to do about it.
+pub fn remedy(event: &EventName) -> String {
+    let is_order = |sentence: &&str| {
+        ["Check", "Look", "Raise", "Try", "Spread", "Find", "Write"].iter().any(|it| sentence.starts_with(it))
+    };
+    match advice(event).and_then(|line| line.rsplit(". ").next()).filter(is_order) {
+        _ if event.name == "PgSleep" => {
+            "Find out why the statement calls pg_sleep(), and let the client pause instead.".into()
+        }
+        Some(sentence) => sentence.into(),
+        None => {
+            format!("Look up {}:{} among the wait events in PostgreSQL's manual.", event.kind, event.name)
+        }
+    }
+}

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
+use crate::prose::Prose;
 use crate::units::{duration, printable};
 
 pub const TITLE: &str = "Where the time went";
@@ -36,18 +37,46 @@ pub enum Kind {
     LwLock,
     Load,
     Crash,
+    Plan,
+    Horizon,
+    Connections,
+    Wal,
+    Errors,
+    Latency,
+    Replication,
     Other,
 }
 
 #[derive(Serialize)]
 pub struct Finding {
     pub kind: Kind,
-    pub text: String,
+    pub text: Prose,
     /// How many more were busy than usual, on average, while it lasted.
     pub sessions: f64,
     pub query: String,
+    pub since: String,
+    pub until: String,
+    pub advice: Prose,
+    pub culprit: Culprit,
     #[serde(skip)]
     pub time: Range<i64>,
+}
+
+/// What is known of who caused a finding.
+#[derive(Default, Serialize)]
+pub struct Culprit {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub application: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tag: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relation: Option<String>,
 }
 
 pub struct Section {

@@ -16,6 +16,7 @@ mod notice;
 mod objects;
 mod output;
 mod page;
+mod prose;
 mod report;
 mod sections;
 mod source;
@@ -25,11 +26,12 @@ mod units;
 mod words;
 
 pub use death::death_in_brief;
+pub use digest::series::LOOKBACK;
 pub use execution::{Execution, Waits, by_name, waits_as_json};
 pub use marks::mark_detail;
 pub use objects::{Named, lock_in_words};
 pub use report::report;
-pub use source::{Format, QueryText, Request, Source, Visit};
+pub use source::{Format, QueryText, Request, Session, Source, Visit};
 pub use trace::trace_events;
 
 #[cfg(test)]

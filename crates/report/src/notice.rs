@@ -1,8 +1,7 @@
 //! What a report says first: what history lacks, and, if there are no findings, what it can rule out.
 
-use waitaccum_history::{Event, LockWait, MarkKind};
+use waitaccum_history::{Event, LockWait, MarkKind, Metric};
 
-use crate::digest::stretches::least_loss;
 use crate::units::{count, duration};
 use crate::words::Words;
 
@@ -95,22 +94,40 @@ fn verdict(words: &Words, is_complete: bool) -> Vec<String> {
         let sentence = format!("{opening}. No time went to statements that are tracked and timed.");
         return Vec::from_iter((digest.doubtful_micros() == 0).then_some(sentence));
     }
+    let window = &digest.series.buckets[digest.series.window()];
+    let without_state =
+        window.iter().filter(|it| it.state.total(Metric::Observed).is_none()).map(|it| it.covered).sum();
     let troubles = [
         (
-            "no pile-up",
+            "pile-ups",
             has_lock_waits(words),
             "Pile-ups are not ruled out, because lock waits were not all recorded.",
         ),
         (
-            "no lack of CPU",
+            "queues for locks, slow commits, storage and clients, queries that got slower or ran more often, floods",
+            true,
+            "",
+        ),
+        (
+            "changed plans, errors, tail latency",
+            digest.is_measured,
+            "Changed plans, errors and tail latency are not ruled out, because an earlier release wrote some of this history.",
+        ),
+        (
+            "a lack of CPU",
             !is_notable(words, digest.timeline.without_run_queue),
             "A lack of CPU is not ruled out, because time on the run queue was not recorded.",
         ),
+        (
+            "the xmin horizon, WAL volume, connections, replication lag",
+            !is_notable(words, without_state) && digest.request.filter.0.is_empty(),
+            "The xmin horizon, WAL volume, connections and replication lag were not checked for all of it.",
+        ),
     ];
-    let absent: String =
-        troubles.iter().filter(|trouble| trouble.1).map(|(name, ..)| format!("{name}, ")).collect();
+    let checked =
+        Vec::from_iter(troubles.iter().filter(|trouble| trouble.1).map(|&(name, ..)| name)).join(", ");
     let unknown = troubles.iter().filter(|trouble| !trouble.1).map(|&(.., reason)| reason.into());
-    unknown.chain([format!("{opening}: {absent}no flood and no slowdown.")]).collect()
+    [format!("{opening}. Checked: {checked}, deadlocks and crashes.")].into_iter().chain(unknown).collect()
 }
 
 /// Whether each lock wait that was long enough has its own record, which is what pile-ups are found from.
@@ -126,7 +143,7 @@ fn has_lock_waits(words: &Words) -> bool {
     let recorded: u64 = request.lock_waits.iter().map(|wait| wait.micros).sum();
     let unexplained =
         totals.micros.saturating_sub(recorded.saturating_add(totals.waits.saturating_mul(threshold)));
-    !were_dropped && (unexplained as f64) < least_loss(digest.timeline.covered)
+    !were_dropped && (unexplained as f64) < digest.series.least_loss()
 }
 
 /// A period that has only just begun has no rows yet, which means nothing.

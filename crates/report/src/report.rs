@@ -35,12 +35,13 @@ pub fn report(request: &Request, source: &dyn Source, format: Format) -> io::Res
 
 fn likely_texts(words: &Words) -> io::Result<Vec<TextKey>> {
     let (digest, mut keys) = (words.digest, Vec::new());
-    let incidents = digest.incidents.iter().map(|incident| (incident.during.view(&digest.names), 4));
+    let incidents = digest.incidents.iter().take(12).map(|incident| (incident.during.view(&digest.names), 4));
     for (view, count) in [(digest.whole(), 10)].into_iter().chain(incidents) {
         for facet in [Facet::Query, Facet::Blocker] {
             keys.extend(view.by(facet)?.into_iter().take(count).filter_map(|(id, _)| words.text_key(id)));
         }
     }
+    keys.extend(digest.series.tracks_of(Facet::Query).filter_map(|track| words.text_key(track.id)));
     for pile_up in digest.pile_ups.iter().take(3) {
         keys.extend(pile_up.typical.wait.text_keys().chain(pile_up.text_keys()));
     }

@@ -30,6 +30,17 @@ pub struct Request {
     pub lock_waits: Vec<LockWait>,
     pub slow: Vec<Slow>,
     pub marks: Vec<Mark>,
+    /// Those of the [`LOOKBACK`](crate::LOOKBACK) before the window.
+    pub earlier_marks: Vec<Mark>,
+    /// The clients that are in a transaction now.
+    pub sessions: Vec<Session>,
+    pub block_bytes: u64,
+}
+
+pub struct Session {
+    pub pid: u32,
+    /// The statement that it is running, if any.
+    pub statement: Option<TextKey>,
 }
 
 pub type Visit<'a> = &'a mut dyn FnMut(&Segment) -> io::Result<()>;
@@ -42,6 +53,8 @@ pub trait Source {
     fn scan(&self, window: Window, visit: Visit) -> io::Result<()>;
     /// One for each key, or `None` if its text is not known.
     fn texts(&self, keys: &[TextKey]) -> io::Result<Vec<Option<QueryText>>>;
+    /// The same for the ids of plans.
+    fn plans(&self, ids: &[u64]) -> io::Result<Vec<Option<Rc<str>>>>;
     /// The name that it had at that time.
     fn name(&self, object: ObjectId, at: i64) -> Option<Named>;
     /// The OID of the reader's database. The report says of a table in any other where it is.

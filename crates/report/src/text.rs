@@ -3,6 +3,7 @@
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::document::{Align, Body, Document, Query, Remark, Row, TITLE, Tree};
+use crate::prose::{Piece, Prose};
 use crate::units::printable;
 
 /// With the space that psql puts before a line and the mark after it, that makes 100.
@@ -17,10 +18,9 @@ pub fn text(document: &Document) -> String {
     let mut lines = vec![TITLE.to_owned()];
     lines.extend(document.notice.iter().flat_map(|sentence| wrap(sentence, WIDTH)));
     for (index, finding) in document.findings.iter().enumerate() {
-        let wrapped = wrap(&finding.text, WIDTH - 3).into_iter().enumerate();
-        lines.extend(wrapped.map(|(line, text)| {
-            if line == 0 { format!("{}. {text}", index + 1) } else { format!("   {text}") }
-        }));
+        let mut own = prose(&finding.text).into_iter().chain(prose(&finding.advice));
+        lines.extend(own.next().map(|first| format!("{}. {first}", index + 1)));
+        lines.extend(own.map(|line| format!("   {line}")));
         // Never cut, since it is there to be run.
         lines.extend(finding.query.lines().map(|line| format!("     {line}")));
     }
@@ -36,6 +36,18 @@ pub fn text(document: &Document) -> String {
         }
     }
     lines.iter().map(|line| line.trim_end()).collect::<Vec<_>>().join("\n")
+}
+
+/// Each statement has lines of its own, which take the place of the punctuation after it.
+fn prose(prose: &Prose) -> Vec<String> {
+    const INDENT: &str = "    ";
+    let lines = |piece| match piece {
+        Piece::Words(words) => wrap(words.trim_start_matches(['.', ',', ';']).trim(), WIDTH - 3),
+        Piece::Statement(text) => {
+            wrap(text, WIDTH - 3 - INDENT.len()).into_iter().map(|line| format!("{INDENT}{line}")).collect()
+        }
+    };
+    prose.pieces().flat_map(lines).filter(|line| !line.is_empty()).collect()
 }
 
 fn tree(tree: &Tree) -> Vec<String> {

@@ -25,7 +25,23 @@ pub fn event_label(event: &EventName) -> String {
 
 /// An average number of sessions or of cores.
 pub fn average(value: f64) -> String {
-    format!("{value:.*}", usize::from(value < 9.95))
+    format!("{value:.*}", usize::from(value < 9.95) + usize::from((0.005..0.095).contains(&value)))
+}
+
+/// A rate or a factor. A whole number has no decimals.
+pub fn amount(value: f64) -> String {
+    if value < 9.95 { average(value).trim_end_matches(".0").into() } else { count(value.round() as u64) }
+}
+
+/// Of 1.
+pub fn percent(part: f64) -> String {
+    format!("{}%", amount(100.0 * part.min(1.0)))
+}
+
+/// In PostgreSQL's units, which are powers of 1,024.
+pub fn bytes(value: f64) -> String {
+    let power = (value.max(1.0).log2() as i32 / 10).min(4);
+    format!("{} {}", amount(value / 1024_f64.powi(power)), ["bytes", "kB", "MB", "GB", "TB"][power as usize])
 }
 
 /// With commas between the thousands.

@@ -6,27 +6,33 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use waitaccum_history::{Lock, LockWait, Name, ObjectId, Relation, Root, StatementId, TextKey, Value};
+use waitaccum_history::{
+    Lock, LockWait, Name, ObjectId, Relation, Root, StatementId, TextKey, Value, try_collect, try_collect_set,
+};
 
 use crate::digest::Digest;
-use crate::digest::keys::{Facet, Id};
+use crate::digest::keys::{Facet, Id, LIGHT};
+use crate::digest::sifting::Callers;
 use crate::document::Query;
 use crate::objects::{lock_in_words, relation_in_words};
+use crate::prose;
 use crate::source::Source;
 use crate::units::{printable, shortened};
 
 const SECOND: i64 = 1_000_000;
-const EXCERPT_CHARACTERS: usize = 72;
+/// A statement keeps its list of columns if it is no longer than the first, and is cut if it is longer than the second.
+const EXCERPT_CHARACTERS: [usize; 2] = [90, 270];
 
 pub struct Words<'a> {
     pub digest: &'a Digest<'a>,
     pub source: &'a dyn Source,
     texts: RefCell<HashMap<TextKey, Option<Query>>>,
+    plans: RefCell<HashMap<u64, Option<Rc<str>>>>,
 }
 
 impl<'a> Words<'a> {
     pub fn new(digest: &'a Digest, source: &'a dyn Source) -> Self {
-        Self { digest, source, texts: RefCell::default() }
+        Self { digest, source, texts: RefCell::default(), plans: RefCell::default() }
     }
 
     /// Reading many texts costs no more than reading one.
@@ -49,6 +55,58 @@ impl<'a> Words<'a> {
     pub fn query(&self, key: TextKey) -> io::Result<Option<Query>> {
         self.fetch([key].into_iter())?;
         Ok(self.texts.borrow().get(&key).cloned().flatten())
+    }
+
+    /// The first call reads those of all changes.
+    pub fn plan(&self, id: u64) -> io::Result<Option<Rc<str>>> {
+        let mut plans = self.plans.borrow_mut();
+        if plans.is_empty() {
+            let figures = self
+                .digest
+                .changes
+                .iter()
+                .flat_map(|change| change.during.values().chain(change.calm.values()));
+            let ids =
+                try_collect(try_collect_set(figures.flat_map(|figures| figures.plans.keys().copied()))?)?;
+            plans.try_reserve(ids.len())?;
+            plans.extend(ids.iter().copied().zip(self.source.plans(&ids)?));
+        }
+        Ok(plans.get(&id).cloned().flatten())
+    }
+
+    /// The text of the query that has this number.
+    pub fn query_of(&self, id: Option<Id>) -> io::Result<Option<Query>> {
+        Ok(id.and_then(|id| self.text_key(id)).map(|key| self.query(key)).transpose()?.flatten())
+    }
+
+    /// The number of a statement's query, if the report tells that apart.
+    pub fn id_of(&self, statement: TextKey) -> Option<Id> {
+        let query = self.source.reader().query_of(statement)?;
+        Some(self.digest.names.id(&Value::Query(query))).filter(|&id| id != LIGHT)
+    }
+
+    /// The processes that are running that query now.
+    pub fn running(&self, query: Id) -> Vec<u32> {
+        let sessions = self.digest.request.sessions.iter();
+        sessions
+            .filter(|it| it.statement.and_then(|key| self.id_of(key)) == Some(query))
+            .map(|it| it.pid)
+            .collect()
+    }
+
+    /// An application's or a tag's name, unless that is empty or not known.
+    pub fn named(&self, id: Id) -> Option<String> {
+        self.value(id).map(Value::to_string).filter(|name| !name.is_empty())
+    }
+
+    /// Whether the window ends with the present.
+    pub fn reaches_now(&self) -> bool {
+        self.digest
+            .timeline
+            .extent
+            .as_ref()
+            .is_some_and(|extent| extent.end >= self.digest.request.now - SECOND)
+            && self.digest.request.window.until >= self.digest.request.now - SECOND / 10
     }
 
     /// What selects a single event's statement by query.
@@ -87,6 +145,18 @@ impl<'a> Words<'a> {
             (Some(query @ Value::Query(_)), key) if self.text(key)?.is_none() => Ok(format!("query {query}")),
             (_, key) => self.excerpt(key),
         }
+    }
+
+    /// The same, with the client's statement if it mostly ran nested. `callers` has the nested part of `all` microseconds.
+    pub fn with_caller(&self, id: Id, callers: &Callers, all: u64) -> io::Result<String> {
+        let own = self.excerpt_of(id)?;
+        Ok(match callers.iter().find(|&(key, micros)| key.id != 0 && 2 * micros > all) {
+            Some((&caller, _)) => format!("{own}, which ran inside {}", self.excerpt(caller)?),
+            None if 2 * callers.values().sum::<u64>() > all => {
+                format!("{own}, which ran inside several statements")
+            }
+            None => own,
+        })
     }
 
     /// For a table's cell. A statement's is its whole text.
@@ -170,11 +240,18 @@ impl<'a> Words<'a> {
         }
     }
 
-    /// Two literals of SQL that include all of `time`.
-    pub fn window(&self, time: &Range<i64>) -> String {
-        let [since, until] =
-            [time.start, time.end.saturating_add(SECOND - 1)].map(|at| self.source.format_time(at));
-        format!("'{since}', '{until}'")
+    /// The same, and always with its date.
+    pub fn dated_span(&self, time: &Range<i64>) -> String {
+        let (span, start) = (self.span(time), self.source.format_time(time.start));
+        match start.split_once(' ') {
+            Some((date, _)) if !span.starts_with(date) => format!("{date} {span}"),
+            _ => span,
+        }
+    }
+
+    /// Two times, to the second, that include all of `time`.
+    pub fn bounds(&self, time: &Range<i64>) -> [String; 2] {
+        [time.start, time.end.saturating_add(SECOND - 1)].map(|at| self.source.format_time(at))
     }
 }
 
@@ -182,15 +259,21 @@ pub fn needs_seconds(time: &Range<i64>) -> bool {
     time.end.abs_diff(time.start) < 120 * SECOND as u64
 }
 
-/// A long list of columns gives way first.
+/// A statement for use in prose. A long list of columns gives way first, and then what comes before the conditions.
 pub fn excerpt(text: &str) -> String {
-    let mut text = printable(text);
+    let (mut text, [short, most]) = (printable(text), EXCERPT_CHARACTERS);
     let upper = text.to_ascii_uppercase();
-    if text.chars().count() > EXCERPT_CHARACTERS
+    if text.chars().count() > short
         && upper.starts_with("SELECT ")
-        && let Some(from @ 24..) = upper.find(" FROM ")
+        && let Some(from @ 40..) = upper.find(" FROM ")
     {
         text.replace_range("SELECT ".len()..from, "...");
     }
-    shortened(text, EXCERPT_CHARACTERS)
+    let head = text.char_indices().nth(most / 3).map_or(text.len(), |(at, _)| at);
+    if let Some(conditions) = text.to_ascii_uppercase().rfind(" WHERE ").filter(|&at| at > head + 4)
+        && text.chars().count() > most
+    {
+        text.replace_range(head..conditions, " ...");
+    }
+    prose::statement(&shortened(text, most))
 }

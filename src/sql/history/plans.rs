@@ -38,7 +38,7 @@ fn pg_waitaccum_plans(call: FunctionCallInfo) {
                         if_counted(bigint(totals.time.count)),
                         bigint(totals.time.micros),
                         if_counted(totals.mean_micros().and_then(bigint)),
-                        bigint(totals.work.hit_blocks.saturating_add(totals.work.read_blocks)),
+                        bigint(totals.work.blocks()),
                         waits(&totals.time),
                     ]
                 });

@@ -4,10 +4,10 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Datum, FunctionCallInfo};
 use pgrx::{PgSqlErrorCode, pg_extern};
-use waitaccum_history::try_push;
-use waitaccum_report::{Format, Request, report};
+use waitaccum_history::{Event, Mark, Window, try_push};
+use waitaccum_report::{Format, LOOKBACK, Request, report};
 
-use super::source::Server;
+use super::source::{Server, sessions};
 use crate::attach::require_ledger;
 use crate::capture::lock_wait_threshold;
 use crate::pg::message::Message;
@@ -32,7 +32,11 @@ fn pg_waitaccum_report(call: FunctionCallInfo) -> Vec<u8> {
     let now = now();
     let (window, lock_waits) = or_out_of_memory(lock_waits(|| window_argument(call, argument(call, 4))));
     let (mut marks, mut slow, mut server) = (Vec::new(), Vec::new(), Server::default());
-    or_out_of_memory(scan_events(window, |mark| try_push(&mut marks, mark)));
+    let (mut earlier_marks, earlier) =
+        (Vec::new(), Window { since: window.since.saturating_sub(LOOKBACK), ..window });
+    or_out_of_memory(scan_events(earlier, |mark: Mark| {
+        try_push(if window.holds(mark.times()) { &mut marks } else { &mut earlier_marks }, mark)
+    }));
     or_out_of_memory(scan_events(window, |one| try_push(&mut slow, one)));
     or_out_of_memory(server.add_listed(ledger, window, &mut slow));
     let include_idle = argument(call, 2).is_some_and(|flag| flag.value() != 0);
@@ -47,6 +51,9 @@ fn pg_waitaccum_report(call: FunctionCallInfo) -> Vec<u8> {
         lock_waits,
         slow,
         marks,
+        earlier_marks,
+        sessions: sessions(ledger),
+        block_bytes: pg_sys::BLCKSZ.into(),
     };
     let bytes = or_out_of_memory(report(&request, &server, format));
     if bytes.is_ascii() { bytes } else { encoding::encode(&String::from_utf8_lossy(&bytes)) }

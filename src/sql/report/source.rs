@@ -4,10 +4,11 @@ use std::io;
 use std::rc::Rc;
 
 use waitaccum_history::{Event, ObjectId, Reader, Slow, TextKey, Window, try_collect, try_push};
-use waitaccum_ledger::Ledger;
-use waitaccum_report::{Named, QueryText, Source, Visit};
+use waitaccum_ledger::{Label, Ledger};
+use waitaccum_report::{Named, QueryText, Session, Source, Visit};
 
 use crate::names::Names;
+use crate::pg::proc::Proc;
 use crate::pg::time::format_time;
 use crate::slow_event::slow_event;
 use crate::sql::history::read::labels::Labels;
@@ -50,6 +51,18 @@ impl Server {
     }
 }
 
+/// The clients that are in a transaction now.
+pub fn sessions(ledger: Ledger<'static>) -> Vec<Session> {
+    let session = |proc: Proc| {
+        let ((owner, _), (phase, statement)) =
+            ledger.session(proc.index()).zip(ledger.account(proc.index()))?;
+        let key = TextKey::of_anyone(statement.text_id(), statement.dbid, statement.userid);
+        (owner.process_type == Label::CLIENT && proc.transaction() != 0)
+            .then_some(Session { pid: owner.pid, statement: phase.is_active().then_some(key) })
+    };
+    Proc::all().filter_map(session).collect()
+}
+
 impl Source for Server {
     fn scan(&self, window: Window, visit: Visit) -> io::Result<()> {
         scan(window, visit)
@@ -59,6 +72,11 @@ impl Source for Server {
         let labels = Labels::new(keys.iter().map(|key| key.id));
         let find = |&key: &TextKey| labels.query_of(key).zip(labels.text(key).map(Rc::from));
         try_collect(keys.iter().inspect(|_| check_interrupts()).map(find))
+    }
+
+    fn plans(&self, ids: &[u64]) -> io::Result<Vec<Option<Rc<str>>>> {
+        let labels = Labels::of_plans(ids.iter().copied());
+        try_collect(ids.iter().map(|&id| labels.text(TextKey::of_query(id)).map(Rc::from)))
     }
 
     fn name(&self, object: ObjectId, at: i64) -> Option<Named> {

@@ -19,7 +19,11 @@ pub struct Durations {
 }
 
 impl Durations {
-    pub(super) fn add(&mut self, range: DurationRange, amount: Amount) -> io::Result<()> {
+    pub fn ranges(&self) -> impl Iterator<Item = (DurationRange, Amount)> {
+        self.ranges.iter().copied()
+    }
+
+    pub fn add(&mut self, range: DurationRange, amount: Amount) -> io::Result<()> {
         match self.ranges.binary_search_by_key(&range, |&(known, _)| known) {
             Ok(index) => self.ranges[index].1 += amount,
             Err(index) => self.ranges.try_reserve(1).map(|()| self.ranges.insert(index, (range, amount)))?,
@@ -53,7 +57,7 @@ impl Durations {
         self.ranges.last().and_then(|&(_, amount)| mean(amount)).map(|least| least.max(self.longest))
     }
 
-    fn total(&self) -> Amount {
+    pub fn total(&self) -> Amount {
         self.ranges.iter().fold(Amount::default(), |mut sum, &(_, amount)| {
             sum += amount;
             sum

@@ -71,6 +71,11 @@ impl<'a> Selection<'a> {
         self.conditions.activities[key[Column::Activity] as usize].has_time
     }
 
+    /// [`Self::has_time`] for the number of each activity.
+    pub fn with_time(&self) -> Vec<bool> {
+        self.conditions.activities.iter().map(|selected| selected.has_time).collect()
+    }
+
     /// The sums of what [`Self::rows`] finds in `periods`.
     pub fn sums<'p>(
         &mut self,

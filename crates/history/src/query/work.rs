@@ -34,8 +34,26 @@ pub struct Work {
     pub jit_micros: u64,
 }
 
+impl std::ops::AddAssign for Work {
+    fn add_assign(&mut self, other: Self) {
+        let pairs = [
+            (Counters::RowsAndHitBlocks, other.rows, other.hit_blocks),
+            (Counters::DirtiedAndReadBlocks, other.dirtied_blocks, other.read_blocks),
+            (Counters::WrittenAndTemporaryBlocks, other.written_blocks, other.temporary_blocks),
+            (Counters::WalImagesAndBytes, other.wal_images, other.wal_bytes),
+            (Counters::JitMicros, 0, other.jit_micros),
+        ];
+        pairs.into_iter().for_each(|(counters, calls, time)| self.add(counters, Amount { calls, time }));
+    }
+}
+
 impl Work {
-    pub(super) fn add(&mut self, counters: Counters, Amount { calls, time }: Amount) {
+    /// Those that were found in shared buffers, and those that were read.
+    pub fn blocks(&self) -> u64 {
+        self.hit_blocks.saturating_add(self.read_blocks)
+    }
+
+    pub fn add(&mut self, counters: Counters, Amount { calls, time }: Amount) {
         let (first, second) = match counters {
             Counters::RowsAndHitBlocks => (&mut self.rows, &mut self.hit_blocks),
             Counters::DirtiedAndReadBlocks => (&mut self.dirtied_blocks, &mut self.read_blocks),

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 
 use foldhash::HashMap;
-use waitaccum_history::{LockWait, Outcome, Part, Root, TextKey, try_add, try_collect};
+use waitaccum_history::{LockWait, Outcome, Part, Relation, Root, TextKey, try_add, try_collect};
 
 const MOST_PILE_UPS: usize = 100;
 const MOST_BRANCHES: usize = 200;
@@ -45,6 +45,9 @@ pub struct PileUp<'a> {
     pub has_other_objects: bool,
     pub has_other_rows: bool,
     pub has_replay: bool,
+    pub replay_micros: u64,
+    /// By the kind of lock and the table.
+    pub micros_by_lock: HashMap<(&'a str, Option<Relation>), u64>,
     /// Each comes after its parent, and heavier ones first.
     pub branches: Vec<Branch<'a>>,
 }
@@ -97,6 +100,9 @@ impl<'a> PileUp<'a> {
         let object = |it: Waiting| (it.wait.lock.relation, it.wait.lock.object, it.wait.lock.advisory_key);
         let mut by_object = HashMap::default();
         parts().try_for_each(|it| try_add(&mut by_object, object(it), it.part.micros))?;
+        let mut micros_by_lock = HashMap::default();
+        let lock = |it: Waiting<'a>| (it.wait.lock.kind.as_str(), it.wait.lock.relation);
+        parts().try_for_each(|it| try_add(&mut micros_by_lock, lock(it), it.part.micros))?;
         let mut steps = try_collect(parts().flat_map(|it| [(it.times().0, 1), (it.times().1, -1)]))?;
         steps.sort_unstable();
         let waiting = steps.iter().scan(0_i64, |waiting, (_, step)| {
@@ -116,9 +122,15 @@ impl<'a> PileUp<'a> {
             has_other_objects: by_object.len() > 1,
             has_other_rows: parts()
                 .any(|it| object(it) == object(typical) && it.wait.lock.row != typical.wait.lock.row),
+            replay_micros: parts().filter(|it| is_replay(it.wait)).map(|it| it.part.micros).sum(),
+            micros_by_lock,
             has_replay: parts().any(|it| is_replay(it.wait)),
             branches: in_order(&branches(parts())?, None),
         })
+    }
+
+    pub fn is_mostly_replay(&self) -> bool {
+        2 * self.replay_micros > self.micros
     }
 
     /// Those of the waiters' statements.

@@ -9,6 +9,7 @@ use waitaccum_history::{try_add, try_collect};
 use waitaccum_ledger::{EventName, NamedKey};
 
 use super::keys::{Breakdown, Facet, Id, Key, LIGHT, Names, Tally};
+use super::pools::Pool;
 use super::sifting::Sifted;
 use super::timeline::Load;
 
@@ -22,11 +23,10 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Adds periods that are `covered` microseconds long together.
-    pub fn add(&mut self, sifted: &Sifted, covered: u64, load: Load) -> io::Result<()> {
+    pub fn add(&mut self, sifted: &Sifted) -> io::Result<()> {
         (self.covered, self.doubtful_micros) =
-            (self.covered + covered, self.doubtful_micros + sifted.doubtful_micros);
-        self.load += load;
+            (self.covered + sifted.covered, self.doubtful_micros + sifted.doubtful_micros);
+        self.load += sifted.load;
         for (sums, rows) in self.rows.iter_mut().zip(&sifted.rows) {
             rows.iter().try_for_each(|&(key, tally)| try_add(sums, key, tally))?;
         }
@@ -68,6 +68,10 @@ impl<'a> Part<'a> {
 
     pub fn is_active(&self) -> bool {
         self.activity.phase.is_active()
+    }
+
+    pub fn is_in(&self, pool: Pool) -> bool {
+        Pool::of(self.activity) == Some(pool)
     }
 
     pub fn is_of_type(&self, kind: &str) -> bool {

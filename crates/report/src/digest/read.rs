@@ -1,64 +1,79 @@
-//! Reads history twice: first for the window's timeline and its heaviest values, and then for the sums of the window,
-//! of its incidents, and of the calm around them.
+//! Reads history, in the three passes that `mod.rs` lists.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use waitaccum_history::cpu::Cpu;
-use waitaccum_history::{Columns, Period, Segment, Selection, Slow, Window, try_collect};
+use waitaccum_history::{Columns, Period, Segment, Selection, Slow, TextKey, Window, try_add, try_collect};
 use waitaccum_ledger::{CpuTimes, Phase};
 
 use super::deadlocks::Deadlocks;
-use super::keys::Names;
+use super::episodes::Episode;
+use super::figures::{self, AllFigures};
+use super::keys::{Facet, Id, Names};
 use super::notable::Notable;
 use super::pile_ups::{PileUp, Waiting, pile_ups};
+use super::pools::Pool;
 use super::profile::{Profile, View};
-use super::sifting::Sifter;
+use super::series::{LOOKBACK, Series};
+use super::sifting::{Callers, Sifted, Sifter};
+use super::signals::{self, Subject};
 use super::singles::{admits_lock_wait, admits_slow};
-use super::stretches::{Stretch, stretches};
 use super::timeline::{ByType, Load, Timeline, type_index};
 use crate::source::{Request, Source};
-
-const MINUTE: i64 = 60_000_000;
-const MOST_INCIDENTS: usize = 12;
 
 pub struct Digest<'a> {
     pub request: &'a Request,
     pub names: Names,
     pub timeline: Timeline,
+    pub series: Series,
     whole: Profile,
     /// Whether every period has kept all combinations of its values.
     pub has_detail: bool,
+    /// Whether every period has work, errors and plans, as those of earlier releases have not.
+    pub is_measured: bool,
+    /// Whether there may have been more episodes than it has examined.
+    pub is_partial: bool,
     pub cpu: BTreeMap<String, CpuTimes>,
-    stretches: Vec<Stretch>,
-    /// Of the heaviest stretches.
     pub incidents: Vec<Incident>,
-    /// The rest of the window, which may be troubled from end to end. Its calm is what came before.
-    pub rest: Option<Incident>,
+    pub changes: Vec<Change>,
     pub pile_ups: Vec<PileUp<'a>>,
     pub deadlocks: Deadlocks<'a>,
     /// Longest first.
     pub slow: Vec<&'a Slow>,
 }
 
+/// An episode in which a pool had more time than usual.
 pub struct Incident {
-    pub time: Range<i64>,
+    pub pool: Pool,
+    pub episode: Episode,
     pub during: Profile,
     pub calm: Profile,
-    stretch: Option<usize>,
+    /// By query, in the episode.
+    pub callers: HashMap<Id, Callers>,
 }
 
 impl Incident {
-    fn new(time: Range<i64>, stretch: Option<usize>) -> Self {
-        Self { time, stretch, during: Profile::default(), calm: Profile::default() }
+    fn add(&mut self, sifted: &Sifted, callers: &[(Id, TextKey, u64)]) -> io::Result<()> {
+        for &(query, caller, micros) in callers {
+            self.callers.try_reserve(1)?;
+            try_add(self.callers.entry(query).or_default(), caller, micros)?;
+        }
+        self.during.add(sifted)
     }
+}
 
-    fn surroundings(&self) -> Range<i64> {
-        let reach = (self.time.end - self.time.start).saturating_mul(4).clamp(15 * MINUTE, 24 * 60 * MINUTE);
-        self.time.start.saturating_sub(reach)..self.time.end.saturating_add(reach)
-    }
+/// An episode of another subject, with the figures of its query, or else of all queries that are followed.
+pub struct Change {
+    pub subject: Subject,
+    pub episode: Episode,
+    /// The buckets that `during` is of.
+    pub examined: Range<usize>,
+    pub during: AllFigures,
+    pub calm: AllFigures,
 }
 
 impl<'a> Digest<'a> {
@@ -77,37 +92,32 @@ impl<'a> Digest<'a> {
             request,
             names: Names::default(),
             timeline: Timeline::default(),
+            series: Series::default(),
             whole: Profile::default(),
             has_detail: true,
+            is_measured: true,
+            is_partial: false,
             cpu: BTreeMap::new(),
-            stretches: Vec::new(),
             incidents: Vec::new(),
-            rest: None,
+            changes: Vec::new(),
             pile_ups: pile_ups(parts)?,
             deadlocks,
             slow,
         };
         let mut notable = Notable::default();
         source.scan(request.window, &mut |segment| digest.survey(segment, source, &mut notable))?;
-        notable.name(&mut digest.names)?;
-        digest.stretches = stretches(&digest.timeline.columns);
-        let mut heaviest: Vec<_> = digest.stretches.iter().enumerate().collect();
-        heaviest.sort_by(|one, other| other.1.lost.total_cmp(&one.1.lost));
-        let heaviest = heaviest.into_iter().take(MOST_INCIDENTS);
-        digest.incidents =
-            heaviest.map(|(index, stretch)| Incident::new(stretch.time.clone(), Some(index))).collect();
-        if let Some(extent) = digest.timeline.extent.clone() {
-            let since = extent.start.saturating_sub(15 * MINUTE);
-            digest.rest = Some(Incident::new(extent.clone(), None));
-            source
-                .scan(Window { since, until: extent.end }, &mut |segment| digest.examine(segment, source))?;
+        let Some(extent) = digest.timeline.extent.clone() else { return Ok(digest) };
+        let followed = notable.name(digest.timeline.covered, &mut digest.names)?;
+        digest.series = Series::new(extent.start, digest.timeline.covered, followed);
+        let window = Window { since: extent.start.saturating_sub(LOOKBACK), until: extent.end };
+        source.scan(window, &mut |segment| digest.follow(segment, source, extent.start))?;
+        digest.choose_episodes();
+        let times = digest.examined_times();
+        let (starts, ends) = times.iter().filter(|it| !it.is_empty()).map(|it| (it.start, it.end)).unzip();
+        if let (Some(since), Some(until)) = (Vec::into_iter(starts).min(), Vec::into_iter(ends).max()) {
+            source.scan(Window { since, until }, &mut |segment| digest.examine(segment, source, &times))?;
         }
         Ok(digest)
-    }
-
-    /// Whether there were more stretches than it has examined.
-    pub fn is_partial(&self) -> bool {
-        self.stretches.len() > MOST_INCIDENTS
     }
 
     pub fn whole(&self) -> View<'_> {
@@ -138,6 +148,7 @@ impl<'a> Digest<'a> {
             self.timeline.untimed += if is_timed { 0 } else { period.micros() };
             self.timeline.without_run_queue += if has_run_queue { 0 } else { period.micros() };
             self.has_detail &= period.has_detail();
+            self.is_measured &= segment.is_measured(period);
             for (kind, times) in cpu.by_kind {
                 let sum = self.cpu.entry(kind.into()).or_default();
                 sum.on_core += times.on_core;
@@ -148,51 +159,97 @@ impl<'a> Digest<'a> {
         Ok(())
     }
 
-    fn examine(&mut self, segment: &Segment, source: &dyn Source) -> io::Result<()> {
-        let Some(rest) = &mut self.rest else { return Ok(()) };
-        let (stretches, start) = (&self.stretches, rest.time.start);
-        // Each profile with the time that it takes periods from, and the stretch that they must be in.
-        let mut profiles = vec![
-            (&mut self.whole, start..i64::MAX, None),
-            (&mut rest.during, start..i64::MAX, Some(None)),
-            (&mut rest.calm, i64::MIN..start, None),
-        ];
-        for incident in &mut self.incidents {
-            let (mut around, within) =
-                (incident.surroundings(), incident.stretch.and_then(|index| stretches[index].within));
-            if incident.time.start == start {
-                // It may have begun before the window.
-                around.start = start;
-            }
-            profiles.push((&mut incident.during, incident.time.clone(), Some(incident.stretch)));
-            profiles.push((&mut incident.calm, around, Some(within)));
-        }
-        let takers = try_collect(segment.periods.iter().map(|Period { span, .. }| {
-            let stretch = stretches.iter().rposition(|stretch| stretch.time.contains(&span.start));
-            let takes = |(_, time, wanted): &(_, Range<i64>, Option<_>)| {
-                time.contains(&span.start) && wanted.is_none_or(|wanted| wanted == stretch)
-            };
-            profiles.iter().rev().fold(0_u64, |bits, profile| bits << 1 | u64::from(takes(profile)))
-        }))?;
+    /// The window's first period begins at `start`.
+    fn follow(&mut self, segment: &Segment, source: &dyn Source, start: i64) -> io::Result<()> {
         let mut sifter = Sifter::new(segment, &self.request.filter, source, &mut self.names)?;
-        let mut periods = segment.periods.as_slice();
-        // Periods that go to the same profiles are added up once for all of them.
-        for run in takers.chunk_by(|one, next| one == next) {
-            let Some(periods) = periods.split_off(..run.len()).filter(|_| run[0] != 0) else { continue };
-            let (sifted, (covered, load)) =
-                (sifter.sift(periods, &mut self.names)?, length_and_load(segment, periods));
-            for (_, (profile, ..)) in
-                profiles.iter_mut().enumerate().filter(|(bit, _)| run[0] >> bit & 1 != 0)
-            {
-                profile.add(&sifted, covered, load)?;
+        sifter.follow(&segment.periods, &self.names, &mut self.series)?;
+        let is_in_window = |period: &Period| period.span.start >= start;
+        for periods in segment.periods.chunk_by(|one, next| is_in_window(one) == is_in_window(next)) {
+            if is_in_window(&periods[0]) {
+                self.whole.add(&sifter.sift(periods, &mut self.names)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn choose_episodes(&mut self) {
+        let series = &self.series;
+        let incident = |(pool, episode)| Incident {
+            pool,
+            episode,
+            during: Profile::default(),
+            calm: Profile::default(),
+            callers: HashMap::default(),
+        };
+        self.incidents = signals::of_pools(series).into_iter().map(incident).collect();
+        self.incidents.sort_by(|one, other| other.episode.size.total_cmp(&one.episode.size));
+        let change = |(subject, episode): (Subject, Episode)| {
+            let queries = match subject {
+                Subject::Value(Facet::Query, id) => vec![id],
+                _ => series.tracks_of(Facet::Query).map(|track| track.id).collect(),
+            };
+            let Range { start, end } = episode.buckets;
+            let examined = match subject {
+                Subject::Value(..) => episode.core.clone(),
+                // These are counted in full, and an execution's work comes with its end.
+                _ => start.saturating_sub(1).max(series.first)..series.buckets.len().min(end + 1),
+            };
+            let [during, calm] =
+                [(); 2].map(|()| queries.iter().map(|&id| (id, Default::default())).collect());
+            Change { subject, episode, examined, during, calm }
+        };
+        self.changes = signals::of_subjects(series).into_iter().map(change).collect();
+        let is_full = |count: usize| count >= signals::MOST_EPISODES;
+        self.is_partial =
+            Pool::ALL.iter().any(|&pool| is_full(self.incidents.iter().filter(|it| it.pool == pool).count()))
+                || self
+                    .changes
+                    .iter()
+                    .any(|one| is_full(self.changes.iter().filter(|it| it.subject == one.subject).count()));
+    }
+
+    /// For each incident and then each change, its own time and that of its calm.
+    fn examined_times(&self) -> Vec<Range<i64>> {
+        let incidents = self.incidents.iter().flat_map(|it| [&it.episode.buckets, &it.episode.calm]);
+        let changes = self.changes.iter().flat_map(|it| [&it.examined, &it.episode.calm]);
+        incidents.chain(changes).map(|buckets| self.series.time(buckets)).collect()
+    }
+
+    fn examine(&mut self, segment: &Segment, source: &dyn Source, times: &[Range<i64>]) -> io::Result<()> {
+        let mut sifter = Sifter::new(segment, &self.request.filter, source, &mut self.names)?;
+
+        let mut all_figures =
+            Vec::from_iter(self.changes.iter_mut().flat_map(|it| [&mut it.during, &mut it.calm]));
+        let (of_profiles, of_figures) = times.split_at(2 * self.incidents.len());
+        for (periods, takers) in runs(&segment.periods, of_profiles) {
+            let sifted = sifter.sift(periods, &mut self.names)?;
+            let has_episode = takers.iter().any(|index| index % 2 == 0);
+            let callers = if has_episode { sifter.callers(periods, &mut self.names)? } else { Vec::new() };
+            for index in takers {
+                let incident = &mut self.incidents[index / 2];
+                if index % 2 == 0 { incident.add(&sifted, &callers) } else { incident.calm.add(&sifted) }?;
+            }
+        }
+        for (periods, takers) in runs(&segment.periods, of_figures) {
+            let wanted: Vec<Id> =
+                takers.iter().flat_map(|&index| all_figures[index].keys().copied()).collect();
+            let found = figures::read(&mut sifter, periods, &wanted, &mut self.names)?;
+            for index in takers {
+                all_figures[index].iter_mut().try_for_each(|(id, sum)| sum.absorb(&found[id]))?;
             }
         }
         Ok(())
     }
 }
 
-fn length_and_load(segment: &Segment, periods: &[Period]) -> (u64, Load) {
-    let mut load = Load::default();
-    periods.iter().for_each(|period| load += Load::from(&Cpu::of(segment, period)));
-    (periods.iter().map(Period::micros).sum(), load)
+/// The runs of periods that lie in the same of `times`, with the indexes of those. Each run is then added up only once.
+fn runs<'a, 'file>(
+    periods: &'a [Period<'file>],
+    times: &[Range<i64>],
+) -> impl Iterator<Item = (&'a [Period<'file>], Vec<usize>)> {
+    let takers = |period: &Period| {
+        Vec::from_iter((0..times.len()).filter(|&at| times[at].contains(&period.span.start)))
+    };
+    let runs = periods.chunk_by(move |one, next| takers(one) == takers(next));
+    runs.map(move |run| (run, takers(&run[0]))).filter(|(_, takers)| !takers.is_empty())
 }

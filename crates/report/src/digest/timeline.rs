@@ -2,7 +2,7 @@
 
 use std::ops::{AddAssign, Range};
 
-use waitaccum_history::cpu::Cpu;
+use waitaccum_history::cpu::{Cpu, POSTMASTER};
 
 /// The wait types that the chart tells apart. Any other counts as the last.
 pub const TYPES: [&str; 9] = ["None", "IO", "Lock", "LWLock", "IPC", "Client", "Timeout", "Buffer", "Other"];
@@ -26,6 +26,8 @@ pub fn type_label(index: usize) -> &'static str {
 pub struct Load {
     pub on_core: u64,
     pub on_run_queue: u64,
+    /// The part of `on_core` that the postmaster had, which mostly goes into starting processes.
+    pub postmaster: u64,
     /// What the cores could have done. It is 0 if the time was not recorded.
     pub capacity: u64,
 }
@@ -35,6 +37,7 @@ impl From<&Cpu<'_>> for Load {
         Self {
             on_core: cpu.by_kind.values().map(|times| times.on_core).sum(),
             on_run_queue: cpu.by_kind.values().filter_map(|times| times.on_run_queue).sum(),
+            postmaster: cpu.by_kind.get(POSTMASTER).map_or(0, |times| times.on_core),
             capacity: cpu.core_micros,
         }
     }
@@ -44,6 +47,7 @@ impl AddAssign for Load {
     fn add_assign(&mut self, other: Self) {
         self.on_core += other.on_core;
         self.on_run_queue += other.on_run_queue;
+        self.postmaster += other.postmaster;
         self.capacity += other.capacity;
     }
 }

@@ -1,14 +1,32 @@
-//! Says what happened. The growth of each incident over its calm is split among four pools of time,
-//! symptoms are moved to their cause, and a rule for each pool names the culprit.
+//! Says what happened.
+//!
+//! Each kind of finding has one file, which begins with its rule. A rule knows nothing of the others, and yields `evidence.rs`.
+//! `links.rs` then gives each symptom to its cause, and `ranking.rs` turns the causes that lost the most time into findings.
+//!
+//! | Folder | Its rules begin from |
+//! | --- | --- |
+//! | `queries` | A query, an application or a tag whose time, rate or errors grew |
+//! | `waits` | A kind of wait that grew, or single lock waits |
+//! | `server` | The server's state, its processors and its crashes |
+//!
+//! `onset.rs` finds what happened just before, and `sql_words.rs` the tables that a text names.
 
-mod comparison;
-mod contention;
-mod crashes;
-mod deadlocks;
-mod locks;
-mod rules;
-mod verdict;
+mod evidence;
+mod links;
+mod onset;
+mod queries;
+mod ranking;
+mod server;
+mod sql_words;
 mod waits;
-mod work;
 
-pub use rules::findings;
+use std::io;
+
+use crate::document::Finding;
+use crate::words::Words;
+
+pub fn findings(words: &Words) -> io::Result<Vec<Finding>> {
+    let evidence = [queries::evidence(words)?, waits::evidence(words)?, server::evidence(words)?];
+    let slack = links::slack(&words.digest.series);
+    Ok(ranking::findings(words, links::causes(evidence.into_iter().flatten().collect(), slack), slack))
+}

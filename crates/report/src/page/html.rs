@@ -11,6 +11,7 @@ use super::chart::chart;
 use super::cube::Cube;
 use crate::document::{Align, Body, Cell, Document, Node, Query, Remark, Row, Scope, Section, TITLE};
 use crate::output::{Output, ascii_json};
+use crate::prose::{Piece, Prose};
 use crate::units::{printable, shortened};
 use crate::words::Words;
 
@@ -58,7 +59,11 @@ pub fn page(document: &Document, words: &Words) -> io::Result<Vec<u8>> {
         @if let Some(notice) = document.whole_notice() { p #notice { (notice) } }
         ol #findings {
             @for finding in &document.findings {
-                li data-start=(finding.time.start) data-end=(finding.time.end) { p { (finding.text) } code { (printable(&finding.query)) } }
+                li data-start=(finding.time.start) data-end=(finding.time.end) {
+                    p { (prose(&finding.text)) }
+                    p.advice { (prose(&finding.advice)) }
+                    code { (printable(&finding.query)) }
+                }
             }
         }
         @if let Some(extent) = extent {
@@ -74,6 +79,17 @@ pub fn page(document: &Document, words: &Words) -> io::Result<Vec<u8>> {
     }
     output.write_all(b"</body></html>")?;
     Ok(output.0)
+}
+
+fn prose(prose: &Prose) -> Markup {
+    html! {
+        @for piece in prose.pieces() {
+            @match piece {
+                Piece::Words(words) => (words),
+                Piece::Statement(text) => code { (text) },
+            }
+        }
+    }
 }
 
 fn section(output: &mut Output, Section { id, title, body, shown }: &Section) -> io::Result<()> {

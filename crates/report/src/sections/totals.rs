@@ -74,8 +74,8 @@ pub fn statements(words: &Words) -> io::Result<Section> {
         ("Time", Right),
         ("Runs", Right),
         ("Mostly", Left),
-        ("Phase", Left),
         ("Of its time", Right),
+        ("Phase", Left),
     ];
     Ok(Section::table("statements", "Top statements", &columns, rows))
 }
@@ -179,7 +179,7 @@ pub fn event_cell(event: &EventName, is_workers: bool) -> Cell {
     Cell::Event(labelled_event(event, is_workers), type_index(&event.kind))
 }
 
-/// The event that has most of its time, the phase that has most of that, and the event's share.
+/// The event that has most of its time, that event's share, and the phase that has most of the event's time.
 fn main_wait(whole: View, facet: Facet, id: Id, all: Tally) -> io::Result<[Cell; 3]> {
     let is_its = |part: Part| part.has(facet) && part.id(facet) == id;
     let events = whole.ranked(|part| is_its(part).then(|| (part.event(), part.is_workers())))?;
@@ -189,7 +189,7 @@ fn main_wait(whole: View, facet: Facet, id: Id, all: Tally) -> io::Result<[Cell;
     let phases =
         whole.ranked(|part| (is_its(part) && part.event() == event).then_some(part.activity.phase))?;
     let phase = phases.first().map_or(Cell::Empty, |(phase, _)| Cell::text(phase.name()));
-    Ok([event_cell(event, is_workers), phase, Cell::share(sum.micros, all.micros)])
+    Ok([event_cell(event, is_workers), Cell::share(sum.micros, all.micros), phase])
 }
 
 /// Under a filter the remainder is always among them, so that what history did not keep is not taken for nothing.

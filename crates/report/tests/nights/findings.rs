@@ -1,4 +1,6 @@
+use serde_json::json;
 use waitaccum_history::{Lock, LockWait, Mark, MarkKind, Outcome, Part, Root, StatementId, Window};
+use waitaccum_report::Format;
 
 use crate::night::{Load, MINUTE, Night, ORDERS, ORDERS_2024, load, name, ordinary, queued, running, scaled};
 
@@ -64,12 +66,24 @@ fn a_pile_up_of_five_minutes_in_eight_hours_is_told_with_its_root() {
     assert_eq!(
         night.findings(),
         [
-            "blocking 03:02 to 03:07: up to 31 sessions were blocked on table public.orders, behind ALTER TABLE orders from migration (pid 1). \
-          The root was billing-cron (pid 4711), idle in a transaction since 02:58. It took the lock in SELECT ... FROM Orders."
+            "blocking 03:02 to 03:07: the root of a pile-up was billing-cron (pid 4711), idle in a transaction since 02:58. \
+             It took the lock in `SELECT ... FROM Orders`. As a result, up to 31 sessions were blocked on table public.orders \
+             for 155 min in all, behind `ALTER TABLE orders` from migration (pid 1)."
         ]
     );
     let finding = &night.json()["findings"][0];
     assert_eq!(finding["sessions"], 31.0);
+    assert_eq!([&finding["since"], &finding["until"]], ["2000-01-01 03:02:00+00", "2000-01-01 03:07:00+00"]);
+    let query = format!("SELECT {}b FROM Orders", "a, ".repeat(40));
+    let culprit = json!({
+        "application": "billing-cron", "pid": 4711, "query_key": "0000000000000015", "query": query, "relation": "public.orders"
+    });
+    assert_eq!(finding["culprit"], culprit);
+    assert!(
+        night
+            .report(Format::Text)
+            .contains("It took the lock in\n       SELECT ... FROM Orders\n   As a result")
+    );
     assert_eq!(
         finding["query"],
         "SELECT * FROM public.pg_waitaccum_blocking(\n  '2000-01-01 03:02:00+00', '2000-01-01 03:07:00+00');"
@@ -93,26 +107,31 @@ fn noise_a_busy_morning_and_a_blip_are_no_findings() {
 #[test]
 fn the_notice_rules_out_only_what_would_have_shown() {
     let notice = |night: &Night| night.json()["notice"].as_str().unwrap().to_owned();
-    assert_eq!(
-        notice(&Night::on_kernel(false, ordinary)),
-        "A lack of CPU is not ruled out, because time on the run queue was not recorded. \
-         Nothing stands out: no pile-up, no flood and no slowdown."
-    );
+    let without_run_queue = notice(&Night::on_kernel(false, ordinary));
+    assert!(without_run_queue.ends_with(
+        "crashes. A lack of CPU is not ruled out, because time on the run queue was not recorded."
+    ));
+    assert!(!without_run_queue.contains("a lack of CPU"));
     // Waits of twelve seconds each, none of which has a record.
     let unrecorded = Night::during(0..480, &[load(2, "Lock:tuple", 0.2, 1.0 / 60.0)]);
-    assert!(notice(&unrecorded).starts_with("Pile-ups are not ruled out"));
+    assert!(
+        notice(&unrecorded).contains("Pile-ups are not ruled out")
+            && !notice(&unrecorded).contains("pile-ups")
+    );
     let mut night = Night::during(0..480, &[load(2, "Lock:tuple", 0.2, 100.0)]);
     night.request.window.until = i64::MAX;
     assert_eq!(
         notice(&night),
-        "Nothing stands out so far: no pile-up, no lack of CPU, no flood and no slowdown."
+        "Nothing stands out so far. Checked: pile-ups, queues for locks, slow commits, storage and clients, queries that got slower \
+         or ran more often, floods, changed plans, errors, tail latency, a lack of CPU, the xmin horizon, WAL volume, connections, \
+         replication lag, deadlocks and crashes."
     );
     night.request.now = 481 * MINUTE;
     assert!(notice(&night).starts_with("History has nothing after 08:00:00. In what was recorded, nothing"));
 }
 
 #[test]
-fn starved_cores_are_the_cause_of_long_waits_of_any_kind() {
+fn starved_cores_explain_long_waits_of_any_kind_and_are_the_finding_only_if_no_query_explains_them() {
     let crunch = |load: Load| Load { application: "crunch", ..load };
     let more = [
         crunch(running(3, 22.0, 10.0)),
@@ -123,9 +142,14 @@ fn starved_cores_are_the_cause_of_long_waits_of_any_kind() {
     ];
     assert_only(
         &Night::with(&more),
-        "cpu 03:02 to 03:07",
-        &["32 processes (usually 0.0) queued for 8 cores", "from crunch in SELECT 3"],
+        "load 03:02 to 03:07: a new query from crunch",
+        &[
+            "`SELECT 3`",
+            "As a result the server was short of CPU, and 32 processes (before: 0.0) queued for 8 cores",
+        ],
     );
+    let all_grown = [scaled(ordinary(20), 15.0), vec![queued(14.0)]].concat();
+    assert_only(&Night::with(&all_grown), "cpu 03:02 to 03:07: the server was short of CPU", &[]);
     assert_only(&Night::with(&more[1..2]), "lwlock", &["15 sessions", "LWLock:BufferMapping", "SELECT 1"]);
     assert_only(
         &Night::with(&[running(1, 0.8, 0.0), running(2, 0.5, 0.0), queued(9.0)]),
@@ -152,31 +176,39 @@ fn locks_that_slow_commits_hold_are_the_commits_fault() {
     assert_only(
         &Night::new(slow_disk),
         "commit",
-        &["the WAL's disk", "50.0 ms on average (usually 1.00 ms)"],
+        &["the WAL's disk", "took 50.0 ms (before: 1.00 ms)", "As a result, 12 sessions"],
     );
     assert_only(
         &Night::with(&[load(2, "IPC:SyncRep", 5.0, 50.0), locks.clone()]),
         "commit",
         &["synchronous standby", "100 ms"],
     );
-    assert_only(&Night::with(&[locks]), "blocking", &["12 sessions", "30,000 waits of 120 ms", "SELECT 2"]);
+    assert_only(&Night::with(&[locks]), "blocking", &["12 sessions", "for 120 ms each time", "SELECT 2"]);
 }
 
 #[test]
 fn more_work_is_put_down_to_a_tenant_a_statement_or_the_storage() {
     let tenant = |load: Load| Load { tag: "acme".into(), ..load };
     let flood: Vec<Load> = scaled(ordinary(20), 2.0).into_iter().map(tenant).collect();
-    assert_only(&Night::with(&flood), "load", &["tag acme kept"]);
+    assert_only(&Night::with(&flood), "load", &["tag acme sent"]);
     assert_only(&Night::with(&[running(2, 2.0, 0.0)]), "load", &["times slower", "in CPU", "SELECT 2"]);
     assert_only(
-        &Night::with(&[running(3, 1.9, 1.0), load(3, "IO:BufFileWrite", 0.1, 5000.0)]),
+        &Night::with(&[running(3, 1.5, 1.0), load(3, "IO:BufFileWrite", 0.5, 5000.0)]),
         "io",
-        &["spilled", "5,000 times", "SELECT 3"],
+        &["spilled", "SELECT 3"],
     );
+    // Spilling that has a twentieth of the time is no cause.
+    let night = Night::with(&[running(3, 1.9, 1.0), load(3, "IO:BufFileWrite", 0.1, 5000.0)]);
+    assert_only(&night, "load", &["95% of that in CPU time", "SELECT 3"]);
+    assert!(!night.findings()[0].contains("spill"));
+    for event in ["IO:AioIoCompletion", "IO:AioIoUringSubmit", "IO:AioIoUringExecution"] {
+        let night = Night::with(&[running(3, 0.5, 1.0), load(3, event, 0.5, 5000.0)]);
+        assert_only(&night, "io", &["read from outside shared_buffers", "SELECT 3"]);
+    }
     assert_only(
         &Night::with(&[load(1, "IO:DataFileRead", 4.0, 0.0)]),
         "io",
-        &["the storage in IO:DataFileRead", "(usually 100 us)"],
+        &["the storage in IO:DataFileRead", "(before: 100 us)"],
     );
     assert_only(
         &Night::with(&[load(3, "Client:ClientWrite", 1.0, 1.0)]),
@@ -193,7 +225,7 @@ fn a_deploy_that_lasts_is_found_and_so_is_trouble_that_fills_the_window() {
     assert_only(&night, "load 03:20 to 03:30", &["times slower"]);
     assert_only(
         &Night::during(0..480, &[load(2, "Lock:tuple", 9.0, 100.0)]),
-        "blocking 00:00 to 08:00",
+        "blocking 00:00 to 08:00, and still going on",
         &["9.0 sessions queued"],
     );
 }
@@ -260,7 +292,7 @@ fn a_pile_up_says_that_it_goes_on_and_names_no_statement_that_is_not_known_to_ha
     assert_only(
         &night,
         "blocking",
-        &["some still are", "02:58. Which of its statements took the lock is not known."],
+        &["still going on (pid 4711)", "02:58. Which of its statements took the lock is not known."],
     );
 }
 
@@ -278,7 +310,7 @@ fn behind_the_drop_of_a_partition_the_parent_is_what_was_waited_for() {
     assert_only(
         &night,
         "blocking",
-        &["blocked, mostly on table public.orders, behind", "its lock on table public.orders_2024 in SELECT"],
+        &["blocked, mostly on table public.orders for", "its lock on table public.orders_2024 in `SELECT"],
     );
 }
 
@@ -286,10 +318,10 @@ fn behind_the_drop_of_a_partition_the_parent_is_what_was_waited_for() {
 fn a_queue_of_several_statements_is_not_said_to_be_in_that_of_its_longest_wait() {
     let mut night = pile_up();
     night.request.lock_waits.iter_mut().for_each(|wait| wait.parts[0].blocker_pid = Some(4711));
-    assert_only(&night, "blocking", &["public.orders, in SELECT 1 and other statements. The root was"]);
+    assert_only(&night, "blocking", &["in all, in `SELECT 1` and other statements."]);
     // The same text under another id, as for a list of another length.
     night.texts[0] = (9, "SELECT 1".into());
-    assert_only(&night, "blocking", &["public.orders, in SELECT 1. The root was"]);
+    assert_only(&night, "blocking", &["in all, in `SELECT 1`."]);
 }
 
 #[test]
@@ -305,8 +337,8 @@ fn two_queues_at_once_are_two_findings_and_each_has_only_its_own_table_statement
     ]);
     let findings = night.findings();
     let expected = [
-        ["hot rows of public.orders,", "mostly in SELECT 3. The root for 7.0 of them was web"],
-        ["public.orders_2024 (Lock:relation),", "mostly in SELECT 4. The root for 6.0 of them was forgotten"],
+        ["hot rows of public.orders,", "mostly in `SELECT 3`. Of those, 7.0 waited for web"],
+        ["public.orders_2024 (Lock:relation),", "mostly in `SELECT 4`. Of those, 6.0 waited for forgotten"],
     ];
     let has_all = |(finding, named): (&String, [&str; 2])| named.iter().all(|name| finding.contains(name));
     assert!(findings.len() == 2 && findings.iter().zip(expected).all(has_all), "{findings:#?}");
@@ -341,7 +373,7 @@ fn deadlocks_that_fill_five_minutes_are_no_hot_rows() {
     assert_only(
         &night,
         "blocking",
-        &["300 deadlocks between SELECT 1 from checkout and SELECT 2 from refunds."],
+        &["300 deadlocks between `SELECT 1` from checkout and `SELECT 2` from refunds."],
     );
     assert!(night.json()["findings"][0]["query"].as_str().unwrap().ends_with("WHERE outcome = 'deadlock';"));
 }
@@ -357,7 +389,7 @@ fn a_sides_earlier_wait_for_somebody_else_is_no_part_of_a_deadlock() {
         wait_behind(Root { pid: 7, ..Root::default() }, 2, 950_000, Outcome::Granted, &example),
     ];
     let findings = night.findings();
-    let expected = "1 deadlock between SELECT 1 from checkout and SELECT 3 from refunds.";
+    let expected = "1 deadlock between `SELECT 1` from checkout and `SELECT 3` from refunds.";
     assert!(findings.iter().any(|finding| finding.contains(expected)), "{findings:#?}");
 }
 
@@ -365,7 +397,7 @@ fn a_sides_earlier_wait_for_somebody_else_is_no_part_of_a_deadlock() {
 fn a_pile_up_is_not_put_down_to_commits_that_its_root_slows_a_little() {
     let mut night = Night::with(&[load(1, "Lock:relation", 31.0, 0.1), load(2, "IO:WALSync", 0.9, 0.0)]);
     night.request.lock_waits = pile_up().request.lock_waits;
-    assert_only(&night, "blocking", &["billing-cron"]);
+    assert!(night.findings()[0].starts_with("blocking") && night.findings()[0].contains("billing-cron"));
 }
 
 #[test]
@@ -382,7 +414,7 @@ fn the_edges_of_an_incident_do_not_pass_for_what_is_usual() {
         ..load(3, "Timeout:PgSleep", sessions, each_second)
     };
     let flood = with_edge(vec![crawler(0.2, 100.0)], vec![crawler(10.0, 500.0), running(3, 0.0, 500.0)]);
-    assert_only(&flood, "load", &["application crawler"]);
+    assert_only(&flood, "load", &["a new query from crawler"]);
     let scan = vec![running(3, 0.8, 1.0), load(3, "IO:DataFileRead", 0.2, 9000.0)];
-    assert_only(&with_edge(scaled(scan.clone(), 0.3), scan), "io", &["9,000 times"]);
+    assert_only(&with_edge(scaled(scan.clone(), 0.3), scan), "io", &["a new query", "read from outside"]);
 }

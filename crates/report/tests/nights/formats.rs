@@ -27,7 +27,8 @@ fn the_text_has_a_timeline_and_a_tree() {
 }
 
 fn with_names(tag: &str, text: &str) -> Night {
-    let mut night = Night::with(&[Load { tag: tag.into(), ..running(3, 5.0, 50.0) }]);
+    let mut night =
+        Night::with(&[3, 4, 5].map(|query| Load { tag: tag.into(), ..running(query, 1.7, 50.0) }));
     night.texts.push((3, text.into()));
     night
 }
@@ -52,9 +53,9 @@ fn users_text_stays_text() {
     );
     let query = night.json()["findings"][0]["query"].as_str().unwrap().to_owned();
     let literals: Vec<&str> = query.split('\'').skip(1).step_by(2).collect();
-    let filter: Value = serde_json::from_str(literals[2]).unwrap();
+    let filter: Value = serde_json::from_str(literals[3]).unwrap();
     let tag = percent_encoding::percent_decode_str(filter["tag"]["url_encoded"].as_str().unwrap());
-    assert_eq!((literals.len(), &*tag.decode_utf8_lossy()), (3, hostile));
+    assert_eq!((literals.len(), &*tag.decode_utf8_lossy()), (4, hostile));
     let page = night.report(Format::Html);
     assert!(page.is_ascii() && !page.contains(char::is_control) && !page.contains("<!--"));
     assert_eq!(page.matches("</script>").count(), 2);

@@ -8,8 +8,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 use waitaccum_history::cpu::{ON_CORE, ON_RUN_QUEUE, cores_key};
 use waitaccum_history::{
-    Blocker, Filter, Name, NamedCause, NamedOrigin, ObjectId, Reader, Relation, Row, StatementId, Store,
-    Sums, TextKey, Window, segments,
+    Blocker, Filter, Metric, Name, NamedCause, NamedOrigin, ObjectId, Reader, Relation, Row, StatementId,
+    Store, Sums, TextKey, Window, measured_key, segments,
 };
 use waitaccum_ledger::{Amount, EventName, NamedKey, Phase, Statement};
 use waitaccum_report::{Format, Named, QueryText, Request, Source, Visit, report};
@@ -127,6 +127,12 @@ impl Night {
                 .collect();
             let (cores, mut rows) = (cores_key(), Vec::new());
             rows.push(Row::plain(Statement::NONE, &cores, Amount { calls: 0, time: 8 * MINUTE as u64 }));
+            let whole = [measured_key(), Metric::Observed.key()];
+            rows.extend(
+                whole
+                    .iter()
+                    .map(|key| Row::plain(Statement::NONE, key, Amount { calls: 0, time: MINUTE as u64 })),
+            );
             for (load, (key, origin, cause)) in loads.iter().zip(&named) {
                 let statement = Statement {
                     queryid: load.statement,
@@ -160,6 +166,9 @@ impl Night {
             lock_waits: Vec::new(),
             slow: Vec::new(),
             marks: Vec::new(),
+            earlier_marks: Vec::new(),
+            sessions: Vec::new(),
+            block_bytes: 8192,
         };
         Self { folder, request, texts: Vec::new() }
     }
@@ -172,10 +181,14 @@ impl Night {
         serde_json::from_str(&self.report(Format::Json)).unwrap()
     }
 
-    /// Each one's kind and text.
+    /// Each one's kind, and its text after the date.
     pub fn findings(&self) -> Vec<String> {
         let line = |finding: &Value| {
-            format!("{} {}", finding["kind"].as_str().unwrap(), finding["text"].as_str().unwrap())
+            format!(
+                "{} {}",
+                finding["kind"].as_str().unwrap(),
+                finding["text"].as_str().unwrap().strip_prefix("2000-01-01 ").unwrap()
+            )
         };
         self.json()["findings"].as_array().unwrap().iter().map(line).collect()
     }
@@ -208,6 +221,10 @@ impl Source for Night {
                 .map_or(format!("SELECT {id}"), |(_, text)| text.clone())
         };
         Ok(keys.iter().map(|key| Some((key.id, text(&key.id).into()))).collect())
+    }
+
+    fn plans(&self, ids: &[u64]) -> io::Result<Vec<Option<Rc<str>>>> {
+        Ok(vec![None; ids.len()])
     }
 
     fn name(&self, object: ObjectId, _: i64) -> Option<Named> {

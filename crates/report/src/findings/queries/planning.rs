@@ -1,0 +1,36 @@
+//! A query took longer to plan.
+//!
+//! The query is at least twice as slow as in the calm. Its time for parsing and planning, without waits for locks, has doubled even after
+//! allowing for a lack of CPU. Its share is that time's part of the growth.
+
+use std::io;
+
+use waitaccum_ledger::{NamedKey, Phase};
+
+use super::change::{Depth, Explanation, QueryChange, is_work, ratio};
+use crate::findings::evidence::Topic;
+
+pub const ADVICE: &str =
+    "Prepare the query, or give the planner fewer partitions, indexes or joins to consider.";
+const SETTINGS: [&str; 5] =
+    ["plan_cache_mode", "collapse_limit", "geqo", "enable_partition", "constraint_exclusion"];
+
+pub fn is_planning(activity: &NamedKey) -> bool {
+    activity.phase == Phase::Plan && is_work(activity)
+}
+
+pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
+    let planning = change.time_of_each(is_planning);
+    if !change.is_slower_itself() || ratio(planning) < 2.0 * change.stretch() {
+        return Ok(None);
+    }
+    let explanation = change.slowdown(Topic::Preparation, Depth::Factor, change.loss_of(planning));
+    Ok(Some(Explanation {
+        predicate: "spent longer in planning".into(),
+        figures: format!("{} Of that, planning took {}.", explanation.figures, change.durations(planning)),
+        advice: ADVICE.into(),
+        settings: &SETTINGS,
+        more: ("top", "by => 'phase', "),
+        ..explanation
+    }))
+}

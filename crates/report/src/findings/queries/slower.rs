@@ -1,0 +1,102 @@
+//! A query got slower, and its figures show only where the time went.
+//!
+//! It is at least twice as slow as in the calm, or four times if that cost less than half a session, and it stands out from the server's growth.
+//! The event that grew the most is named, and its part of the growth is the share. If that is running time, it must have doubled even after allowing for a lack of CPU.
+
+use std::io;
+
+use waitaccum_ledger::EventName;
+
+use super::change::{Depth, Explanation, QueryChange, is_own, ratio};
+use crate::advice::remedy;
+use crate::digest::figures::main_key;
+use crate::digest::keys::Facet;
+use crate::digest::pools::{Pool, is_read};
+use crate::document::Kind;
+use crate::findings::evidence::Topic;
+use crate::units::{amount, event_label};
+
+pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
+    let (factor, least) = (ratio(change.means()), if change.loss(is_own) >= 0.5 { 2.0 } else { 4.0 });
+    let Some((main, loss)) = change.main_event(|is_wanted| change.loss(is_wanted)) else { return Ok(None) };
+    let (pool, time) =
+        (Pool::of(main).unwrap_or(Pool::Running), change.time_of_each(|it| it.event == main.event));
+    let is_only_queued = pool == Pool::Running && ratio(time) < 2.0 * change.stretch();
+    if !change.is_slower() || factor < least || !change.stands_out() || is_only_queued {
+        return Ok(None);
+    }
+    let mut explanation = change.slowdown(Topic::Slower(pool), Depth::Place, loss);
+    let (place, what) = match pool {
+        Pool::Running => ("in CPU time".into(), "running".into()),
+        _ => (format!("by waiting for {}", event_label(&main.event)), "that wait".to_owned()),
+    };
+    if explanation.share < 0.9 {
+        explanation.figures += &format!(" Of that, {what} took {}.", change.durations(time));
+    }
+    if is_read(&main.event) {
+        let read =
+            change.sizes(change.each(|figures| figures.work.read_blocks), "from outside shared_buffers");
+        explanation.figures += &format!(" It read {read}.");
+    }
+    let (of_roots, relation) = if pool == Pool::Locks { roots(change)? } else { Default::default() };
+    Ok(Some(Explanation {
+        kind: kind_of(pool),
+        predicate: format!("got {} times slower, {place}", amount(factor)),
+        figures: explanation.figures + &of_roots,
+        advice: advice_for(&main.event),
+        relation,
+        ..explanation
+    }))
+}
+
+pub fn kind_of(pool: Pool) -> Kind {
+    match pool {
+        Pool::Running => Kind::Load,
+        Pool::Storage => Kind::Io,
+        Pool::InternalLocks => Kind::LwLock,
+        Pool::Locks => Kind::Blocking,
+        Pool::OtherWaits => Kind::Other,
+        Pool::Commits => Kind::Commit,
+        Pool::Clients => Kind::Client,
+    }
+}
+
+pub fn advice_for(event: &EventName) -> String {
+    match event.kind.as_str() {
+        "None" => "Run EXPLAIN (ANALYZE, BUFFERS) on the query, and check its parameters and the functions, triggers and constraints that it runs.".into(),
+        _ if is_read(event) => "Check what else has filled shared_buffers, and the storage's latency.".into(),
+        _ => remedy(event),
+    }
+}
+
+/// If it has mostly waited for locks, a sentence after a space on who held them, and their table.
+pub fn roots(change: &QueryChange) -> io::Result<(String, Option<String>)> {
+    let (words, figures) = (change.words, change.figures[0]);
+    if 2 * figures.causes.values().sum::<u64>() < figures.elapsed_micros(&words.digest.names) {
+        return Ok(Default::default());
+    }
+    let main = |facet: Facet| {
+        let mut by_value = std::collections::BTreeMap::<_, u64>::new();
+        figures
+            .causes
+            .iter()
+            .for_each(|(ids, micros)| *by_value.entry(ids[facet.position()]).or_default() += micros);
+        main_key(by_value.iter().map(|(&id, &micros)| (id, micros))).filter(|&id| words.value(id).is_some())
+    };
+    let table = main(Facet::Relation)
+        .map(|id| words.label(Facet::Relation, id))
+        .transpose()?
+        .map(|it| it.to_string());
+    let who = main(Facet::BlockerApplication).and_then(|id| words.named(id));
+    let statement = main(Facet::Blocker).map(|id| words.excerpt_of(id)).transpose()?;
+    let of_table = table.as_ref().map(|table| format!(" on {table}")).unwrap_or_default();
+    let sentence = match (who, statement) {
+        (None, None) => String::new(),
+        (who, statement) => format!(
+            " The locks{of_table} were mostly held by {}{}.",
+            who.as_deref().unwrap_or("a session"),
+            statement.map(|it| format!(", in or after {it}")).unwrap_or_default()
+        ),
+    };
+    Ok((sentence, table))
+}

@@ -1,0 +1,35 @@
+//! Rules for the server's state, its processors and its crashes.
+//!
+//! A filter leaves out those that are not about a query, except for the processors and for crashes.
+
+mod churn;
+mod crash;
+mod exhaustion;
+mod horizon;
+mod lag;
+mod processors;
+mod shortage;
+mod subtransactions;
+mod wal;
+mod withheld;
+
+use std::io;
+
+use super::evidence::Evidence;
+use crate::words::Words;
+
+type Rule = fn(&Words) -> io::Result<Vec<Evidence>>;
+const ALWAYS: [Rule; 6] = [
+    crash::evidence,
+    shortage::evidence,
+    withheld::evidence,
+    horizon::evidence,
+    subtransactions::evidence,
+    lag::evidence,
+];
+const UNFILTERED: [Rule; 3] = [wal::evidence, churn::evidence, exhaustion::evidence];
+
+pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
+    let rules = ALWAYS.iter().chain(UNFILTERED.iter().filter(|_| words.digest.request.filter.0.is_empty()));
+    Ok(rules.map(|rule| rule(words)).collect::<io::Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
