@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Tests the majors other than $PG_CONFIG's, after scripts/test.sh. Each is compiled while the one before it is tested.
-# Those in $@, or "all", get every test. The others get a quick build, and the tests of counts, attribution and locks.
+# Those in $@, or "all", get every test, though only "all" stages every incident.
+# The others get a quick build, and the tests of counts, attribution and locks.
 set -euo pipefail
 . scripts/common.sh
 . scripts/steps.sh
@@ -28,5 +29,10 @@ for PG_CONFIG in "${in_full[@]}"; do
 done
 await
 for PG_CONFIG in "${in_full[@]}"; do
-    scripts/test-server.sh findings
+    if [ "$1" = all ]; then
+        scripts/test-server.sh findings
+    else
+        # The others differ little between majors, and each takes several seconds of a quiet machine.
+        scripts/test-server.sh findings changing_roots reads_too_much spills generic_plan savepoints backfill long_query notifies
+    fi
 done

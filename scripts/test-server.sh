@@ -2,7 +2,7 @@
 # Tests a finished build on $PG_CONFIG's server. $1 chooses the tests:
 #   core      counts, attribution, locks, work, errors, plans and metrics
 #   shared    all that can share the machine with other work
-#   findings  those that need a quiet machine, since the report would find any other load
+#   findings  those that need a quiet machine, since the report would find any other load; more arguments choose among them
 set -euo pipefail
 . scripts/common.sh
 . scripts/steps.sh
@@ -38,6 +38,12 @@ shared)
     step "$major: the report's page" server_tests browser
     await
     ;;
-findings) alone "$major: the report's findings" server_tests findings ;;
+findings)
+    if [ ! -w /sys/fs/cgroup/cpu/tasks ] && ! { [ -w /sys/fs/cgroup ] && grep -qsw cpu /sys/fs/cgroup/cgroup.subtree_control; }; then
+        say "not run: the incident with a CPU quota, which needs the right to make a control group"
+        set -- "$@" --skip a_quota_of_a_control_group
+    fi
+    alone "$major: the report's findings" server_tests findings -- "${@:2}"
+    ;;
 *) die "\"$1\" is none of core, shared and findings" ;;
 esac

@@ -104,14 +104,16 @@ fn verdict(words: &Words, is_complete: bool) -> Vec<String> {
             "Pile-ups are not ruled out, because lock waits were not all recorded.",
         ),
         (
-            "queues for locks, slow commits, storage and clients, queries that got slower or ran more often, floods",
+            "queues for locks, slow commits, storage and clients, \
+             queries that got slower or ran more often, floods",
             true,
             "",
         ),
         (
             "changed plans, errors, tail latency",
             digest.is_measured,
-            "Changed plans, errors and tail latency are not ruled out, because an earlier release wrote some of this history.",
+            "Changed plans, errors and tail latency are not ruled out, \
+             because an earlier release wrote some of this history.",
         ),
         (
             "a lack of CPU",

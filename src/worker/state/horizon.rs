@@ -1,10 +1,12 @@
 //! Finds who holds back the xmin horizon.
 //!
-//! A transaction's id, a physical slot and a standby hold back all databases. A session's snapshot holds back only its own, and
-//! a logical slot only the catalogs. So that a stale logical slot does not hide a session, each of those scopes has its own oldest holder.
+//! A transaction's id, a physical slot and a standby hold back all databases. A session's snapshot holds back only its
+//! own, and a logical slot only the catalogs. So that a stale logical slot does not hide a session, each of those
+//! scopes has its own oldest holder.
 //!
-//! Every snapshot that is taken while a transaction runs has that transaction's id for its xmin, or an older one. So of all that
-//! have one xmin, the *owner* of that id is the cause. The others have only inherited it, and [`Owners`] keeps them from being named.
+//! Every snapshot that is taken while a transaction runs has that transaction's id for its xmin, or an older one. So of
+//! all that have one xmin, the *owner* of that id is the cause. The others have only inherited it, and [`Owners`] keeps
+//! them from being named.
 
 use std::cmp::Reverse;
 

@@ -1,7 +1,7 @@
 //! Follows the volume of WAL, and how far behind its replay is.
 //!
-//! A standby's lag is the time for which the oldest WAL that it has not replayed has been on this server. That goes on growing
-//! while a standby says nothing. `replay_lag` does not, but is finer, and so counts too whenever it changes.
+//! A standby's lag is the time for which the oldest WAL that it has not replayed has been on this server. That goes on
+//! growing while a standby says nothing. `replay_lag` does not, but is finer, and so counts too whenever it changes.
 //! The server goes on showing its last value for a while after the standby has caught up.
 
 use std::time::Instant;
@@ -17,7 +17,8 @@ use super::sessions::Session;
 use crate::pg::proc::Proc;
 use crate::pg::replication::{Progress, progress, senders};
 
-/// WAL that ends with a page may end in the middle of a record, which cannot be replayed yet. Few records are longer than this.
+/// WAL that ends with a page may end in the middle of a record, which cannot be replayed yet. Few records are longer
+/// than this.
 const RECORD_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]

@@ -1,8 +1,9 @@
 //! Observes the state of the server, for `pg_waitaccum_metrics()`.
 //!
-//! What sessions count (connects, refusals, overflows) and what the kernel counts is exact. What is a level, such as the
-//! number of connections, is read from shared memory a few times a second. `sessions.rs` reads the processes, `horizon.rs`
-//! finds who holds back vacuum, `lag.rs` follows replication, and `kernel.rs` reads CPU times. All add to `readings.rs`.
+//! What sessions count (connects, refusals, overflows) and what the kernel counts is exact. What is a level, such as
+//! the number of connections, is read from shared memory a few times a second. `sessions.rs` reads the processes,
+//! `horizon.rs` finds who holds back vacuum, `lag.rs` follows replication, and `kernel.rs` reads CPU times. All add to
+//! `readings.rs`.
 
 mod horizon;
 mod kernel;

@@ -1,8 +1,9 @@
 //! Remembers the ids of the transactions that are, or have just been, the oldest.
 //!
-//! When a long transaction ends, the statements that are running and the feedback of standbys still have its id for their xmin.
-//! For a moment they are the oldest, with a greater age than it ever had. So its id stays here for as long again as it has been
-//! the oldest, or a minute at most. Whoever still has that xmin afterwards is a holder in their own right.
+//! When a long transaction ends, the statements that are running and the feedback of standbys still have its id for
+//! their xmin. For a moment they are the oldest, with a greater age than it ever had. So its id stays here for as long
+//! again as it has been the oldest, or a minute at most. Whoever still has that xmin afterwards is a holder in their
+//! own right.
 
 use pgrx::pg_sys::TimestampTz;
 

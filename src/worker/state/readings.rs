@@ -4,7 +4,8 @@ use foldhash::{HashMap, HashSet};
 use waitaccum_history::{Metric, Name, NamedOrigin, Row};
 use waitaccum_ledger::{Amount, NamedKey, Statement};
 
-/// Of the applications that connect in one period, this many are told apart. So are as many holders of the horizon and standbys.
+/// Of the applications that connect in one period, this many are told apart. So are as many holders of the horizon and
+/// standbys.
 const MOST_NAMES: usize = 200;
 
 #[derive(Default)]

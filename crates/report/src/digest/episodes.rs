@@ -1,15 +1,16 @@
 //! Finds the stretches of time in which a figure was far above its baseline.
 //!
-//! The baseline is the figure's 25th percentile in the window. So that trouble which fills most of the window is found too, the search
-//! is repeated with the level at the series' start, and with the level since the figure was first above 0. A long episode, such as a
-//! busy morning, is searched again with its own baseline.
+//! The baseline is the figure's 25th percentile in the window. So that trouble which fills most of the window is found
+//! too, the search is repeated with the level at the series' start, and with the level since the figure was first above
+//! 0. A long episode, such as a busy morning, is searched again with its own baseline.
 
 use std::ops::Range;
 
 use super::series::Series;
 
 const MINUTE: u64 = 60_000_000;
-/// An episode that lasts this long is searched for episodes of its own. A calm is at least this long, if there is so much.
+/// An episode that lasts this long is searched for episodes of its own. A calm is at least this long, if there is so
+/// much.
 const LONG: u64 = 15 * MINUTE;
 const DEEPEST: usize = 3;
 /// Beside an episode, what has less than this part of its excess counts as calm.
@@ -133,8 +134,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// The runs of buckets whose excess is above `faint`. Pauses of two buckets, or of a tenth of the window up to five minutes,
-    /// do not end a run.
+    /// The runs of buckets whose excess is above `faint`. Pauses of two buckets, or of a tenth of the window up to five
+    /// minutes, do not end a run.
     fn runs(&self, buckets: Range<usize>, faint: f64) -> Vec<Range<usize>> {
         let (all, mut runs) = (&self.series.buckets, Vec::<Range<usize>>::new());
         let pause = (self.series.covered(&self.series.window()) / 10).min(5 * MINUTE) as i64;
@@ -204,7 +205,8 @@ impl<'a> Search<'a> {
         if 10 * self.series.covered(&before) >= self.series.covered(&after) { before } else { after }
     }
 
-    /// How many of `buckets` it takes to cover that many microseconds, unless one has more excess than `faint` before that.
+    /// How many of `buckets` it takes to cover that many microseconds, unless one has more excess than `faint` before
+    /// that.
     fn take(&self, buckets: impl Iterator<Item = usize>, micros: u64, faint: f64) -> usize {
         let mut covered = 0;
         let is_wanted = |&at: &usize| {

@@ -8,8 +8,8 @@
 //! | Follow | The whole window's `profile.rs`, and the `series.rs` in which `signals.rs` looks for `episodes.rs` |
 //! | Examine | For each episode and the calm before it, a profile or some queries' `figures.rs` |
 //!
-//! `sifting.rs` turns history's rows into the report's `keys.rs` for all of them. Single events need no pass: `singles.rs` filters
-//! them, and `pile_ups.rs` and `deadlocks.rs` group the lock waits.
+//! `sifting.rs` turns history's rows into the report's `keys.rs` for all of them. Single events need no pass:
+//! `singles.rs` filters them, and `pile_ups.rs` and `deadlocks.rs` group the lock waits.
 
 pub mod deadlocks;
 pub mod episodes;

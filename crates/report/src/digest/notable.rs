@@ -1,7 +1,8 @@
-//! Finds the values that are heavy enough for a report to tell apart, so that its memory does not grow with the rest, and among
-//! them the few whose course it follows.
+//! Finds the values that are heavy enough for a report to tell apart, so that its memory does not grow with the rest,
+//! and among them the few whose course it follows.
 //!
-//! An incident's culprit need not be heavy in a long window. But its load has a far greater variance than that of a steady query.
+//! An incident's culprit need not be heavy in a long window. But its load has a far greater variance than that of a
+//! steady query.
 
 use std::io;
 

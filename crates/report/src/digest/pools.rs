@@ -43,7 +43,8 @@ impl Pool {
         })
     }
 
-    /// Whether the time says something about the statement. All commits share one disk, and a slow client is slow for any statement.
+    /// Whether the time says something about the statement. All commits share one disk, and a slow client is slow for
+    /// any statement.
     pub fn is_statements_own(self) -> bool {
         !matches!(self, Self::Commits | Self::Clients)
     }

@@ -9,7 +9,8 @@ use super::keys::{Facet, Id};
 use super::pools::{ByPool, Pool};
 use super::timeline::Load;
 
-/// How far before the window the series begins, so that trouble that fills the window has something to be compared with.
+/// How far before the window the series begins, so that trouble that fills the window has something to be compared
+/// with.
 pub const LOOKBACK: i64 = 15 * 60_000_000;
 /// About how many buckets the window has. Gaps in history can make it four times as many.
 const BUCKETS: u64 = 1000;
@@ -206,14 +207,15 @@ impl Series {
         self.percentile(self.window(), 0.25, |at| Some(value(&self.buckets[at]))).unwrap_or(0.0)
     }
 
-    /// How many more sessions than usual must be busy to be trouble: half a session, or half of the usual ones on a quiet
-    /// server, or a tenth of them on a busy one.
+    /// How many more sessions than usual must be busy to be trouble: half a session, or half of the usual ones on a
+    /// quiet server, or a tenth of them on a busy one.
     pub fn least_growth(&self) -> f64 {
         let usual = self.usual(Bucket::sessions);
         (usual / 2.0).clamp(0.02, 0.5).max(usual / 10.0)
     }
 
-    /// The least time that must be lost to be worth a word, in microseconds: 2% of the window, within a second and a minute.
+    /// The least time that must be lost to be worth a word, in microseconds: 2% of the window, within a second and a
+    /// minute.
     pub fn least_loss(&self) -> f64 {
         (self.covered(&self.window()) as f64 / 50.0).clamp(1e6, 60e6)
     }

@@ -1,7 +1,8 @@
 //! Gives each symptom to its cause.
 //!
-//! Evidence is the symptom of other evidence if [`effect`] allows it, if it did not begin before that, and if at least half of its time
-//! lies within the cause's. So trouble that was there first stays a finding of its own. Two accounts of one query only have to overlap.
+//! Evidence is the symptom of other evidence if [`effect`] allows it, if it did not begin before that, and if at least
+//! half of its time lies within the cause's. So trouble that was there first stays a finding of its own. Two accounts
+//! of one query only have to overlap.
 
 use super::evidence::Topic::*;
 use super::evidence::{Evidence, length, overlap};

@@ -1,7 +1,8 @@
 //! Says what happened.
 //!
-//! Each kind of finding has one file, which begins with its rule. A rule knows nothing of the others, and yields `evidence.rs`.
-//! `links.rs` then gives each symptom to its cause, and `ranking.rs` turns the causes that lost the most time into findings.
+//! Each kind of finding has one file, which begins with its rule. A rule knows nothing of the others, and yields
+//! `evidence.rs`. `links.rs` then gives each symptom to its cause, and `ranking.rs` turns the causes that lost the most
+//! time into findings.
 //!
 //! | Folder | Its rules begin from |
 //! | --- | --- |
@@ -9,11 +10,13 @@
 //! | `waits` | A kind of wait that grew, or single lock waits |
 //! | `server` | The server's state, its processors and its crashes |
 //!
-//! `onset.rs` finds what happened just before, and `sql_words.rs` the tables that a text names.
+//! `onset.rs` finds what happened just before, `sql_words.rs` the tables that a text names, and `pairs.rs` sets a figure beside
+//! that of the calm.
 
 mod evidence;
 mod links;
 mod onset;
+mod pairs;
 mod queries;
 mod ranking;
 mod server;

@@ -1,8 +1,8 @@
 //! Finds what happened just before an episode began, and bears on its culprit.
 //!
-//! "Just before" is a tenth of the window, within two seconds and ten minutes, and at most half of the calm: what was followed by a
-//! long calm is no cause. A note always counts. DDL and an `ANALYZE` count if they name one of the culprit's tables, indexes, functions or
-//! settings, and a reload if it has changed one of those settings.
+//! "Just before" is a tenth of the window, within two seconds and ten minutes, and at most half of the calm: what was
+//! followed by a long calm is no cause. A note always counts. DDL and an `ANALYZE` count if they name one of the
+//! culprit's tables, indexes, functions or settings, and a reload if it has changed one of those settings.
 
 use waitaccum_history::{Alteration, Event, Mark, MarkKind};
 

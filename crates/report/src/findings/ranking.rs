@@ -105,7 +105,7 @@ fn in_processes(pids: &[u32]) -> String {
     match pids.len() {
         0 => String::new(),
         1 => format!(" (pid {listed})"),
-        ..=MOST_PIDS => format!(" (pids {listed})"),
+        2..=MOST_PIDS => format!(" (pids {listed})"),
         all => format!(" (pids {listed} and {} more)", all - MOST_PIDS),
     }
 }

@@ -1,4 +1,5 @@
-//! Picks names out of normalised statements and plans. It parses nothing, and is only good for telling whether two texts are about one table.
+//! Picks names out of normalised statements and plans. It parses nothing, and is only good for telling whether two
+//! texts are about one table.
 
 /// In lower case, without quotes. The parts of a qualified name stay together.
 pub fn words_of(text: &str) -> impl Iterator<Item = String> {

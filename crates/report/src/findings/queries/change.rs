@@ -3,63 +3,21 @@
 use std::io;
 use std::ops::Range;
 
-use foldhash::HashMap;
-use waitaccum_history::Event;
 use waitaccum_ledger::{EventName, NamedKey};
 
 use crate::digest::Change;
 use crate::digest::episodes::Episode;
-use crate::digest::figures::{Figures, main_key};
-use crate::digest::keys::{Facet, Id, Tally};
+use crate::digest::figures::Figures;
+use crate::digest::keys::{Facet, Id};
 use crate::digest::pools::Pool;
 use crate::digest::series::{Bucket, Track};
-use crate::document::{Culprit, Kind};
-use crate::findings::evidence::{Evidence, More, Topic, cost, filter_by, is_notable, overlap};
-use crate::findings::onset::{Bearing, just_before};
-use crate::findings::sql_words::{relations_of_plan, tables_of_statement};
+use crate::findings::evidence::is_notable;
+use crate::findings::pairs::{beside, difference, ratio, with_unit};
 use crate::units::{bytes, duration};
 use crate::words::Words;
 
 /// Fewer executions do not say what is usual.
 const LEAST_EXECUTIONS: u64 = 3;
-const LONG_MICROS: f64 = 1e6;
-
-/// How far an explanation gets to the bottom of it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Depth {
-    /// Where the time went.
-    Place,
-    /// Which executions it went to, if the episode is too short to be sure.
-    UncertainTail,
-    /// What was done more.
-    Factor,
-    Plan,
-    /// Which executions it went to. The others' figures say nothing about those.
-    Tail,
-}
-
-pub struct Explanation {
-    pub topic: Topic,
-    pub kind: Kind,
-    pub depth: Depth,
-    /// Of the query's growth.
-    pub share: f64,
-    /// How many more sessions it kept busy.
-    pub sessions: f64,
-    pub needs_symptom: bool,
-    pub noun: &'static str,
-    /// What the query did. It follows the noun and such words as "from shop".
-    pub predicate: String,
-    /// Sentences with the figures.
-    pub figures: String,
-    pub advice: String,
-    /// The settings that bear on it, as in [`Bearing`].
-    pub settings: &'static [&'static str],
-    /// The table that it is about.
-    pub relation: Option<String>,
-    /// The function that shows more, and its arguments before the filter.
-    pub more: (&'static str, &'static str),
-}
 
 pub struct QueryChange<'a> {
     pub words: &'a Words<'a>,
@@ -80,28 +38,6 @@ pub fn is_work(activity: &NamedKey) -> bool {
 
 pub fn is_in(pool: Pool) -> impl Fn(&NamedKey) -> bool + Copy {
     move |activity| Pool::of(activity) == Some(pool)
-}
-
-pub fn ratio([during, calm]: [f64; 2]) -> f64 {
-    if during == 0.0 { 0.0 } else { during / calm }
-}
-
-pub fn difference([during, calm]: [f64; 2]) -> f64 {
-    during - calm
-}
-
-/// Such as `6.80 ms (before: 98 us)`.
-pub fn beside(episode: &Episode, [during, calm]: [String; 2]) -> String {
-    match (episode.calm.is_empty(), episode.is_after_calm()) {
-        (true, _) => during,
-        (_, true) => format!("{during} (before: {calm})"),
-        (_, false) => format!("{during} (afterwards: {calm})"),
-    }
-}
-
-/// Such as `2,000 rows (before: 10)`.
-pub fn with_unit(episode: &Episode, [during, calm]: [String; 2], unit: &str) -> String {
-    beside(episode, [format!("{during} {unit}"), calm])
 }
 
 impl<'a> QueryChange<'a> {
@@ -136,7 +72,8 @@ impl<'a> QueryChange<'a> {
         [0, 1].map(|index| amount(self.figures[index]) as f64 / self.executions(index))
     }
 
-    /// They are counted at their starts. Long ones may have begun earlier, and then each busy session has had at least one.
+    /// They are counted at their starts. Long ones may have begun earlier, and then each busy session has had at least
+    /// one.
     fn executions(&self, index: usize) -> f64 {
         let (figures, server) = (self.figures[index], &self.server[index]);
         let busy = server.rate(figures.elapsed_micros(&self.words.digest.names)).round();
@@ -185,7 +122,8 @@ impl<'a> QueryChange<'a> {
         self.is_slower() && ratio(self.means()) >= 1.5 * self.stretch()
     }
 
-    /// Whether its loss is half a session, or half of the whole server's growth. More load makes everything a little slower.
+    /// Whether its loss is half a session, or half of the whole server's growth. More load makes everything a little
+    /// slower.
     pub fn stands_out(&self) -> bool {
         self.loss(is_own) >= (difference(self.server.each_ref().map(Bucket::sessions)) / 2.0).min(0.5)
     }
@@ -234,132 +172,5 @@ impl<'a> QueryChange<'a> {
             blocks.map(|blocks| bytes(blocks * self.words.digest.request.block_bytes as f64)),
             what,
         )
-    }
-
-    /// An explanation of why each execution took longer, which still lacks its words.
-    pub fn slowdown(&self, topic: Topic, depth: Depth, explained_sessions: f64) -> Explanation {
-        Explanation {
-            topic,
-            kind: Kind::Load,
-            depth,
-            share: self.share(explained_sessions),
-            sessions: self.loss(is_own),
-            needs_symptom: false,
-            noun: "a query",
-            predicate: String::new(),
-            figures: format!("One execution took {}.", self.durations(self.means())),
-            advice: String::new(),
-            settings: &[],
-            relation: None,
-            more: ("top", "by => 'event', "),
-        }
-    }
-
-    /// The application and the tag that have most of its growth, or else most of its time.
-    pub fn culprit(&self) -> io::Result<Culprit> {
-        let has_more = ratio(self.sessions(is_own)) >= 1.5;
-        let main = |of: fn(&Figures) -> &HashMap<Id, Tally>| {
-            let sessions = |id: &Id| self.rates(|figures| of(figures).get(id).map_or(0, |sum| sum.micros));
-            let weight = |id: &Id| if has_more { difference(sessions(id)) } else { sessions(id)[0] };
-            main_key(of(self.figures[0]).keys().map(|id| (*id, (1e9 * weight(id)) as u64)))
-        };
-        let origin = [Some(self.id), main(|figures| &figures.applications), main(|figures| &figures.tags)];
-        let slow = self.words.digest.slow.iter().filter(|slow| {
-            let (start, end) = slow.times();
-            overlap(&(start..end), &self.episode.time) > 0
-                && self.words.id_of(slow.text_key()) == Some(self.id)
-        });
-        let by_pid = Vec::from_iter(slow.map(|slow| (slow.pid, slow.elapsed_micros)));
-        let total = self.figures[0].elapsed_micros(&self.words.digest.names);
-        let pid = by_pid.first().map(|&(pid, _)| pid).filter(|&pid| {
-            by_pid.iter().all(|&(its, _)| its == pid)
-                && 2 * by_pid.iter().map(|it| it.1).sum::<u64>() >= total
-        });
-        Ok(Culprit { pid, ..Culprit::of(self.words, origin)? })
-    }
-
-    /// Its text, and that of the client's statement if it mostly ran nested.
-    pub fn statement(&self) -> io::Result<String> {
-        let all = self.figures[0].micros(&self.words.digest.names, |_| true);
-        self.words.with_caller(self.id, &self.figures[0].callers, all)
-    }
-
-    pub fn database(&self) -> Option<u32> {
-        main_key(self.figures[0].databases.iter().map(|(&database, &micros)| (database, micros)))
-    }
-
-    /// Those of its text and of its plans.
-    pub fn relations(&self) -> io::Result<Vec<String>> {
-        let text = self.words.query_of(Some(self.id))?;
-        let mut relations = text.map(|query| tables_of_statement(&query.text)).unwrap_or_default();
-        for &plan in self.figures.iter().flat_map(|figures| figures.plans.keys()) {
-            relations.extend(self.words.plan(plan)?.iter().flat_map(|text| relations_of_plan(text)));
-        }
-        Ok(relations)
-    }
-
-    /// What happened just before, as sentences that each follow a space.
-    pub fn just_before(&self, settings: &[&str], has_statistics: bool) -> io::Result<String> {
-        let mut statements =
-            Vec::from_iter(self.words.query_of(Some(self.id))?.map(|query| query.text.to_string()));
-        if let Some(caller) = main_key(self.figures[0].callers.iter().map(|(&key, &micros)| (key, micros))) {
-            statements.extend(self.words.text(caller)?.map(|text| text.to_string()));
-        }
-        let mut relations = self.relations()?;
-        relations.extend(statements.iter().flat_map(|text| tables_of_statement(text)));
-        let interval = self.server[1].covered.checked_div(self.figures[1].executions).unwrap_or(0) as i64;
-        let bearing =
-            Bearing { relations, has_statistics, statements, settings, database: self.database(), interval };
-        Ok(just_before(self.words, self.episode, &bearing))
-    }
-
-    pub fn evidence(&self, explanation: Explanation) -> io::Result<Evidence> {
-        let Explanation {
-            topic,
-            kind,
-            sessions,
-            needs_symptom,
-            noun,
-            predicate,
-            figures,
-            advice,
-            relation,
-            ..
-        } = explanation;
-        let (words, culprit, statement) =
-            (self.words, Culprit { relation, ..self.culprit()? }, self.statement()?);
-        let before = self.just_before(explanation.settings, topic == Topic::Plan)?;
-        let (function, arguments) = explanation.more;
-        let mut more = More::of(function, format!("{arguments}{}", filter_by(words, Facet::Query, self.id)));
-        // Both plans are then listed.
-        more.since =
-            (topic == Topic::Plan && self.episode.is_after_calm()).then_some(self.server[1].time.start);
-        let pids =
-            if matches!(topic, Topic::Rate | Topic::Tail(_)) { Vec::new() } else { words.running(self.id) };
-        let running = is_in(Pool::Running);
-        let evidence = Evidence::of(topic, kind, words, self.episode, sessions);
-        Ok(Evidence {
-            // Long executions leave no gaps, so one would be running.
-            is_going_on: evidence.is_going_on
-                && (self.means()[0] < LONG_MICROS || !words.running(self.id).is_empty()),
-            running: difference(self.sessions(running)).max(if self.has_baseline() {
-                self.loss(running)
-            } else {
-                0.0
-            }),
-            needs_symptom,
-            identity: format!("query {}", self.id),
-            text: format!(
-                "{noun}{} {predicate}: {statement}.{before} {figures} {}",
-                culprit.origin(),
-                cost(self.episode, sessions)
-            ),
-            advice,
-            culprit,
-            queries: vec![self.id],
-            pids,
-            more,
-            ..evidence
-        })
     }
 }

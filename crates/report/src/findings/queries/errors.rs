@@ -1,12 +1,13 @@
 //! Many executions failed with one error.
 //!
-//! There are at least 20, at five times the rate of the calm, and the query that has the most failed in 5% of its executions. With no calm to compare, it
-//! must be a fifth of its executions, and an error that comes from load and not from the data: a conflict, a timeout or a lack of resources.
-//! Deadlocks have a rule of their own, and errors in a transaction that has failed already are left out.
+//! There are at least 20, at five times the rate of the calm, and the query that has the most failed in 5% of its
+//! executions. With no calm to compare, it must be a fifth of its executions, and an error that comes from load and not
+//! from the data: a conflict, a timeout or a lack of resources. Deadlocks have a rule of their own, and errors in a
+//! transaction that has failed already are left out.
 
 use std::io;
 
-use super::change::{QueryChange, is_in, is_own, ratio, with_unit};
+use super::change::{QueryChange, is_in, is_own};
 use super::slower::roots;
 use crate::digest::Change;
 use crate::digest::figures::main_key;
@@ -14,6 +15,7 @@ use crate::digest::keys::Facet;
 use crate::digest::pools::Pool;
 use crate::document::{Culprit, Kind};
 use crate::findings::evidence::{Evidence, More, Topic, filter_by, length};
+use crate::findings::pairs::{ratio, with_unit};
 use crate::units::{amount, count, counted, percent};
 use crate::words::Words;
 

@@ -1,13 +1,13 @@
 //! One tag or application sent far more statements, while the others did not.
 //!
-//! If it ran in the calm, the rule is that of `rate.rs`. If it is new, its time must take as much of the server as that of a new query must.
-//! Otherwise it is only the cause of a symptom. The query that has most of its growth is named.
+//! If it ran in the calm, the rule is that of `rate.rs`. If it is new, its time must take as much of the server as that
+//! of a new query must. Otherwise it is only the cause of a symptom. The query that has most of its growth is named.
 
 use std::io;
 
 use foldhash::HashMap;
 
-use super::change::{QueryChange, difference, ratio, with_unit};
+use super::change::QueryChange;
 use super::newcomer::is_felt;
 use super::rate::Rise;
 use crate::digest::Change;
@@ -17,6 +17,7 @@ use crate::digest::series::Track;
 use crate::document::{Culprit, Kind};
 use crate::findings::evidence::{Evidence, More, Topic, filter_by, is_notable};
 use crate::findings::onset::{Bearing, just_before};
+use crate::findings::pairs::{difference, ratio, with_unit};
 use crate::units::{amount, average};
 use crate::words::Words;
 

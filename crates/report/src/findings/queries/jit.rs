@@ -1,12 +1,14 @@
 //! A query spent its time on JIT compilation.
 //!
-//! The query is at least twice as slow as in the calm, and its time for compiling has doubled even after allowing for a lack of CPU. Its
-//! share is that time's part of the growth.
+//! The query is at least twice as slow as in the calm, and its time for compiling has doubled even after allowing for a
+//! lack of CPU. Its share is that time's part of the growth.
 
 use std::io;
 
-use super::change::{Depth, Explanation, QueryChange, ratio};
+use super::change::QueryChange;
+use super::explanation::{Depth, Explanation};
 use crate::findings::evidence::Topic;
+use crate::findings::pairs::ratio;
 
 pub const ADVICE: &str = "Raise jit_above_cost, or turn jit off for that application.";
 

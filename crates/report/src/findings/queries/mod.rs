@@ -1,10 +1,13 @@
 //! Rules for a query, an application or a tag whose time, rate or errors grew.
 //!
-//! A query's time is its executions times the time of each. Each rule from `plan.rs` to `slower.rs` offers one factor as the explanation
-//! of its growth. Of those that explain at least a fifth, the deepest is taken, and among equally deep ones the one that explains the most.
+//! A query's time is its executions times the time of each. Each rule from `plan.rs` to `slower.rs` offers one factor
+//! as the explanation of its growth. Of those that explain at least a fifth, the deepest is taken, and among equally
+//! deep ones the one that explains the most.
 
 pub mod change;
+mod circumstances;
 mod errors;
+mod explanation;
 mod flood;
 mod jit;
 mod newcomer;
@@ -17,7 +20,8 @@ mod work;
 
 use std::io;
 
-use self::change::{Explanation, QueryChange};
+use self::change::QueryChange;
+use self::explanation::Explanation;
 pub use self::slower::kind_of;
 use super::evidence::Evidence;
 use crate::digest::keys::Facet;

@@ -1,19 +1,23 @@
 //! A query that the calm did not have took much of the server.
 //!
-//! It ran fewer than three times in the calm, or only at its end, and its time grew tenfold. A lone batch is no trouble, so one of these must hold too:
-//! it kept three quarters of the cores busy, or a quarter of them and 1.5 sessions; it read or spilled 1,000 blocks in each execution; or it
-//! kept 40% of the cores busy and has not finished, was canceled, or made the others twice as slow. On a server that nobody else uses, the first of
-//! these takes more sessions than cores. Otherwise it is only the cause of a symptom. Reading, spilling, planning or JIT is named if it has a fifth of its time.
+//! It ran fewer than three times in the calm, or only at its end, and its time grew tenfold. A lone batch is no
+//! trouble, so one of these must hold too: it kept three quarters of the cores busy, or a quarter of them and 1.5
+//! sessions; it read or spilled 1,000 blocks in each execution; or it kept 40% of the cores busy and has not finished,
+//! was canceled, or made the others twice as slow. On a server that nobody else uses, the first of these takes more
+//! sessions than cores. Otherwise it is only the cause of a symptom. Reading, spilling, planning or JIT is named if it
+//! has a fifth of its time.
 
 use std::io;
 
-use super::change::{Depth, Explanation, QueryChange, difference, is_own, is_work, ratio};
+use super::change::{QueryChange, is_own, is_work};
+use super::explanation::{Depth, Explanation};
 use super::slower::{advice_for, kind_of};
 use super::{LEAST_SHARE, jit, planning, work};
 use crate::digest::pools::{Pool, is_read, is_spill};
 use crate::digest::series::Bucket;
 use crate::document::Kind;
 use crate::findings::evidence::{Topic, is_notable};
+use crate::findings::pairs::{difference, ratio};
 use crate::units::{amount, average, bytes, counted, duration, event_label, percent};
 
 /// So many executions a second show that the server has others to serve.
@@ -93,7 +97,8 @@ pub fn is_felt(server: &[Bucket; 2], sessions: f64) -> bool {
     sessions >= if is_in_use(server) { (0.75 * cores).min((cores / 4.0).max(1.5)) } else { 1.25 * cores }
 }
 
-/// Reading from the kernel's cache, and spilling, take little time in waits. An execution's blocks are known only at its end.
+/// Reading from the kernel's cache, and spilling, take little time in waits. An execution's blocks are known only at
+/// its end.
 fn has_heavy_io(change: &QueryChange) -> bool {
     let is_io = QueryChange::is_event(|event| is_read(event) || is_spill(event));
     let waits = change.each(|figures| figures.sum(&change.words.digest.names, is_io).waits)[0];
@@ -175,7 +180,9 @@ impl Activity {
                 kind: Kind::Load,
                 predicate: format!("{share} of that in CPU time"),
                 figures,
-                advice: "Run EXPLAIN on the query, check it for a missing index or join condition, and give it a statement_timeout.".into(),
+                advice: "Run EXPLAIN on the query, check it for a missing index \
+                    or join condition, and give it a statement_timeout."
+                    .into(),
             },
             _ => Self {
                 kind: if pool == Pool::Storage { kind_of(pool) } else { Kind::Load },

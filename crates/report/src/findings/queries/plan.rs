@@ -1,15 +1,17 @@
 //! A query got a slower plan.
 //!
-//! The query is at least twice as slow as in the calm. One plan has most of its time, and had less than a fifth of its executions in the
-//! calm. An execution with that plan touches twice as many blocks as one with the calm's commonest plan, or takes twice as long even
-//! after allowing for a lack of CPU.
+//! The query is at least twice as slow as in the calm. One plan has most of its time, and had less than a fifth of its
+//! executions in the calm. An execution with that plan touches twice as many blocks as one with the calm's commonest
+//! plan, or takes twice as long even after allowing for a lack of CPU.
 
 use std::io;
 
-use super::change::{Depth, Explanation, QueryChange, beside, is_work, ratio};
+use super::change::{QueryChange, is_work};
+use super::explanation::{Depth, Explanation};
 use crate::digest::figures::{PlanFigures, main_key};
 use crate::document::Kind;
 use crate::findings::evidence::Topic;
+use crate::findings::pairs::{beside, ratio};
 use crate::findings::sql_words::words_of;
 
 const SETTINGS: [&str; 11] = [
@@ -44,7 +46,8 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
         ),
         _ => (
             "slower",
-            "Run EXPLAIN on the query, and restore what its faster plan needs: an index, good statistics or a setting.",
+            "Run EXPLAIN on the query, and restore what its faster \
+             plan needs: an index, good statistics or a setting.",
         ),
     };
     let mut figures = format!("One execution took {}", change.durations(flip.each(|plan| plan.micros)));
@@ -84,7 +87,8 @@ impl Flip {
         self.figures.map(|plan| amount(&plan) as f64 / plan.starts.max(1) as f64)
     }
 
-    /// Such as `, which has Seq Scan on a in place of Index Scan using i on a`, and the table of the first new node that has one.
+    /// Such as `, which has Seq Scan on a in place of Index Scan using i on a`, and the table of the first new node
+    /// that has one.
     pub fn differences(&self, change: &QueryChange) -> io::Result<(String, Option<String>)> {
         let (Some(slow), Some(usual)) = (change.words.plan(self.ids[0])?, change.words.plan(self.ids[1])?)
         else {

@@ -1,14 +1,16 @@
 //! A query took longer to plan.
 //!
-//! The query is at least twice as slow as in the calm. Its time for parsing and planning, without waits for locks, has doubled even after
-//! allowing for a lack of CPU. Its share is that time's part of the growth.
+//! The query is at least twice as slow as in the calm. Its time for parsing and planning, without waits for locks, has
+//! doubled even after allowing for a lack of CPU. Its share is that time's part of the growth.
 
 use std::io;
 
 use waitaccum_ledger::{NamedKey, Phase};
 
-use super::change::{Depth, Explanation, QueryChange, is_work, ratio};
+use super::change::{QueryChange, is_work};
+use super::explanation::{Depth, Explanation};
 use crate::findings::evidence::Topic;
+use crate::findings::pairs::ratio;
 
 pub const ADVICE: &str =
     "Prepare the query, or give the planner fewer partitions, indexes or joins to consider.";

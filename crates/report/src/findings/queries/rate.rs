@@ -1,17 +1,20 @@
 //! A query ran far more often, while the others did not.
 //!
-//! Its rate is set beside the median growth of the other queries' rates, which must have made a tenth of the calm's executions. It is a
-//! finding if it grew five times as much, and either the added time is notable or it added half as many executions as the whole
-//! server usually has. From twice as much it is the cause of a symptom, such as a lack of CPU.
+//! Its rate is set beside the median growth of the other queries' rates, which must have made a tenth of the calm's
+//! executions. It is a finding if it grew five times as much, and either the added time is notable or it added half as
+//! many executions as the whole server usually has. From twice as much it is the cause of a symptom, such as a lack of
+//! CPU.
 
 use std::io;
 
-use super::change::{Depth, Explanation, QueryChange, difference, is_own, ratio, with_unit};
+use super::change::{QueryChange, is_own};
+use super::explanation::{Depth, Explanation};
 use crate::digest::episodes::Episode;
 use crate::digest::keys::{Facet, Id};
 use crate::digest::series::{Bucket, Series};
 use crate::document::Kind;
 use crate::findings::evidence::{Topic, is_notable};
+use crate::findings::pairs::{difference, ratio, with_unit};
 use crate::units::{amount, average};
 use crate::words::Words;
 
@@ -25,7 +28,8 @@ pub struct Rise {
 }
 
 impl Rise {
-    /// `None` unless it has grown twice as much as the others, and its time has doubled. A query that got quicker also runs more often.
+    /// `None` unless it has grown twice as much as the others, and its time has doubled. A query that got quicker also
+    /// runs more often.
     pub fn of(words: &Words, episode: &Episode, (facet, id): (Facet, Id)) -> io::Result<Option<Self>> {
         let series = &words.digest.series;
         let server = [series.sum(&episode.core)?, series.sum(&episode.calm)?];

@@ -1,19 +1,22 @@
 //! A query got slower, and its figures show only where the time went.
 //!
-//! It is at least twice as slow as in the calm, or four times if that cost less than half a session, and it stands out from the server's growth.
-//! The event that grew the most is named, and its part of the growth is the share. If that is running time, it must have doubled even after allowing for a lack of CPU.
+//! It is at least twice as slow as in the calm, or four times if that cost less than half a session, and it stands out
+//! from the server's growth. The event that grew the most is named, and its part of the growth is the share. If that is
+//! running time, it must have doubled even after allowing for a lack of CPU.
 
 use std::io;
 
 use waitaccum_ledger::EventName;
 
-use super::change::{Depth, Explanation, QueryChange, is_own, ratio};
+use super::change::{QueryChange, is_own};
+use super::explanation::{Depth, Explanation};
 use crate::advice::remedy;
 use crate::digest::figures::main_key;
 use crate::digest::keys::Facet;
 use crate::digest::pools::{Pool, is_read};
 use crate::document::Kind;
 use crate::findings::evidence::Topic;
+use crate::findings::pairs::ratio;
 use crate::units::{amount, event_label};
 
 pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
@@ -63,7 +66,9 @@ pub fn kind_of(pool: Pool) -> Kind {
 
 pub fn advice_for(event: &EventName) -> String {
     match event.kind.as_str() {
-        "None" => "Run EXPLAIN (ANALYZE, BUFFERS) on the query, and check its parameters and the functions, triggers and constraints that it runs.".into(),
+        "None" => "Run EXPLAIN (ANALYZE, BUFFERS) on the query, and check its \
+         parameters and the functions, triggers and constraints that it runs."
+            .into(),
         _ if is_read(event) => "Check what else has filled shared_buffers, and the storage's latency.".into(),
         _ => remedy(event),
     }

@@ -1,19 +1,22 @@
 //! Only a query's slowest executions got slower.
 //!
-//! Its 99th percentile is at least five times that of the calm, while its median has less than doubled. The *slow* executions are those
-//! that took over twice the calm's 99th percentile. There are at least five, they are less than a fifth of all, and the calm was long enough to have
-//! had five at their rate. Their time, without waits for a commit or a client, is its share. It must stand out from the server's growth.
+//! Its 99th percentile is at least five times that of the calm, while its median has less than doubled. The *slow*
+//! executions are those that took over twice the calm's 99th percentile. There are at least five, they are less than a
+//! fifth of all, and the calm was long enough to have had five at their rate. Their time, without waits for a commit or
+//! a client, is its share. It must stand out from the server's growth.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use super::change::{Depth, Explanation, QueryChange, is_own, ratio};
+use super::change::{QueryChange, is_own};
+use super::explanation::{Depth, Explanation};
 use super::plan::Flip;
 use super::slower::{advice_for, roots};
 use crate::digest::pools::Pool;
 use crate::digest::timeline::TYPES;
 use crate::document::Kind;
 use crate::findings::evidence::{Topic, is_notable};
+use crate::findings::pairs::ratio;
 use crate::units::{counted, duration, event_label, percent};
 
 const LEAST_SLOW: f64 = 5.0;
@@ -51,7 +54,8 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
         kind => format!("in waits of the type {kind}"),
     };
     let mut figures = format!(
-        "Its p99 was {}, and its p50 {}. The slowest {}, which were {}, took {} each, and spent {} of that {doing}.",
+        "Its p99 was {}, and its p50 {}. The slowest {}, which \
+         were {}, took {} each, and spent {} of that {doing}.",
         change.durations(p99),
         change.durations(median),
         percent(part),
@@ -73,7 +77,9 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
         predicate: "got slower in only its slowest executions".into(),
         figures: figures + &of_roots,
         advice: match pool {
-            Pool::Running => "Find the parameters of the slow executions, for example with auto_explain, and tune the query for those.".into(),
+            Pool::Running => "Find the parameters of the slow executions, for example \
+                with auto_explain, and tune the query for those."
+                .into(),
             _ => advice_for(&event.event),
         },
         relation,

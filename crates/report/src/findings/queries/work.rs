@@ -1,17 +1,20 @@
 //! A query did more work in each execution.
 //!
-//! The query is at least twice as slow as in the calm, and it touched twice as many blocks, handled twice as many rows, or wrote twice as
-//! much WAL. If time were in proportion to that figure, its growth would explain some part of the added time, and that is its share. Spilling
-//! to temporary files counts by the time of its waits, or by the time that sorting so many bytes takes, whichever is more.
+//! The query is at least twice as slow as in the calm, and it touched twice as many blocks, handled twice as many rows,
+//! or wrote twice as much WAL. If time were in proportion to that figure, its growth would explain some part of the
+//! added time, and that is its share. Spilling to temporary files counts by the time of its waits, or by the time that
+//! sorting so many bytes takes, whichever is more.
 
 use std::io;
 
 use super::LEAST_SHARE;
-use super::change::{Depth, Explanation, QueryChange, difference, is_own, is_work, ratio, with_unit};
+use super::change::{QueryChange, is_own, is_work};
+use super::explanation::{Depth, Explanation};
 use crate::digest::figures::Figures;
 use crate::digest::pools::{is_read, is_spill};
 use crate::document::Kind;
 use crate::findings::evidence::Topic;
+use crate::findings::pairs::{difference, ratio, with_unit};
 use crate::units::{amount, bytes};
 
 pub const SPILL_ADVICE: &str = "Raise work_mem for that application, or make the query sort or hash less.";
@@ -67,7 +70,8 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
             sessions: explained_by(change, blocks, 4.0),
             figure: format!("touched {}", change.sizes(blocks, "of data")),
             predicate: "touched more data in each execution",
-            advice: "Run EXPLAIN (ANALYZE, BUFFERS) on the query, and check its tables for growth, bloat and a missing index.",
+            advice: "Run EXPLAIN (ANALYZE, BUFFERS) on the query, and check \
+                its tables for growth, bloat and a missing index.",
             settings: &[],
         },
     ];

@@ -1,7 +1,8 @@
 //! An application opened a connection for each request.
 //!
-//! It connected at least 15 times a second, at three times the rate of the calm if there is one, and ran fewer than 50 statements on each connection, which it then closed. Starting
-//! those processes took the postmaster at least 2% of all the server's CPU time. The time lost is the growth of the CPU time outside statements.
+//! It connected at least 15 times a second, at three times the rate of the calm if there is one, and ran fewer than 50
+//! statements on each connection, which it then closed. Starting those processes took the postmaster at least 2% of all
+//! the server's CPU time. The time lost is the growth of the CPU time outside statements.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -18,7 +19,7 @@ use crate::digest::signals::{if_at_least, or_window};
 use crate::document::{Culprit, Kind};
 use crate::findings::evidence::{Evidence, More, Topic, length};
 use crate::findings::onset::{Bearing, just_before};
-use crate::findings::queries::change::{difference, with_unit};
+use crate::findings::pairs::{difference, with_unit};
 use crate::units::{amount, average, count, counted, percent};
 use crate::words::Words;
 
@@ -87,7 +88,8 @@ fn of(words: &Words, subject: &MetricSubject, episode: &Episode) -> io::Result<O
         running: difference(server.each_ref().map(demand)),
         least_weight: length(&episode.time) / 2.0,
         text: format!(
-            "{who} opened {}, or {} in all{}.{} The server used {}, and {} of its demand for CPU was outside statements.",
+            "{who} opened {}, or {} in all{}.{} The server used {}, \
+             and {} of its demand for CPU was outside statements.",
             with_unit(episode, rates.map(amount), "connections a second"),
             count(in_window.state.of(Metric::Connects, subject)),
             statements

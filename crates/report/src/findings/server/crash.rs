@@ -1,6 +1,7 @@
 //! The server crashed.
 //!
-//! Any crash is a finding, and comes before all others. Only the process that died is named, since what else was busy proves nothing.
+//! Any crash is a finding, and comes before all others. Only the process that died is named, since what else was busy
+//! proves nothing.
 
 use std::io;
 

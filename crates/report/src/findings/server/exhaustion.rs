@@ -1,8 +1,9 @@
 //! The server ran out of connections.
 //!
-//! It refused a client, or its connections grew by half, to 90% of `max_connections`. The application is named whose connections had grown the most
-//! since their lowest level, or else the one that had half of all. It *leaked* them if half of its connections were idle, in a transaction or not.
-//! If they were busy, whatever slowed them down may be the cause.
+//! It refused a client, or its connections grew by half, to 90% of `max_connections`. Of the applications that had
+//! gained a fifth of all connections, the last to do so is named, or else the one that had half of all. It *leaked* them
+//! if half of its connections were idle, in a transaction or not. If they were busy, whatever slowed them down may be the
+//! cause.
 
 use std::io;
 
@@ -52,6 +53,8 @@ struct Holding {
     counts: [f64; 3],
     /// At their lowest before that, and when they last were so few.
     lowest: (f64, i64),
+    /// The last bucket in which it had made less than half of its way from there.
+    halfway: Option<usize>,
 }
 
 impl Holding {
@@ -59,36 +62,25 @@ impl Holding {
         let level = |bucket: &Bucket, metric| bucket.state.average(bucket.state.of(metric, subject));
         let counts = [Metric::Connections, Metric::Idle, Metric::IdleInTransaction]
             .map(|it| level(&series.buckets[peak], it));
-        let observed = series.buckets[..=peak].iter().filter(|bucket| total(bucket, Metric::Observed) > 0);
-        let earlier = observed.map(|bucket| (level(bucket, Metric::Connections).round(), bucket.time.end));
-        let lowest = earlier.min_by(|one, other| one.0.total_cmp(&other.0).then(other.1.cmp(&one.1)));
-        Self { subject: subject.clone(), counts, lowest: lowest.unwrap_or_default() }
+        let observed = (0..=peak).filter(|&at| total(&series.buckets[at], Metric::Observed) > 0);
+        let levels =
+            Vec::from_iter(observed.map(|at| (level(&series.buckets[at], Metric::Connections).round(), at)));
+        let lowest = levels.iter().min_by(|one, other| one.0.total_cmp(&other.0).then(other.1.cmp(&one.1)));
+        let lowest = lowest.map_or((counts[0], 0), |&(count, at)| (count, series.buckets[at].time.end));
+        let halfway =
+            levels.iter().rfind(|&&(count, _)| count < lowest.0.midpoint(counts[0])).map(|&(_, at)| at);
+        Self { subject: subject.clone(), counts, lowest, halfway }
     }
 
-    /// The one that is named, if any.
+    /// The one that is named, if any. A pool that was there first has not used up the rest, however large it is.
     fn main(series: &Series, peak: usize) -> Option<Self> {
-        let (bucket, all) = (&series.buckets[peak], connections(&series.buckets[peak]));
-        let mut holdings = Vec::from_iter(
-            bucket.state.by_subject(Metric::Connections).map(|(it, _)| Self::of(series, peak, it)),
-        );
-        // One that had its connections long before has not used up the rest.
-        let recent = |it: &Self| {
-            let since = series.percentile(0..peak + 1, 0.25, |at| {
-                Some(
-                    series.buckets[at]
-                        .state
-                        .average(series.buckets[at].state.of(Metric::Connections, &it.subject)),
-                )
-            });
-            it.counts[0] - since.unwrap_or(0.0)
-        };
-        holdings.sort_by(|one, other| {
-            recent(other).total_cmp(&recent(one)).then(one.subject.cmp(&other.subject))
-        });
-        let index = holdings.first().filter(|it| recent(it) >= all / 5.0).map(|_| 0);
-        index
-            .or_else(|| holdings.iter().position(|it| it.counts[0] >= all / 2.0))
-            .map(|index| holdings.swap_remove(index))
+        let (state, all) = (&series.buckets[peak].state, connections(&series.buckets[peak]));
+        let holdings =
+            state.by_subject(Metric::Connections).map(|(subject, _)| Self::of(series, peak, subject));
+        let has_grown = |it: &Self| it.counts[0] - it.lowest.0 >= all / 5.0;
+        let candidates = holdings.filter(|it| has_grown(it) || it.counts[0] >= all / 2.0);
+        candidates
+            .max_by_key(|it| (it.halfway.filter(|_| has_grown(it)), it.counts[0] as u64, it.subject.clone()))
     }
 }
 
@@ -137,18 +129,20 @@ fn of(words: &Words, episode: &Episode) -> io::Result<Option<Evidence>> {
         idle + in_transaction >= all / 2.0
     });
     let cause = match &holding {
-        Some(Holding { subject, counts: [all, idle, in_transaction], lowest: (lowest, since) }) => format!(
-            "{} held {} connections{}, of which {} were idle and {} idle in a transaction.",
-            name(subject),
-            whole(*all),
-            if all >= &(1.5 * lowest + 1.0) {
-                format!(", up from {} at {}", whole(*lowest), words.clock(*since, true))
-            } else {
-                String::new()
-            },
-            whole(*idle),
-            whole(*in_transaction)
-        ),
+        Some(Holding { subject, counts: [all, idle, in_transaction], lowest: (lowest, since), .. }) => {
+            format!(
+                "{} held {} connections{}, of which {} were idle and {} idle in a transaction.",
+                name(subject),
+                whole(*all),
+                if all >= &(1.5 * lowest + 1.0) {
+                    format!(", up from {} at {}", whole(*lowest), words.clock(*since, true))
+                } else {
+                    String::new()
+                },
+                whole(*idle),
+                whole(*in_transaction)
+            )
+        }
         None => format!(
             "the connections ran out, and no application stands out among the {} that were open on average.",
             whole(connections(&series.buckets[peak]))
@@ -159,12 +153,16 @@ fn of(words: &Words, episode: &Episode) -> io::Result<Option<Evidence>> {
     let before = just_before(words, episode, &Bearing { settings: &["connections"], ..Bearing::default() });
     Ok(Some(Evidence {
         // A client that is refused gets nothing at all.
-        least_weight: length(&episode.time) * if refused > 0 { connections(&series.buckets[peak]).max(1.0) } else { 0.1 },
+        least_weight: length(&episode.time)
+            * if refused > 0 { connections(&series.buckets[peak]).max(1.0) } else { 0.1 },
         identity: format!("{application:?}"),
         text: format!("{cause}{before} {harm}"),
         as_harm: harm,
         advice: match is_leak {
-            true => "Make that application close its connections or shrink its pool, and give its role a connection limit.",
+            true => {
+                "Make that application close its connections or shrink \
+                its pool, and give its role a connection limit."
+            }
             false => "Put a pooler in front of the server, or make the applications' pools smaller.",
         }
         .into(),

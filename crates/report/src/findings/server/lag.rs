@@ -1,7 +1,8 @@
 //! A standby fell behind.
 //!
-//! On the standby, replay waited for a query or its transaction, which is a pile-up whose main waiter is replay. That root is named. Otherwise, on a standby or on its
-//! primary, the lag was at least 2% of the window (within 2 s and a minute) and five times its baseline, and the cause is not known from here.
+//! On the standby, replay waited for a query or its transaction, which is a pile-up whose main waiter is replay. That
+//! root is named. Otherwise, on a standby or on its primary, the lag was at least 2% of the window (within 2 s and a
+//! minute) and five times its baseline, and the cause is not known from here.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -14,7 +15,7 @@ use crate::digest::series::Bucket;
 use crate::digest::signals::if_at_least;
 use crate::document::{Culprit, Kind};
 use crate::findings::evidence::{Evidence, More, Topic, length, overlap};
-use crate::findings::queries::change::beside;
+use crate::findings::pairs::beside;
 use crate::findings::waits::pile_up;
 use crate::units::duration;
 use crate::words::Words;
@@ -62,8 +63,14 @@ fn behind(words: &Words, pile_up: &PileUp) -> io::Result<Evidence> {
         topic: Topic::Lag,
         kind: Kind::Replication,
         text: format!("{} This standby lagged by up to {lag}.", evidence.text),
-        advice: "Lower max_standby_streaming_delay, turn on hot_standby_feedback, or give such queries a standby of their own.".into(),
-        culprit: if evidence.culprit.query.is_some() { evidence.culprit } else { evidence.culprit.with_query(last) },
+        advice: "Lower max_standby_streaming_delay, turn on hot_standby_feedback, \
+            or give such queries a standby of their own."
+            .into(),
+        culprit: if evidence.culprit.query.is_some() {
+            evidence.culprit
+        } else {
+            evidence.culprit.with_query(last)
+        },
         ..evidence
     })
 }

@@ -5,11 +5,13 @@
 mod churn;
 mod crash;
 mod exhaustion;
+mod holds;
 mod horizon;
 mod lag;
 mod processors;
 mod shortage;
 mod subtransactions;
+mod victims;
 mod wal;
 mod withheld;
 

@@ -9,7 +9,8 @@ use crate::digest::series::{Bucket, Track, Usage};
 use crate::digest::signals::Subject;
 use crate::document::{Culprit, Kind};
 use crate::findings::evidence::{Evidence, Topic, overlap};
-use crate::findings::queries::change::{QueryChange, difference, with_unit};
+use crate::findings::pairs::{difference, with_unit};
+use crate::findings::queries::change::QueryChange;
 use crate::units::average;
 use crate::words::Words;
 

@@ -1,7 +1,8 @@
 //! The server was short of CPU.
 //!
-//! Its run queue grew by half, to at least as many processes as there are cores (twice as many, up to two cores), or to one process and three times
-//! the cores that it got. Other programs took the cores if it got less than half of them, and nothing of its own stands out.
+//! Its run queue grew by half, to at least as many processes as there are cores (twice as many, up to two cores), or to
+//! one process and three times the cores that it got. Other programs took the cores if it got less than half of them,
+//! and nothing of its own stands out.
 
 use std::io;
 
@@ -11,7 +12,7 @@ use crate::digest::series::Bucket;
 use crate::digest::signals::or_window;
 use crate::document::Culprit;
 use crate::findings::evidence::{Evidence, Topic};
-use crate::findings::queries::change::difference;
+use crate::findings::pairs::difference;
 use crate::words::Words;
 
 fn is_short(bucket: &Bucket) -> bool {

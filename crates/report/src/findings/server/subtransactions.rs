@@ -1,20 +1,23 @@
 //! Transactions with more than 64 subtransactions, beside an old transaction, slowed the readers.
 //!
-//! While one transaction has outgrown its cache, every snapshot must look up each row's writer in `pg_subtrans`, back to the oldest running
-//! transaction. The victims are queries that got twice as slow with the same plan and no more rows, while a transaction with an id held back the xmin
-//! horizon. They waited for `pg_subtrans`, or their running time doubled beyond what their blocks explain. If overflows went on for half of the
-//! time, it is enough that their running time doubled.
+//! While one transaction has outgrown its cache, every snapshot must look up each row's writer in `pg_subtrans`, back
+//! to the oldest running transaction. The victims are queries that got twice as slow with the same plan and no more
+//! rows, while a transaction with an id held back the xmin horizon. They waited for `pg_subtrans`, or their running
+//! time doubled beyond what their blocks explain. If overflows went on for half of the time, it is enough that their
+//! running time doubled.
 
 use std::io;
 
 use waitaccum_history::{HolderKind, Metric};
 use waitaccum_ledger::EventName;
 
-use super::horizon::{harm, holds, slowed, with_victims};
+use super::holds::holds;
+use super::victims::{harm, slowed, with_victims};
 use crate::digest::figures::main_key;
 use crate::digest::pools::{Pool, begins_with};
 use crate::findings::evidence::{Evidence, More, Topic};
-use crate::findings::queries::change::{QueryChange, is_in, ratio};
+use crate::findings::pairs::ratio;
+use crate::findings::queries::change::{QueryChange, is_in};
 use crate::units::counted;
 use crate::words::Words;
 

@@ -1,8 +1,9 @@
 //! One query flooded the WAL.
 //!
-//! The server wrote WAL at three times its usual rate, and one query that is new or wrote three times as much as before has half of the growth. An
-//! execution's bytes are known only at its end, so failing that, it is an unfinished query that has most of the statements' waits for writing WAL. This is a finding if
-//! the volume forced two checkpoints, and otherwise, from 2 MB a second, only the cause of a symptom, such as slow commits.
+//! The server wrote WAL at three times its usual rate, and one query that is new or wrote three times as much as before
+//! has half of the growth. An execution's bytes are known only at its end, so failing that, it is an unfinished query
+//! that has most of the statements' waits for writing WAL. This is a finding if the volume forced two checkpoints, and
+//! otherwise, from 2 MB a second, only the cause of a symptom, such as slow commits.
 
 use std::io;
 
@@ -16,7 +17,8 @@ use crate::digest::series::Bucket;
 use crate::digest::signals::Subject;
 use crate::document::Kind;
 use crate::findings::evidence::{Evidence, More, Topic, filter_by, length};
-use crate::findings::queries::change::{QueryChange, difference, is_in, is_own, ratio, with_unit};
+use crate::findings::pairs::{difference, ratio, with_unit};
+use crate::findings::queries::change::{QueryChange, is_in, is_own};
 use crate::units::{bytes, counted, duration};
 use crate::words::Words;
 

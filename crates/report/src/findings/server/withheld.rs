@@ -1,7 +1,8 @@
 //! A container's quota throttled the server, or the hypervisor stole its time.
 //!
-//! The time that the kernel reports as withheld was at least a fifth of the time that the server got, and a tenth of its cores. For a quota, the run queue
-//! must have grown too, since other programs can share it. If the quota was not lowered, a query may be why it was reached.
+//! The time that the kernel reports as withheld was at least a fifth of the time that the server got, and a tenth of
+//! its cores. For a quota, the run queue must have grown too, since other programs can share it. If the quota was not
+//! lowered, a query may be why it was reached.
 
 use std::io;
 
@@ -13,7 +14,7 @@ use crate::digest::series::Bucket;
 use crate::digest::signals::or_window;
 use crate::document::Culprit;
 use crate::findings::evidence::{Evidence, More, Topic, length};
-use crate::findings::queries::change::difference;
+use crate::findings::pairs::difference;
 use crate::units::duration;
 use crate::words::Words;
 

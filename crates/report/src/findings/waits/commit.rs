@@ -1,7 +1,9 @@
 //! Commits were slow.
 //!
-//! The waits of commits grew, and one flush of the WAL, or one confirmation by a synchronous standby, took 2 ms and three times as long as in
-//! the calm. With no calm to compare it took 10 ms. A short stall counts too: the waits doubled and grew by half a session, a quarter of a session of that in flushes or confirmations, with no more commits than before.
+//! The waits of commits grew, and one flush of the WAL, or one confirmation by a synchronous standby, took 2 ms and
+//! three times as long as in the calm. With no calm to compare it took 10 ms. A short stall counts too: the waits
+//! doubled and grew by half a session, a quarter of a session of that in flushes or confirmations, with no more commits
+//! than before.
 
 use std::io;
 
@@ -60,7 +62,8 @@ pub fn evidence(incident: &Comparison) -> io::Result<Option<Evidence>> {
         just_before(incident.words, incident.episode, &Bearing { settings: &SETTINGS, ..Bearing::default() });
     Ok(Some(Evidence {
         text: format!(
-            "{culprit} was slow, and {step} took {took}.{before} So commits were slow, and {size} waited for them."
+            "{culprit} was slow, and {step} took {took}.{before} \
+             So commits were slow, and {size} waited for them."
         ),
         as_harm: format!("Meanwhile commits were slow: {step} took {took}, and {size} waited for {culprit}."),
         advice: advice.into(),

@@ -14,7 +14,7 @@ use crate::digest::profile::{Part, View};
 use crate::digest::sifting::Callers;
 use crate::document::Culprit;
 use crate::findings::evidence::{Evidence, More, Topic, filter};
-use crate::findings::queries::change::{beside, with_unit};
+use crate::findings::pairs::{beside, with_unit};
 use crate::findings::queries::kind_of;
 use crate::units::{average, duration, event_label};
 use crate::words::Words;

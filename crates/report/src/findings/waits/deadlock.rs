@@ -1,7 +1,7 @@
 //! Transactions deadlocked.
 //!
-//! Any deadlock is a finding, and all of the window's are one. It gives their number, and the statements and applications of all sides for the
-//! three most frequent kinds. Their waits count in no other finding.
+//! Any deadlock is a finding, and all of the window's are one. It gives their number, and the statements and
+//! applications of all sides for the three most frequent kinds. Their waits count in no other finding.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -66,7 +66,8 @@ pub fn evidence(words: &Words) -> io::Result<Option<Evidence>> {
 
 fn sides<'a>(Deadlock { victim, partner, others }: &Deadlock<'a>) -> Vec<Side<'a>> {
     let of_wait = |wait: &'a LockWait| (Some(&wait.application), Some(wait.text_key()));
-    // If the sides were counted, the partner was described when the deadlock was found, and so in the statement that waited.
+    // If the sides were counted, the partner was described when the deadlock was found, and so in the statement that
+    // waited.
     let of_partner = partner.map(|root| {
         (root.application.as_ref(), root.text_keys(victim.dbid).last().filter(|_| victim.deadlock_sides != 0))
     });

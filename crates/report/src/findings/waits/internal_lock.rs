@@ -1,6 +1,7 @@
 //! Sessions competed for one of the server's internal locks.
 //!
-//! Waits for lightweight locks and for buffers grew. The lock that grew the most is named, and whose waits those mostly were.
+//! Waits for lightweight locks and for buffers grew. The lock that grew the most is named, and whose waits those mostly
+//! were.
 
 use std::io;
 

@@ -1,7 +1,7 @@
 //! Rules for a kind of wait that grew, and for single lock waits.
 //!
-//! The waits of a pool are examined if they grew notably, by half as much again as the executions did, and by half a session or half of the
-//! server's growth. With no calm to compare, they must be at least one session and half of all.
+//! The waits of a pool are examined if they grew notably, by half as much again as the executions did, and by half a
+//! session or half of the server's growth. With no calm to compare, they must be at least one session and half of all.
 
 mod client;
 mod commit;

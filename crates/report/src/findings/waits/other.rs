@@ -1,7 +1,7 @@
 //! Statements were slower, for a reason that no other rule knows.
 //!
-//! Either waits of another kind grew, and one of them took three times as long as in the calm. Or running time grew by as much as a new
-//! query's must, and the average statement ran twice as long even after allowing for a lack of CPU.
+//! Either waits of another kind grew, and one of them took three times as long as in the calm. Or running time grew by
+//! as much as a new query's must, and the average statement ran twice as long even after allowing for a lack of CPU.
 
 use std::io;
 
@@ -10,7 +10,7 @@ use crate::advice::remedy;
 use crate::digest::profile::View;
 use crate::document::Kind;
 use crate::findings::evidence::Evidence;
-use crate::findings::queries::change::beside;
+use crate::findings::pairs::beside;
 use crate::units::{average, duration, event_label};
 
 pub fn of_waits(incident: &Comparison) -> io::Result<Option<Evidence>> {
@@ -37,12 +37,15 @@ pub fn of_running(incident: &Comparison) -> Option<Evidence> {
         kind: Kind::Other,
         running: sessions,
         text: format!(
-            "statements ran {} times as long, and no single one explains it. The average took {}, and they kept {} busy.",
+            "statements ran {} times as long, and no single one \
+             explains it. The average took {}, and they kept {} busy.",
             average(factor),
             beside(incident.episode, means.map(duration)),
             incident.size(is_running)
         ),
-        advice: "Compare the queries with an earlier time in pg_waitaccum_diff, and check the machine's memory and processors.".into(),
+        advice: "Compare the queries with an earlier time in pg_waitaccum_diff, \
+            and check the machine's memory and processors."
+            .into(),
         ..incident.evidence("all")
     })
 }

@@ -1,8 +1,8 @@
 //! Sessions piled up behind one transaction.
 //!
-//! The lock waits that had one root are a pile-up, and a finding if together they lost enough time. It names the root and the statement
-//! that took its lock, what most of the time was waited for, and the waiter that all queued behind, or else the statement that waited the most.
-//! If most of the time was replay's, `server/lag.rs` tells of it instead.
+//! The lock waits that had one root are a pile-up, and a finding if together they lost enough time. It names the root
+//! and the statement that took its lock, what most of the time was waited for, and the waiter that all queued behind,
+//! or else the statement that waited the most. If most of the time was replay's, `server/lag.rs` tells of it instead.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -120,7 +120,8 @@ fn advice(pile_up: &PileUp) -> &'static str {
             "Set idle_in_transaction_session_timeout for the root's application, and give DDL a lock_timeout."
         }
         (root, None) if is_idle(root) => {
-            "Make the root's application end its transactions, and set idle_in_transaction_session_timeout for it."
+            "Make the root's application end its transactions, \
+             and set idle_in_transaction_session_timeout for it."
         }
         (_, Some(_)) => "Give DDL a lock_timeout, so that it gives up before others queue behind it.",
         (_, None) => "Shorten the root's transaction, or run it when nobody else needs those locks.",

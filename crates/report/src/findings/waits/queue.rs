@@ -1,7 +1,8 @@
 //! Many transactions took turns for a lock.
 //!
-//! The lock waits that grew are divided into up to three queues, by kind of lock and by table. Each that grew notably is a finding, unless deadlocks
-//! or one pile-up explain 40% of it. It names the table or the lock, the waiting statement or the commit, and the heaviest root.
+//! The lock waits that grew are divided into up to three queues, by kind of lock and by table. Each that grew notably
+//! is a finding, unless deadlocks or one pile-up explain 40% of it. It names the table or the lock, the waiting
+//! statement or the commit, and the heaviest root.
 
 use std::io;
 
@@ -168,7 +169,8 @@ fn of(incident: &Comparison, queue: Queue, sessions: f64) -> io::Result<Evidence
     })
 }
 
-/// Totals do not keep an advisory lock's key, or an object. Single waits do, and tell if one of them had most of the time.
+/// Totals do not keep an advisory lock's key, or an object. Single waits do, and tell if one of them had most of the
+/// time.
 fn main_lock(incident: &Comparison, queue: Queue) -> io::Result<Option<String>> {
     let (words, mut by_lock) = (incident.words, HashMap::default());
     let window = Window { since: incident.episode.time.start, until: incident.episode.time.end };

@@ -1,7 +1,7 @@
 //! The storage was slow.
 //!
-//! Waits for files grew, and one wait of the kind that grew the most took three times as long as in the calm. If the calm had too few to
-//! say, it took 2 ms. More waits that are as quick as ever are the doing of a query.
+//! Waits for files grew, and one wait of the kind that grew the most took three times as long as in the calm. If the
+//! calm had too few to say, it took 2 ms. More waits that are as quick as ever are the doing of a query.
 
 use std::io;
 

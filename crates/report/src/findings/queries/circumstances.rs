@@ -1,0 +1,76 @@
+//! Who ran a query, inside which statement, and what happened to its tables just before it changed.
+
+use std::io;
+
+use foldhash::HashMap;
+use waitaccum_history::Event;
+
+use crate::digest::figures::{Figures, main_key};
+use crate::digest::keys::{Id, Tally};
+use crate::document::Culprit;
+use crate::findings::evidence::overlap;
+use crate::findings::onset::{Bearing, just_before};
+use crate::findings::pairs::{difference, ratio};
+use crate::findings::sql_words::{relations_of_plan, tables_of_statement};
+
+use super::change::{QueryChange, is_own};
+
+impl QueryChange<'_> {
+    /// The application and the tag that have most of its growth, or else most of its time.
+    pub fn culprit(&self) -> io::Result<Culprit> {
+        let has_more = ratio(self.sessions(is_own)) >= 1.5;
+        let main = |of: fn(&Figures) -> &HashMap<Id, Tally>| {
+            let sessions = |id: &Id| self.rates(|figures| of(figures).get(id).map_or(0, |sum| sum.micros));
+            let weight = |id: &Id| if has_more { difference(sessions(id)) } else { sessions(id)[0] };
+            main_key(of(self.figures[0]).keys().map(|id| (*id, (1e9 * weight(id)) as u64)))
+        };
+        let origin = [Some(self.id), main(|figures| &figures.applications), main(|figures| &figures.tags)];
+        let slow = self.words.digest.slow.iter().filter(|slow| {
+            let (start, end) = slow.times();
+            overlap(&(start..end), &self.episode.time) > 0
+                && self.words.id_of(slow.text_key()) == Some(self.id)
+        });
+        let by_pid = Vec::from_iter(slow.map(|slow| (slow.pid, slow.elapsed_micros)));
+        let total = self.figures[0].elapsed_micros(&self.words.digest.names);
+        let pid = by_pid.first().map(|&(pid, _)| pid).filter(|&pid| {
+            by_pid.iter().all(|&(its, _)| its == pid)
+                && 2 * by_pid.iter().map(|it| it.1).sum::<u64>() >= total
+        });
+        Ok(Culprit { pid, ..Culprit::of(self.words, origin)? })
+    }
+
+    /// Its text, and that of the client's statement if it mostly ran nested.
+    pub fn statement(&self) -> io::Result<String> {
+        let all = self.figures[0].micros(&self.words.digest.names, |_| true);
+        self.words.with_caller(self.id, &self.figures[0].callers, all)
+    }
+
+    pub fn database(&self) -> Option<u32> {
+        main_key(self.figures[0].databases.iter().map(|(&database, &micros)| (database, micros)))
+    }
+
+    /// Those of its text and of its plans.
+    pub fn relations(&self) -> io::Result<Vec<String>> {
+        let text = self.words.query_of(Some(self.id))?;
+        let mut relations = text.map(|query| tables_of_statement(&query.text)).unwrap_or_default();
+        for &plan in self.figures.iter().flat_map(|figures| figures.plans.keys()) {
+            relations.extend(self.words.plan(plan)?.iter().flat_map(|text| relations_of_plan(text)));
+        }
+        Ok(relations)
+    }
+
+    /// What happened just before, as sentences that each follow a space.
+    pub fn just_before(&self, settings: &[&str], has_statistics: bool) -> io::Result<String> {
+        let mut statements =
+            Vec::from_iter(self.words.query_of(Some(self.id))?.map(|query| query.text.to_string()));
+        if let Some(caller) = main_key(self.figures[0].callers.iter().map(|(&key, &micros)| (key, micros))) {
+            statements.extend(self.words.text(caller)?.map(|text| text.to_string()));
+        }
+        let mut relations = self.relations()?;
+        relations.extend(statements.iter().flat_map(|text| tables_of_statement(text)));
+        let interval = self.server[1].covered.checked_div(self.figures[1].executions).unwrap_or(0) as i64;
+        let bearing =
+            Bearing { relations, has_statistics, statements, settings, database: self.database(), interval };
+        Ok(just_before(self.words, self.episode, &bearing))
+    }
+}
