@@ -43,6 +43,10 @@ findings)
         say "not run: the incident with a CPU quota, which needs the right to make a control group"
         set -- "$@" --skip a_quota_of_a_control_group
     fi
+    if [ ! -e "$("$PG_CONFIG" --pkglibdir)/llvmjit.so" ]; then
+        say "not run: the incident with JIT, which this server lacks"
+        set -- "$@" --skip jit_compilation
+    fi
     alone "$major: the report's findings" server_tests findings -- "${@:2}"
     ;;
 *) die "\"$1\" is none of core, shared and findings" ;;

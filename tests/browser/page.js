@@ -97,7 +97,7 @@ for (const javaScriptEnabled of [true, false]) {
   test(`hostile text stays text, also on a dark phone, with script ${javaScriptEnabled}`, async () => {
     const { page, troubles } = await open(FILE, { javaScriptEnabled, colorScheme: "dark", viewport: { width: 390, height: 800 } });
     await picture(page, `phone-${javaScriptEnabled}`, { fullPage: true });
-    assert.match(await page.locator("#findings li").first().textContent(), /up to 4 sessions .* The root was <b onclick=x>cron<\/b>/);
+    assert.match(await page.locator("#findings li").first().textContent(), /pile-up was <b onclick=x>cron<\/b>.* up to 4 sessions/);
     for (const section of ["tags", "marks"]) assert.ok((await page.locator(`#${section}`).innerText()).includes(HOSTILE), section);
     assert.equal(await page.locator("img, b, link, iframe, [href], [src]").count(), 0);
     assert.match(await page.locator(".tree > ul > li > ul > li > ul > li").innerText(), /^3 waits of late/);

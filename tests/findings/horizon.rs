@@ -23,7 +23,7 @@ fn expect(shop: &mut Shop, holder: &str, subject: &str) -> serde_json::Value {
         holder,
         "held back the xmin horizon",
         "dead rows in jobs",
-        "A query from worker got",
+        "A query from application worker got",
         "DELETE FROM jobs",
     ];
     let finding = shop.expect("horizon", &named, subject);
@@ -99,7 +99,10 @@ fn many_savepoints_beside_an_old_transaction() {
     shop.add("settlement", "", "CALL settle();");
     pause(INCIDENT_SECONDS + 1);
     let holder = format!("session bi-notebook (pid {})", notebook.pid);
-    let named =
-        ["from settlement had more than 64 subtransactions", &holder, "SELECT sum(amount) FROM balances"];
+    let named = [
+        "from application settlement had more than 64 subtransactions",
+        &holder,
+        "SELECT sum(amount) FROM balances",
+    ];
     shop.expect("horizon", &named, "settlement");
 }

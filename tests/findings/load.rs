@@ -9,7 +9,7 @@ fn a_statement_that_reads_too_much() {
     shop.run("reports", "-c 1", "SELECT count(*) FROM archive;");
     shop.expect(
         "io",
-        &["from reports", "read from outside shared_buffers", "SELECT count(*) FROM archive"],
+        &["from application reports", "read from outside shared_buffers", "SELECT count(*) FROM archive"],
         "IO:",
     );
 }
@@ -18,7 +18,11 @@ fn a_statement_that_reads_too_much() {
 fn a_statement_that_spills() {
     let mut shop = Shop::open("work_mem = 64kB");
     shop.run("reports", "-c 1", "SELECT name FROM prices ORDER BY reverse(name) OFFSET 150000;");
-    shop.expect("io", &["from reports", "spilled to temporary files", "ORDER BY reverse(name)"], "IO:Buf");
+    shop.expect(
+        "io",
+        &["from application reports", "spilled to temporary files", "ORDER BY reverse(name)"],
+        "IO:Buf",
+    );
 }
 
 #[test]
@@ -34,7 +38,11 @@ fn one_tenant_that_floods() {
 fn one_application_that_floods() {
     let mut shop = Shop::open("");
     shop.run("crawler", "-c 10", "SELECT pg_sleep(0.02);");
-    assert!((8.0..=10.5).contains(&sessions(&shop.expect("load", &["from crawler", "pg_sleep"], "PgSleep"))));
+    assert!((8.0..=10.5).contains(&sessions(&shop.expect(
+        "load",
+        &["from application crawler", "pg_sleep"],
+        "PgSleep"
+    ))));
 }
 
 #[test]
@@ -45,7 +53,7 @@ fn a_statement_that_got_slower() {
     shop.session("deploy").run("ALTER TABLE receipts ADD CHECK (burn(store * 40) > 0) NOT VALID");
     pause(INCIDENT_SECONDS);
     let named = [
-        "from till got",
+        "from application till got",
         "times slower, in CPU",
         "INSERT INTO receipts VALUES ($1)",
         "deploy ran `ALTER TABLE receipts",
@@ -63,7 +71,11 @@ fn a_page_size_that_grew() {
     pause(INCIDENT_SECONDS);
     shop.expect(
         "load",
-        &["from catalogue handled more rows", "ORDER BY name LIMIT $1", "50,000 rows (before: 10)"],
+        &[
+            "from application catalogue handled more rows",
+            "ORDER BY name LIMIT $1",
+            "50,000 rows (before: 10)",
+        ],
         "ORDER BY name",
     );
 }
@@ -81,7 +93,8 @@ fn a_deploy_that_runs_a_cheap_query_50_times_as_often() {
     ];
     let finding = shop.expect("load", &named, "shop");
     let text = finding["text"].as_str().unwrap().replace(',', "");
-    let rates = text.split("It ran ").nth(1).unwrap().split(' ').filter_map(|word| word.parse::<f64>().ok());
+    let rates =
+        text.split("It ran ").nth(1).unwrap().split([' ', ')']).filter_map(|word| word.parse::<f64>().ok());
     // Arrivals are random, and the calm has only about a hundred.
     assert!(matches!(Vec::from_iter(rates)[..], [1600.0..2400.0, 20.0..60.0, ..]), "{text}");
 }
@@ -93,8 +106,13 @@ fn only_the_slowest_executions_of_a_query() {
     let mut shop = Shop::with("", schema, "payments", "-c 2", steady);
     shop.admin.run("UPDATE gateways SET delay = 0.05 WHERE id = 7");
     pause(INCIDENT_SECONDS);
-    let named =
-        ["from payments", "FROM gateways", "Its p99 was 5", "and its p50", "waiting for Timeout:PgSleep"];
+    let named = [
+        "from application payments",
+        "FROM gateways",
+        "Its p99 was 5",
+        "and its p50",
+        "waiting for Timeout:PgSleep",
+    ];
     shop.expect("latency", &named, "None");
 }
 
@@ -113,11 +131,38 @@ fn a_runaway_cross_join() {
     shop.admin.cancel(runaway);
     let finding = shop.expect(
         "load",
-        &["a new query from notebook", "FROM prices a, prices b WHERE", "in CPU time"],
+        &["a new query from application notebook", "FROM prices a, prices b WHERE", "in CPU time"],
         "None",
     );
     assert!(
         ["spill", "temporary", "going on"].iter().all(|word| !finding.to_string().contains(word)),
         "{finding}"
     );
+}
+
+#[test]
+fn a_slow_trigger() {
+    let schema = "CREATE TABLE receipts (store int);
+        CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM count(*) FROM prices; RETURN NULL; END'";
+    let mut shop = Shop::with("", schema, "till", "", "INSERT INTO receipts VALUES (1);\n\\sleep 2 ms");
+    shop.session("deploy").run("CREATE TRIGGER audit AFTER INSERT ON receipts EXECUTE FUNCTION audit()");
+    pause(INCIDENT_SECONDS);
+    let named = [
+        "a new query from application till",
+        "FROM prices`, which ran inside `INSERT INTO receipts",
+        "deploy ran `CREATE TRIGGER",
+    ];
+    shop.expect("load", &named, "None");
+}
+
+#[test]
+fn jit_compilation() {
+    let lookup = "SELECT sum(total * 2 + id) FROM orders WHERE id < 200;\n\\sleep 2 ms";
+    let mut shop = Shop::with("jit = on", "", "reports", "-c 2", lookup);
+    // Its cost is a little above that of any of the shop's own statements.
+    shop.change_setting("jit_above_cost", "11");
+    pause(INCIDENT_SECONDS);
+    let named =
+        ["from application reports spent longer in JIT compilation", "a reload changed jit_above_cost"];
+    shop.expect("load", &named, "FROM orders");
 }

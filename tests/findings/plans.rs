@@ -16,8 +16,12 @@ fn a_dropped_index_inside_a_function() {
     shop.session("bystander").run("CREATE INDEX ON stores (name)");
     shop.session("migration").run("DROP INDEX stock_code");
     pause(INCIDENT_SECONDS);
-    let named =
-        ["from till", FLIP, "which ran inside `SELECT find($1)`", "migration ran `DROP INDEX stock_code`"];
+    let named = [
+        "from application till",
+        FLIP,
+        "which ran inside `SELECT find($1)`",
+        "migration ran `DROP INDEX stock_code`",
+    ];
     let finding = shop.expect("plan", &named, "Index Scan using stock_code");
     assert!(
         !finding.to_string().contains("bystander") && finding["culprit"]["relation"] == "stock",
@@ -37,7 +41,7 @@ fn new_statistics() {
     pause(INCIDENT_SECONDS);
     let finding = shop.expect(
         "plan",
-        &["from till", FLIP, "maintenance ran ANALYZE on public.stock"],
+        &["from application till", FLIP, "maintenance ran ANALYZE on public.stock"],
         "Seq Scan on stock",
     );
     assert_eq!(finding["culprit"]["query"], "SELECT id FROM stock WHERE code = (SELECT $1)");
@@ -51,7 +55,7 @@ fn a_generic_plan() {
     pause(INCIDENT_SECONDS);
     shop.expect(
         "plan",
-        &["from till ran with a slower generic plan", FLIP, "a reload changed plan_cache_mode"],
+        &["from application till ran with a slower generic plan", FLIP, "a reload changed plan_cache_mode"],
         "Seq Scan on stock",
     );
 }
@@ -72,25 +76,24 @@ fn a_lookup_that_lost_its_index_in_each_of_30_schemas() {
     pause(INCIDENT_SECONDS);
     shop.expect(
         "plan",
-        &["from till", "Seq Scan on stock", "SELECT id FROM stock WHERE md5"],
+        &["from application till", "Seq Scan on stock", "SELECT id FROM stock WHERE md5"],
         "Seq Scan on stock",
     );
 }
 
 #[test]
 fn planning_among_many_more_partitions() {
-    let partitions = |numbers: &str| {
-        format!(
-            "DO $$ BEGIN FOR n IN {numbers} LOOP
-             EXECUTE format('CREATE UNLOGGED TABLE log%s PARTITION OF log FOR VALUES IN (%s)', n, n); END LOOP; END $$"
-        )
+    let for_each = |numbers: &str, command: &str| {
+        format!("DO $$ BEGIN FOR n IN {numbers} LOOP EXECUTE format('{command}', n); END LOOP; END $$;")
     };
-    let schema = format!("CREATE TABLE log (day int) PARTITION BY LIST (day); {}", partitions("1..2"));
+    let attach = |numbers| for_each(numbers, "ALTER TABLE log ATTACH PARTITION log%1$s FOR VALUES IN (%1$s)");
+    let tables = for_each("1..300", "CREATE UNLOGGED TABLE log%s (day int)");
+    let schema = format!("CREATE TABLE log (day int) PARTITION BY LIST (day); {tables} {}", attach("1..2"));
     // The partition is chosen only when the query starts to run.
     let lookup =
         "SELECT count(*) FROM log WHERE day = current_setting('commit_delay')::int + 1;\n\\sleep 2 ms";
     let mut shop = Shop::with("", &schema, "viewer", "-c 2", lookup);
-    shop.admin.run(&partitions("3..300"));
+    shop.admin.run(&attach("3..300"));
     pause(INCIDENT_SECONDS);
-    shop.expect("load", &["from viewer spent longer in planning", "FROM log WHERE day"], "plan");
+    shop.expect("load", &["from application viewer spent longer in planning", "FROM log WHERE day"], "plan");
 }

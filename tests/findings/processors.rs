@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use harness::write_file;
@@ -16,7 +17,8 @@ fn a_new_query_that_uses_up_the_cpu() {
     // Whatever the machine, the server has one core. New backends get it from the postmaster.
     harness::pin(shop.server.pid());
     shop.run("crunch", "-c 20", "SELECT sum(total) FROM orders WHERE md5(id::text) < 'f';");
-    let named = ["short of CPU", "1 core", "a new query from crunch", "SELECT sum(total) FROM orders"];
+    let named =
+        ["short of CPU", "1 core", "a new query from application crunch", "SELECT sum(total) FROM orders"];
     assert!(sessions(&shop.expect("load", &named, "None:NotWaiting")) > 15.0);
     assert!(shop.findings().len() == 1);
 }
@@ -88,4 +90,22 @@ fn a_hypervisor_that_steals_time() {
     }
     let finding = shop.expect("cpu", &["the hypervisor stole"], "steal_us");
     assert!((0.8..1.1).contains(&sessions(&finding)), "{finding}");
+}
+
+#[test]
+fn other_programs_that_take_the_cores() {
+    let mut shop = Shop::with("", "", "reports", "-c 2", &format!("{STEADY}\n\\sleep 5 ms"));
+    let spin = |_| {
+        // The kernel may share the cores by session.
+        let arguments = ["timeout", &INCIDENT_SECONDS.to_string(), "sh", "-c", "while :; do :; done"];
+        Command::new("setsid").args(arguments).spawn().unwrap()
+    };
+    let programs = Vec::from_iter((0..8 * std::thread::available_parallelism().unwrap().get()).map(spin));
+    programs.into_iter().for_each(|mut program| _ = program.wait().unwrap());
+    let finding = shop.expect("cpu", &["other programs took the cores"], "FROM orders");
+    assert!(
+        shop.findings().len() == 1 && finding["culprit"] == serde_json::json!({}),
+        "{}",
+        shop.report("text")
+    );
 }

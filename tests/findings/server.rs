@@ -68,8 +68,12 @@ fn a_backfill_that_floods_the_wal() {
     }
 
     let megabytes = (shop.admin.value::<i64>(position) - before) as f64 / 1048576.0;
-    let named =
-        ["from backfill wrote", "UPDATE archive SET note", "checkpoints", "commits of other queries waited"];
+    let named = [
+        "from application backfill wrote",
+        "UPDATE archive SET note",
+        "checkpoints",
+        "commits of other queries waited",
+    ];
     let finding = shop.expect("wal", &named, "UPDATE archive");
     let mut told = finding["text"].as_str().unwrap().split("wrote ").nth(1).unwrap().split(' ');
     let size = told.next().unwrap().replace(',', "").parse::<f64>().unwrap()

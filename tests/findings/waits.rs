@@ -107,7 +107,7 @@ fn a_client_that_reads_slowly() {
     rows.read_to_end(&mut Vec::new()).unwrap();
     let finding = shop.expect(
         "client",
-        &["from export", "slow to read its results", "COPY prices TO STDOUT"],
+        &["from application export", "slow to read its results", "COPY prices TO STDOUT"],
         "COPY prices",
     );
     assert!((0.7..=1.01).contains(&sessions(&finding)), "{finding}");
@@ -150,4 +150,19 @@ fn a_hot_row_that_a_larger_pile_up_joins() {
     shop.expect("blocking", &["billing-cron", "table public.orders"], "billing-cron");
     let findings = shop.findings();
     assert!(findings.len() == 2 && findings[1]["culprit"]["relation"] == "public.stores", "{findings:#?}");
+}
+
+#[test]
+fn many_tiny_commits() {
+    // Each flush takes a millisecond.
+    let mut shop =
+        Shop::prepare("commit_delay = 1000\ncommit_siblings = 0", "CREATE TABLE clicks (page int)");
+    shop.be_calm();
+    shop.run("tracker", "-c 12", "INSERT INTO clicks VALUES (1);");
+    let finding = shop.expect(
+        "commit",
+        &["from application tracker ended a transaction", "INSERT INTO clicks"],
+        "INSERT INTO clicks",
+    );
+    assert_eq!(shop.findings(), [finding]);
 }

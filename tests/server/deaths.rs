@@ -88,7 +88,7 @@ fn the_process_that_died_is_named_with_its_statement_and_no_bystander_is() {
     )));
     let finding = first_finding(&mut session);
     let text = finding["text"].as_str().unwrap();
-    assert!(text.ends_with(&detail) && !text.contains("bystander"), "{finding}");
+    assert!(text.replace('`', "").ends_with(&detail) && !text.contains("bystander"), "{finding}");
     let shown = session.rows(finding["query"].as_str().unwrap());
     assert!(shown.iter().any(|row| row.get::<_, Option<&str>>("detail") == Some(&detail)), "{finding}");
     for format in ["text", "html"] {

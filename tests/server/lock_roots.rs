@@ -261,8 +261,8 @@ fn deadlocks_are_one_finding_with_both_sides_also_if_the_victim_never_sleeps() {
     let findings: Vec<String> = session.column(
         "SELECT json_array_elements(pg_waitaccum_report(format => 'json')::json -> 'findings') ->> 'text'",
     );
-    let expected = "3 deadlocks between UPDATE accounts SET owed = $1 WHERE id = $2 from refunds and \
-                    UPDATE accounts SET paid = paid + $1 WHERE id = $2 from checkout.";
+    let expected = "3 deadlocks between `UPDATE accounts SET owed = $1 WHERE id = $2` from refunds and \
+                    `UPDATE accounts SET paid = paid + $1 WHERE id = $2` from checkout.";
     let about_locks: Vec<_> = findings
         .iter()
         .filter(|text| ["deadlock", "blocked", "queued"].iter().any(|word| text.contains(word)))
@@ -284,7 +284,7 @@ fn a_side_of_a_deadlock_that_has_not_recorded_its_wait_is_not_given_its_previous
     assert_eq!(refunds.error("DELETE FROM accounts").message(), "deadlock detected");
     survivor.succeed();
     let findings = findings(&mut session);
-    let expected = "1 deadlock between DELETE FROM accounts from refunds and a statement that is not known from checkout.";
+    let expected = "1 deadlock between `DELETE FROM accounts` from refunds and a statement that is not known from checkout.";
     assert!(findings.contains(expected), "{findings}");
 }
 
@@ -315,8 +315,8 @@ fn a_deadlock_of_three_names_all_and_one_who_is_only_first_in_a_queue_is_no_root
     bystander.succeed();
     let findings: String = session
         .value("SELECT pg_waitaccum_report('-infinity', 'infinity', format => 'json')::json ->> 'findings'");
-    let expected = "1 deadlock between SELECT FROM t WHERE id = $1 FOR SHARE from app2 and UPDATE t SET id = -id WHERE id = $1 from app0 and \
-                    UPDATE t SET id = id WHERE id = $1 from app1. The error went to app2.";
+    let expected = "1 deadlock between `SELECT FROM t WHERE id = $1 FOR SHARE` from app2 and `UPDATE t SET id = -id WHERE id = $1` from app0 and \
+                    `UPDATE t SET id = id WHERE id = $1` from app1. The error went to app2.";
     assert!(findings.contains(expected), "{findings}");
 }
 

@@ -280,7 +280,8 @@ fn a_deferred_foreign_key_waits_in_the_commit() {
     assert_eq!(waits(&mut session, waiter.succeed().pid, "query"), ["COMMIT"]);
     let findings = findings(&mut session);
     assert!(
-        findings.contains(&format!("blocked on {FIRST_ROW}, in the commit."))
+        findings.contains(&format!("blocked on {FIRST_ROW} for"))
+            && findings.contains("in all, in the commit.")
             && !findings.contains("FROM log"),
         "{findings}"
     );

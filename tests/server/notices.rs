@@ -6,7 +6,9 @@ use serde_json::Value;
 use crate::full_disk::Disk;
 use crate::history::{await_worker, start, worker_pid};
 
-const ALL_CLEAR: &str = "Nothing stands out: no pile-up, no lack of CPU, no flood and no slowdown.";
+const ALL_CLEAR: &str = "Nothing stands out. Checked: pile-ups, queues for locks, slow commits, storage and clients, \
+    queries that got slower or ran more often, floods, changed plans, errors, tail latency, a lack of CPU, the xmin horizon, \
+    WAL volume, connections, replication lag, deadlocks and crashes.";
 
 fn now(session: &mut Session) -> String {
     session.value("SELECT quote_literal(clock_timestamp())")
@@ -135,10 +137,7 @@ fn nothing_is_ruled_out_that_the_settings_kept_from_being_recorded() {
     eventually(|| {
         let window = calm_window(&mut session);
         let notice = notice(&mut session, &window);
-        require!(
-            notice.starts_with("Pile-ups are not ruled out") && !notice.contains("no pile-up"),
-            "{notice}"
-        );
+        require!(notice.contains("Pile-ups are not ruled out") && !notice.contains("pile-ups"), "{notice}");
         Ok(())
     });
 }

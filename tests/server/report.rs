@@ -54,8 +54,8 @@ fn the_text_names_a_pile_up_its_victims_and_its_cause() {
     let statements = section(&report, "Top statements");
     let top: Vec<&str> = statements[0].split_whitespace().collect();
     assert_eq!(
-        (top[0], &top[4..7]),
-        (victim.to_string().as_str(), &["3", "Lock:advisory", "execute"][..]),
+        (top[0], [top[4], top[5], top[7]]),
+        (victim.to_string().as_str(), ["3", "Lock:advisory", "execute"]),
         "{report}"
     );
     assert!(

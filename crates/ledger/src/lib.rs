@@ -41,7 +41,7 @@ pub use model::{
     HistoryKey, Identity, Label, Measure, NOT_WAITING, NamedKey, ON_CORE, ON_RUN_QUEUE, Origin, Phase, Plan,
     Profile, Statement, StatementRow, Switch, Ticks, bucket_bounds,
 };
-pub use os::{CpuTimes, clock, cores, in_helper_process, stolen_micros, throttled_micros};
+pub use os::{CpuTimes, MachineTimes, clock, cores, in_helper_process, throttled_micros};
 pub use read::{Collector, DeadSlot, Delta, Interrupted, NotTraced, ProcessWaits, TraceRow};
 pub use recorder::{Listed, Measuring, Mode, Recorder, SlowPathReason, WholeProfile};
 pub use shared::{QUERY_BYTES, Queue, SentSet, SlowStatement};

@@ -3,7 +3,7 @@
 use pgrx::pg_sys;
 use waitaccum_history::Metric;
 use waitaccum_history::cpu::{ON_CORE, ON_RUN_QUEUE, POSTMASTER, key};
-use waitaccum_ledger::{CpuTimes, stolen_micros, throttled_micros};
+use waitaccum_ledger::{CpuTimes, MachineTimes, throttled_micros};
 
 use super::readings::Readings;
 
@@ -11,14 +11,18 @@ use super::readings::Readings;
 pub struct Kernel {
     postmaster: Option<CpuTimes>,
     throttled: Vec<u64>,
-    stolen: Option<u64>,
+    machine: MachineTimes,
 }
 
 impl Kernel {
     pub fn read() -> Self {
         // SAFETY: a plain variable, read on the process's only thread.
         let pid = unsafe { pg_sys::PostmasterPid } as u32;
-        Self { postmaster: CpuTimes::of(pid), throttled: throttled_micros(pid), stolen: stolen_micros() }
+        Self {
+            postmaster: CpuTimes::of(pid),
+            throttled: throttled_micros(pid),
+            machine: MachineTimes::of(pid),
+        }
     }
 
     pub fn observe(&mut self, readings: &mut Readings) {
@@ -33,8 +37,13 @@ impl Kernel {
         let growths =
             self.throttled.iter().zip(&earlier.throttled).map(|(now, then)| now.saturating_sub(*then));
         let throttled = growths.max().filter(|_| self.throttled.len() == earlier.throttled.len());
-        let stolen = self.stolen.zip(earlier.stolen).map(|(now, earlier)| now.saturating_sub(earlier));
-        for (metric, micros) in [(Metric::Throttled, throttled), (Metric::Stolen, stolen)] {
+        let growth = |of: fn(MachineTimes) -> Option<u64>| {
+            Some(of(self.machine)?.saturating_sub(of(earlier.machine)?))
+        };
+        let (stolen, idle) = (growth(|times| times.stolen), growth(|times| times.idle));
+        for (metric, micros) in
+            [(Metric::Throttled, throttled), (Metric::Stolen, stolen), (Metric::IdleCores, idle)]
+        {
             micros.into_iter().for_each(|micros| readings.add(metric, b"", micros));
         }
     }

@@ -41,6 +41,8 @@ pub enum Metric {
     ReplicationLag,
     Throttled,
     Stolen,
+    /// Of the cores that the server may use.
+    IdleCores,
     /// All that the server has flushed, whoever wrote it.
     WalBytes,
     /// The greatest, as [`Metric::xmin_age`] encodes it.
@@ -49,7 +51,7 @@ pub enum Metric {
     XminSince(HolderKind),
 }
 
-const NAMES: [(Metric, &str); 23] = [
+const NAMES: [(Metric, &str); 24] = [
     (Metric::Observed, "Observed"),
     (Metric::Connections, "Connections"),
     (Metric::Idle, "Idle"),
@@ -62,6 +64,7 @@ const NAMES: [(Metric, &str); 23] = [
     (Metric::ReplicationLag, "Lag"),
     (Metric::Throttled, "Throttled"),
     (Metric::Stolen, "Stolen"),
+    (Metric::IdleCores, "IdleCores"),
     (Metric::WalBytes, "WAL"),
     (Metric::XminAge(HolderKind::Session), "Age session"),
     (Metric::XminAge(HolderKind::Prepared), "Age prepared"),

@@ -7,12 +7,18 @@ use super::cgroups::{Group, ROOT, groups, groups_of};
 
 /// By its affinity, and by the quotas of its control group and those above that.
 pub fn cores(pid: u32) -> Option<f64> {
-    // SAFETY: an empty set is all zeros, and the call fills no more than its size.
-    let allowed = unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        (libc::sched_getaffinity(pid as i32, size_of_val(&set), &mut set) == 0).then(|| libc::CPU_COUNT(&set))
-    };
+    let allowed = allowed_cores(pid).map(|numbers| numbers.len() as u32);
     quotas(Path::new(ROOT), &groups_of(pid)).chain(allowed.map(f64::from)).reduce(f64::min)
+}
+
+/// The numbers of the cores that its affinity allows.
+pub(super) fn allowed_cores(pid: u32) -> Option<Vec<usize>> {
+    // SAFETY: an empty set is all zeros, the call fills no more than its size, and it has that many bits.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        (libc::sched_getaffinity(pid as i32, size_of_val(&set), &mut set) == 0)
+            .then(|| (0..8 * size_of_val(&set)).filter(|&core| libc::CPU_ISSET(core, &set)).collect())
+    }
 }
 
 fn quotas(root: &Path, listed: &str) -> impl Iterator<Item = f64> {

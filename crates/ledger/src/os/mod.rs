@@ -11,4 +11,4 @@ pub use cores::cores;
 pub use cpu_times::CpuTimes;
 pub(crate) use cpu_times::{micros_on_core, micros_on_run_queue};
 pub use helper::in_helper_process;
-pub use withheld::{stolen_micros, throttled_micros};
+pub use withheld::{MachineTimes, throttled_micros};

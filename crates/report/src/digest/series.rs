@@ -83,6 +83,7 @@ impl Bucket {
 pub struct Usage {
     /// In the pools that are a statement's own.
     pub micros: u64,
+    pub work_micros: u64,
     pub running_micros: u64,
     pub executions: u64,
 }
@@ -90,6 +91,7 @@ pub struct Usage {
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.micros += other.micros;
+        self.work_micros += other.work_micros;
         self.running_micros += other.running_micros;
         self.executions += other.executions;
     }
@@ -109,7 +111,7 @@ impl Track {
         self.usages
             .iter()
             .position(|usage| usage.executions > 0)
-            .is_some_and(|first| first > 0 && first + 1 == buckets.end)
+            .is_some_and(|first| first + 1 == buckets.end)
     }
 
     pub fn sum(&self, buckets: &Range<usize>) -> Usage {

@@ -165,6 +165,7 @@ impl<'a> Sifter<'a> {
                         if let Some((_, Some(index))) = latest {
                             usages[index] += Usage {
                                 micros: if pool.is_statements_own() { micros } else { 0 },
+                                work_micros: if pool.is_work() { micros } else { 0 },
                                 running_micros: if pool == Pool::Running { micros } else { 0 },
                                 executions: amount.calls
                                     * u64::from(values.segment.activity(key).counts_executions()),

@@ -17,6 +17,9 @@ const MOST_OF_ERRORS: usize = 8;
 const LEAST_ERRORS: f64 = 20.0;
 const LEAST_WAL_BYTES: f64 = (8 << 20) as f64;
 
+/// A query that has changed beyond doubt needs to lose only this many times less than other trouble.
+pub const PLAIN: f64 = 4.0;
+
 /// What has changed in an episode.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Subject {
@@ -70,9 +73,9 @@ fn of_track(series: &Series, track: &Track) -> Vec<Episode> {
         level: &|at| Some(rates(at)).filter(|&(_, rate)| rate > 0.0).map(|(sessions, rate)| sessions / rate),
         excess: &|at, usual| {
             let (sessions, rate) = rates(at);
-            if_at_least(sessions - rate * usual, (least_growth / 2.0).max(rate * usual * 0.75))
+            if_at_least(sessions - rate * usual, (least_growth / PLAIN).max(rate * usual * 0.75))
         },
-        least,
+        least: least / PLAIN,
     };
     let busier = Signal {
         level: &|at| Some(rates(at).0),

@@ -40,6 +40,7 @@ pub enum Topic {
     },
     Queue,
     Deadlocks,
+    CommitRate,
     /// The waits of that pool grew. For [`Pool::Running`], all statements were slower.
     Waits(Pool),
     Shortage,
@@ -180,9 +181,9 @@ impl Culprit {
         Self { query_key, query: query.map(|query| query.text.to_string()), ..self }
     }
 
-    /// Such as ` from billing with tag acme`, or nothing.
+    /// Such as ` from application billing with tag acme`, or nothing.
     pub fn origin(&self) -> String {
-        let words = [("from", &self.application), ("with tag", &self.tag)];
+        let words = [("from application", &self.application), ("with tag", &self.tag)];
         words.into_iter().filter_map(|(word, name)| Some(format!(" {word} {}", name.as_ref()?))).collect()
     }
 

@@ -33,13 +33,20 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
     let (same, harm) = (|is: bool| is.then_some(Effect::Same), |is: bool| is.then_some(Effect::Harm));
     match (cause.topic, symptom.topic) {
         // What an old transaction does to others.
-        (Horizon, Work | Slower(_) | Tail(_)) => same(is_its_query),
-        (Subtransactions, Work | Slower(_) | Tail(_) | Waits(_) | Horizon) => same(is_its_query),
+        (Horizon, Work | Preparation | Slower(_) | Tail(_)) => same(is_its_query),
+        (Subtransactions, Work | Preparation | Slower(_) | Tail(_) | Waits(_) | Horizon) => {
+            same(is_its_query)
+        }
         (Subtransactions | Churn, Newcomer | Rate | Flood(_) | Wal) => same(is_its_application),
         (Churn, Preparation | Slower(_) | Tail(_)) => same(is_its_application),
 
         // The WAL's disk, and locks that are held until a commit is over.
         (Wal, Newcomer | Rate | Work | Slower(_) | Tail(_)) => same(is_its_query),
+        (CommitRate, Newcomer | Rate | Flood(Facet::Application) | Queue | Waits(Pool::InternalLocks)) => {
+            same(is_its)
+        }
+        (Flood(Facet::Tag), CommitRate) => harm(is_same(&cause.culprit.tag, &symptom.culprit.tag)),
+        (Wal, CommitRate) => same(is_its_query),
         (Wal, Flood(_)) => same(is_its_application),
         (Wal, Waits(Pool::Commits | Pool::Storage) | Lag) => harm(true),
         (Wal, Waits(Pool::InternalLocks)) => harm(symptom.identity.to_uppercase().contains(":WAL")),
@@ -76,8 +83,11 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
         (Plan | Work | Rate | Newcomer, Waits(Pool::Storage | Pool::OtherWaits) | Timeouts) => {
             harm(is_its_query)
         }
-        (Plan | Work | Preparation | Tail(_), Slower(_)) => same(is_its_query && is_smaller),
-        (Plan | Work, Waits(Pool::Clients)) => same(is_its_query && is_smaller),
+        (Plan | Work | Preparation, Slower(_) | Tail(_)) | (Tail(_), Slower(_)) => {
+            same(is_its_query && is_smaller)
+        }
+        (Plan | Work | Preparation, Flood(_)) => same(is_its_query),
+        (Plan | Work | Newcomer, Waits(Pool::Clients)) => same(is_its_query && is_smaller),
         (Slower(_) | Tail(_), Timeouts) => harm(is_its_query),
         (Slower(pool) | Tail(pool), Waits(Pool::OtherWaits)) => {
             same(is_its_query && pool == Pool::OtherWaits)
@@ -121,12 +131,14 @@ pub fn slack(series: &Series) -> i64 {
 fn is_timely(cause: &Evidence, symptom: &Evidence, slack: i64) -> bool {
     let (shared, length) =
         (overlap(&cause.time, &symptom.time).saturating_add(slack) as f64, length(&symptom.time));
-    let is_of_query =
-        |it: &Evidence| matches!(it.topic, Work | Slower(_) | Tail(_) | Rate | Newcomer | Flood(_));
+    let is_of_query = |it: &Evidence| {
+        matches!(it.topic, Work | Preparation | Slower(_) | Tail(_) | Rate | Newcomer | Flood(_))
+    };
     let is_earlier =
         (cause.time.start.saturating_sub(symptom.time.start).saturating_sub(slack)) as f64 > length / 5.0;
     shared > slack as f64 / 2.0
         && (is_of_query(symptom) && shares_query(cause, symptom) && !matches!(cause.topic, PileUp { .. })
+            || matches!((cause.topic, symptom.topic), (Shortage | Withheld { .. }, Tail(Pool::Running)))
             || !is_earlier && 2.0 * shared >= length)
 }
 

@@ -31,3 +31,16 @@ pub fn tables_of_statement(text: &str) -> Vec<String> {
 pub fn relations_of_plan(text: &str) -> Vec<String> {
     names_after(text, &["on", "using"])
 }
+
+/// Those in which it leaves dead rows.
+pub fn tables_changed(text: &str) -> Vec<String> {
+    let text = text.to_lowercase().replace("delete from", "delete").replace("merge into", "delete");
+    names_after(
+        &text,
+        if text.contains("do update") { &["update", "delete", "into"] } else { &["update", "delete"] },
+    )
+}
+
+pub fn tables_written(text: &str) -> Vec<String> {
+    [tables_changed(text), names_after(text, &["into", "copy"])].concat()
+}

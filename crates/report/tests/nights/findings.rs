@@ -142,7 +142,7 @@ fn starved_cores_explain_long_waits_of_any_kind_and_are_the_finding_only_if_no_q
     ];
     assert_only(
         &Night::with(&more),
-        "load 03:02 to 03:07: a new query from crunch",
+        "load 03:02 to 03:07: a new query from application crunch",
         &[
             "`SELECT 3`",
             "As a result the server was short of CPU, and 32 processes (before: 0.0) queued for 8 cores",
@@ -213,7 +213,7 @@ fn more_work_is_put_down_to_a_tenant_a_statement_or_the_storage() {
     assert_only(
         &Night::with(&[load(3, "Client:ClientWrite", 1.0, 1.0)]),
         "client",
-        &["from shop", "SELECT 3"],
+        &["from application shop", "SELECT 3"],
     );
 }
 
@@ -414,7 +414,7 @@ fn the_edges_of_an_incident_do_not_pass_for_what_is_usual() {
         ..load(3, "Timeout:PgSleep", sessions, each_second)
     };
     let flood = with_edge(vec![crawler(0.2, 100.0)], vec![crawler(10.0, 500.0), running(3, 0.0, 500.0)]);
-    assert_only(&flood, "load", &["a new query from crawler"]);
+    assert_only(&flood, "load", &["a new query from application crawler"]);
     let scan = vec![running(3, 0.8, 1.0), load(3, "IO:DataFileRead", 0.2, 9000.0)];
     assert_only(&with_edge(scaled(scan.clone(), 0.3), scan), "io", &["a new query", "read from outside"]);
 }

@@ -194,6 +194,7 @@ impl Writer {
             SubxactOverflows,
             Throttled,
             Stolen,
+            IdleCores,
             WalBytes,
         ];
         for metric in sums.into_iter().chain([Observed, MaxConnections, ReplicationLag]) {

@@ -11,6 +11,7 @@ use crate::digest::figures::Figures;
 use crate::digest::keys::{Facet, Id};
 use crate::digest::pools::Pool;
 use crate::digest::series::{Bucket, Track};
+use crate::digest::signals::PLAIN;
 use crate::findings::evidence::is_notable;
 use crate::findings::pairs::{beside, difference, ratio, with_unit};
 use crate::units::{bytes, duration};
@@ -117,9 +118,16 @@ impl<'a> QueryChange<'a> {
         ratio(self.means()) >= 2.0 && is_notable(self.words, self.episode, self.loss(is_own))
     }
 
-    /// The same, and it is slower by half even after allowing for a lack of CPU.
+    /// The same, and it is slower by half even after allowing for a lack of CPU. If it is five times as slow, a quarter of the loss
+    /// is enough, since the caller has a reason to give for it.
     pub fn is_slower_itself(&self) -> bool {
-        self.is_slower() && ratio(self.means()) >= 1.5 * self.stretch()
+        let factor = ratio(self.means()) / self.stretch();
+        self.is_slower() && factor >= 1.5 || factor >= 5.0 && self.is_plain_to_see()
+    }
+
+    /// Whether its loss is worth a finding for a query that has changed beyond doubt.
+    pub fn is_plain_to_see(&self) -> bool {
+        is_notable(self.words, self.episode, PLAIN * self.loss(is_own))
     }
 
     /// Whether its loss is half a session, or half of the whole server's growth. More load makes everything a little

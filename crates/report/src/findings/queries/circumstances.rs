@@ -1,19 +1,26 @@
 //! Who ran a query, inside which statement, and what happened to its tables just before it changed.
 
+use std::cmp::Reverse;
 use std::io;
 
 use foldhash::HashMap;
 use waitaccum_history::Event;
 
+use crate::digest::episodes::Episode;
 use crate::digest::figures::{Figures, main_key};
-use crate::digest::keys::{Id, Tally};
+use crate::digest::keys::{Facet, Id, Tally};
+use crate::digest::series::Track;
 use crate::document::Culprit;
 use crate::findings::evidence::overlap;
 use crate::findings::onset::{Bearing, just_before};
 use crate::findings::pairs::{difference, ratio};
-use crate::findings::sql_words::{relations_of_plan, tables_of_statement};
+use crate::findings::sql_words::{relations_of_plan, tables_of_statement, tables_written};
 
 use super::change::{QueryChange, is_own};
+
+const ONSET_BUCKETS: usize = 5;
+/// A statement that takes less writes few rows.
+const BULK_MICROS: u64 = 20_000;
 
 impl QueryChange<'_> {
     /// The application and the tag that have most of its growth, or else most of its time.
@@ -57,6 +64,33 @@ impl QueryChange<'_> {
             relations.extend(self.words.plan(plan)?.iter().flat_map(|text| relations_of_plan(text)));
         }
         Ok(relations)
+    }
+
+    /// A sentence after a space, if a query that had not been running wrote to one of its tables at the onset.
+    pub fn bulk_write(&self) -> io::Result<String> {
+        let (series, Episode { buckets, calm, .. }) = (&self.words.digest.series, self.episode);
+        let (tables, middle) = (self.relations()?, calm.start.midpoint(calm.end));
+        let near = middle.max(buckets.start.saturating_sub(ONSET_BUCKETS))..buckets.start + 1;
+        let is_new = |track: &&Track| {
+            track.sum(&(calm.start..middle)).executions == 0 && track.sum(&near).micros >= BULK_MICROS
+        };
+        let tracks = series
+            .tracks_of(Facet::Query)
+            .filter(|track| self.episode.is_after_calm() && track.id != self.id);
+        let mut writers = Vec::from_iter(tracks.filter(is_new));
+        writers.sort_by_key(|track| Reverse(track.sum(&near).micros));
+        for track in writers {
+            let text = self.words.query_of(Some(track.id))?;
+            if text
+                .is_some_and(|query| tables_written(&query.text).iter().any(|table| tables.contains(table)))
+            {
+                return Ok(format!(
+                    " Just before, one of its tables was changed by {}.",
+                    self.words.excerpt_of(track.id)?
+                ));
+            }
+        }
+        Ok(String::new())
     }
 
     /// What happened just before, as sentences that each follow a space.

@@ -37,7 +37,7 @@ pub fn evidence(words: &Words, change: &Change, facet: Facet, id: Id) -> io::Res
         _ if !episode.has_long_calm(series) => return Ok(None),
         Some(rise) if !is_new => (rise.is_flood, format!(", while the others {}", rise.others_in_words())),
         _ if is_new && ratio(busy) >= 10.0 && is_notable(words, episode, sessions) => {
-            (is_felt(&server, running), String::new())
+            (is_felt(&server, difference(rates(|usage| usage.work_micros))), String::new())
         }
         _ => return Ok(None),
     };
@@ -68,7 +68,7 @@ pub fn evidence(words: &Words, change: &Change, facet: Facet, id: Id) -> io::Res
         needs_symptom: !is_flood,
         identity: format!("{noun} {name}"),
         text: format!(
-            "{noun} {name} sent {}{others}.{} They kept {}.{}",
+            "{noun} {name} sent {}{others}.{} Its statements kept {}.{}",
             with_unit(episode, executions.map(amount), "statements a second"),
             just_before(words, episode, &Bearing::default()),
             with_unit(episode, busy.map(average), "sessions busy"),

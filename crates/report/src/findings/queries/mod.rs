@@ -55,8 +55,8 @@ pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
     Ok(all)
 }
 
-pub fn has_flipped(change: &QueryChange) -> bool {
-    plan::Flip::of(change).is_some()
+pub fn has_flipped(change: &QueryChange) -> io::Result<bool> {
+    Ok(plan::Flip::of(change)?.is_some())
 }
 
 fn of_query(change: &QueryChange) -> io::Result<Option<Evidence>> {

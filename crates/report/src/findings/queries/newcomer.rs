@@ -1,11 +1,16 @@
 //! A query that the calm did not have took much of the server.
 //!
-//! It ran fewer than three times in the calm, or only at its end, and its time grew tenfold. A lone batch is no
-//! trouble, so one of these must hold too: it kept three quarters of the cores busy, or a quarter of them and 1.5
-//! sessions; it read or spilled 1,000 blocks in each execution; or it kept 40% of the cores busy and has not finished,
-//! was canceled, or made the others twice as slow. On a server that nobody else uses, the first of these takes more
-//! sessions than cores. Otherwise it is only the cause of a symptom. Reading, spilling, planning or JIT is named if it
-//! has a fifth of its time.
+//! It ran fewer than three times in the calm, or only at its end, and its time grew tenfold. A lone batch is no trouble, so
+//! one of these must hold too, or else it is only the cause of a symptom:
+//!
+//! - It kept three quarters of the cores busy, or a quarter of them and 1.5 sessions. On a server that nobody else uses,
+//!   that takes more sessions than cores.
+//! - It ran five times a second, for an application that was running before, and doubled the server's load or added
+//!   half a session.
+//! - It kept half a session busy, and in each execution read or spilled 1,000 blocks, or touched 500 five times a second.
+//! - It kept 40% of the cores busy, and has not finished, was canceled, or made the others twice as slow.
+//!
+//! Reading, spilling, planning or JIT is named if it has a fifth of its time.
 
 use std::io;
 
@@ -13,6 +18,8 @@ use super::change::{QueryChange, is_own, is_work};
 use super::explanation::{Depth, Explanation};
 use super::slower::{advice_for, kind_of};
 use super::{LEAST_SHARE, jit, planning, work};
+use crate::digest::figures::main_key;
+use crate::digest::keys::Facet;
 use crate::digest::pools::{Pool, is_read, is_spill};
 use crate::digest::series::Bucket;
 use crate::document::Kind;
@@ -22,6 +29,7 @@ use crate::units::{amount, average, bytes, counted, duration, event_label, perce
 
 /// So many executions a second show that the server has others to serve.
 const IN_USE: f64 = 5.0;
+const MANY_ROWS: f64 = 1000.0;
 const CANCELED: [u8; 5] = *b"57014";
 
 pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
@@ -34,8 +42,13 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
     let is_runaway = is_unfinished && change.episode.reaches_end
         || 2 * figures.errors_of(CANCELED) >= figures.executions.max(1);
     let has_calm = change.episode.has_long_calm(&change.words.digest.series);
+    let is_frequent = has_calm && change.server[0].per_second(figures.executions) >= IN_USE;
     let is_trouble = has_calm && is_felt(&change.server, sessions)
-        || has_heavy_io(change) && sessions >= (cores(&change.server) / 4.0).min(0.5)
+        || is_frequent
+            && is_of_running_application(change)
+            && sessions >= change.server[1].sessions().min(0.5)
+        || (has_heavy_io(change) || is_frequent && change.each(|it| it.work.blocks())[0] >= 500.0)
+            && sessions >= (cores(&change.server) / 4.0).min(0.5)
         || has_calm
             && is_in_use(&change.server)
             && sessions >= 0.4 * cores(&change.server)
@@ -49,7 +62,7 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
         && change.figures[1].time.is_empty()
         && change.server[1].remainder == 0;
     let novelty = if is_new {
-        format!("It had not run in the {} before. ", duration(change.server[1].covered))
+        format!("History has no run of it in the {} before. ", duration(change.server[1].covered))
     } else {
         String::new()
     };
@@ -105,6 +118,14 @@ fn has_heavy_io(change: &QueryChange) -> bool {
     let blocks =
         waits.max(change.each(|figures| figures.work.read_blocks + figures.work.temporary_blocks)[0]);
     blocks >= 1000.0 || blocks >= 100.0 && 10.0 * change.sessions(is_io)[0] >= change.sessions(is_own)[0]
+}
+
+/// Whether its application was serving requests in the calm, and so has got slower.
+fn is_of_running_application(change: &QueryChange) -> bool {
+    let applications = change.figures[0].applications.iter().map(|(&id, sum)| (id, sum.micros));
+    let named = main_key(applications).filter(|&id| change.words.named(id).is_some());
+    let track = named.and_then(|id| change.words.digest.series.track(Facet::Application, id));
+    track.is_some_and(|it| change.server[1].per_second(it.sum(&change.episode.calm).executions) >= 1.0)
 }
 
 fn slows_others(change: &QueryChange) -> bool {
@@ -174,15 +195,23 @@ impl Activity {
         let (main, part) =
             change.main_event(|is_wanted| change.sessions(|it| is_work(it) && is_wanted(it))[0])?;
         let (pool, share) = (Pool::of(main)?, percent(part / sessions));
-        let figures = size(change.each(|figures| figures.work.blocks()), "touched", "of data");
+        let mut figures = size(change.each(|figures| figures.work.blocks()), "touched", "of buffers");
+        let [rows, _] = change.each(|figures| figures.work.rows);
+        let advice = match rows >= MANY_ROWS {
+            true => {
+                "Find out why the application needs so many rows, and limit them or run it at a quiet time."
+            }
+            false => "Run EXPLAIN on the query, and check it for a missing index or join condition.",
+        };
+        if rows >= MANY_ROWS {
+            figures += &format!(" It returned or changed {} rows each time.", amount(rows));
+        }
         Some(match pool {
             Pool::Running => Self {
                 kind: Kind::Load,
                 predicate: format!("{share} of that in CPU time"),
                 figures,
-                advice: "Run EXPLAIN on the query, check it for a missing index \
-                    or join condition, and give it a statement_timeout."
-                    .into(),
+                advice: advice.into(),
             },
             _ => Self {
                 kind: if pool == Pool::Storage { kind_of(pool) } else { Kind::Load },

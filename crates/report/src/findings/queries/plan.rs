@@ -3,6 +3,7 @@
 //! The query is at least twice as slow as in the calm. One plan has most of its time, and had less than a fifth of its
 //! executions in the calm. An execution with that plan touches twice as many blocks as one with the calm's commonest
 //! plan, or takes twice as long even after allowing for a lack of CPU.
+//! If its blocks have doubled, it must also differ in a scan or a join.
 
 use std::io;
 
@@ -36,13 +37,23 @@ pub struct Flip {
 }
 
 pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
-    let Some(flip) = Flip::of(change).filter(|_| change.is_slower_itself()) else { return Ok(None) };
+    let Some(flip) = Flip::of(change)?.filter(|_| change.is_slower_itself()) else { return Ok(None) };
     let (differences, relation) = flip.differences(change)?;
     let is_generic = flip.figures.map(|plan| 2 * plan.generic_starts > plan.starts);
+    let before = change.just_before(&SETTINGS, true)?.to_uppercase();
     let (adjective, advice) = match is_generic {
         [true, false] => (
             "slower generic",
             "Set plan_cache_mode to force_custom_plan for that application, or stop preparing this query.",
+        ),
+        _ if before.contains("DROP INDEX") => ("slower", "Create that index again, with CONCURRENTLY."),
+        _ if before.contains("A RELOAD CHANGED") => {
+            ("slower", "Change that setting back, at least for this application.")
+        }
+        _ if before.contains("RAN ANALYZE") => (
+            "slower",
+            "Compare the estimates in EXPLAIN ANALYZE with the real \
+             rows, and raise those columns' statistics target.",
         ),
         _ => (
             "slower",
@@ -52,7 +63,7 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
     };
     let mut figures = format!("One execution took {}", change.durations(flip.each(|plan| plan.micros)));
     if flip.figures[0].blocks > 0 {
-        figures += &format!(", and touched {}", change.sizes(flip.each(|plan| plan.blocks), "of data"));
+        figures += &format!(", and touched {}", change.sizes(flip.each(|plan| plan.blocks), "of buffers"));
     }
     Ok(Some(Explanation {
         kind: Kind::Plan,
@@ -67,7 +78,20 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
 }
 
 impl Flip {
-    pub fn of(change: &QueryChange) -> Option<Self> {
+    pub fn of(change: &QueryChange) -> io::Result<Option<Self>> {
+        let Some(flip) = Self::by_figures(change) else { return Ok(None) };
+        let (Some(slow), Some(usual)) = (change.words.plan(flip.ids[0])?, change.words.plan(flip.ids[1])?)
+        else {
+            return Ok(Some(flip));
+        };
+        // A table that has grown gets parallel workers, and those are not why it takes longer.
+        let [slow_core, usual_core] = [&slow, &usual].map(|plan| {
+            Vec::from_iter(nodes(plan).filter(|it| is_core(it)).map(|it| it.replace("Parallel ", "")))
+        });
+        Ok((slow_core != usual_core || ratio(flip.each(|plan| plan.blocks)) < 2.0).then_some(flip))
+    }
+
+    fn by_figures(change: &QueryChange) -> Option<Self> {
         let [during, calm] = change.figures.map(|figures| &figures.plans);
         let slow = main_key(during.iter().map(|(&id, plan)| (id, plan.micros)))?;
         let (&usual, _) = calm.iter().max_by_key(|&(id, plan)| (plan.starts, id))?;
@@ -111,13 +135,20 @@ impl Flip {
     }
 }
 
+fn nodes(plan: &str) -> impl Iterator<Item = &str> {
+    plan.lines().map(|line| line.trim_start_matches([' ', '-', '>']))
+}
+
+fn is_core(node: &str) -> bool {
+    ["Scan", "Join", "Loop"].iter().any(|word| node.contains(word))
+}
+
 /// The nodes of `plan` that `other` lacks. Scans and joins come first.
 fn only_in<'a>(plan: &'a str, other: &'a str) -> Vec<&'a str> {
-    let nodes = |text: &'a str| text.lines().map(|line| line.trim_start_matches([' ', '-', '>']));
     let mut rest = Vec::from_iter(nodes(other));
     let is_new =
         |node: &&str| rest.iter().position(|its| its == node).map(|at| rest.swap_remove(at)).is_none();
     let mut found = Vec::from_iter(nodes(plan).filter(is_new));
-    found.sort_by_key(|node| !["Scan", "Join", "Loop"].iter().any(|word| node.contains(word)));
+    found.sort_by_key(|node| !is_core(node));
     found
 }

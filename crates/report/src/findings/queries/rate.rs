@@ -47,7 +47,9 @@ impl Rise {
         let relative = ratio(rates) / of_others.max(1.0);
         let is_felt = is_notable(words, episode, difference(sessions))
             || difference(rates) >= server[1].per_second(server[1].executions) / 2.0 && relative >= 10.0;
-        Ok((relative >= 2.0 && ratio(sessions) >= 2.0).then_some(Self {
+        // A rate that has fallen is mostly the harm of what came after.
+        let has_risen = episode.is_after_calm() || difference(sessions) >= 0.5;
+        Ok((has_risen && relative >= 2.0 && ratio(sessions) >= 2.0).then_some(Self {
             rates,
             of_others,
             is_flood: relative >= 5.0 && is_felt,

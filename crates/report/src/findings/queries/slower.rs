@@ -69,6 +69,7 @@ pub fn advice_for(event: &EventName) -> String {
         "None" => "Run EXPLAIN (ANALYZE, BUFFERS) on the query, and check its \
          parameters and the functions, triggers and constraints that it runs."
             .into(),
+        "Lock" => "Shorten the transactions that hold those locks, or have them lock fewer rows.".into(),
         _ if is_read(event) => "Check what else has filled shared_buffers, and the storage's latency.".into(),
         _ => remedy(event),
     }

@@ -4,6 +4,7 @@
 //! executions are those that took over twice the calm's 99th percentile. There are at least five, they are less than a
 //! fifth of all, and the calm was long enough to have had five at their rate. Their time, without waits for a commit or
 //! a client, is its share. It must stand out from the server's growth.
+//! A quarter of the usual loss is enough if ten executions were slow, and the 99th percentile grew twentyfold, to 10 ms.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,6 +21,7 @@ use crate::findings::pairs::ratio;
 use crate::units::{counted, duration, event_label, percent};
 
 const LEAST_SLOW: f64 = 5.0;
+const PLAIN_MICROS: f64 = 10_000.0;
 
 pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
     let percentiles = |part| {
@@ -40,7 +42,11 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
         && part < 0.2
         && (count as f64).min(part * calm.durations.total().calls as f64) >= LEAST_SLOW;
     let Some((event, _)) = change.main_event(|is_wanted| change.loss(is_wanted)) else { return Ok(None) };
-    if !is_tail || !is_notable(change.words, change.episode, loss) || !change.stands_out() {
+    let is_plain = ratio(p99) >= 20.0
+        && p99[0] >= PLAIN_MICROS * change.stretch()
+        && count >= 10
+        && change.is_plain_to_see();
+    if !is_tail || !(is_plain || is_notable(change.words, change.episode, loss) && change.stands_out()) {
         return Ok(None);
     }
     let mut waited = BTreeMap::<usize, u64>::new();
@@ -64,10 +70,10 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
         percent(its_micros as f64 / micros as f64)
     );
     let blocks = change.each(|figures| figures.work.blocks());
-    if let Some(flip) = Flip::of(change) {
+    if let Some(flip) = Flip::of(change)? {
         figures += &format!(" Most of the time went to another plan{}.", flip.differences(change)?.0);
     } else if ratio(blocks) >= 2.0 {
-        figures += &format!(" The average execution touched {}.", change.sizes(blocks, "of data"));
+        figures += &format!(" The average execution touched {}.", change.sizes(blocks, "of buffers"));
     }
     let (pool, (of_roots, relation)) = (Pool::of(event).unwrap_or(Pool::Running), roots(change)?);
     // In a bucket that has the episode's start or end, the executions of the calm pass for quick ones.

@@ -68,7 +68,7 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
         },
         Growth {
             sessions: explained_by(change, blocks, 4.0),
-            figure: format!("touched {}", change.sizes(blocks, "of data")),
+            figure: format!("touched {}", change.sizes(blocks, "of buffers")),
             predicate: "touched more data in each execution",
             advice: "Run EXPLAIN (ANALYZE, BUFFERS) on the query, and check \
                 its tables for growth, bloat and a missing index.",
@@ -83,16 +83,22 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
     let most = growths.iter().map(|growth| growth.sessions).fold(0.0, f64::max);
     let explanation = change.slowdown(Topic::Work, Depth::Factor, most);
     let is_io = change.share(spilling.max(change.loss(QueryChange::is_event(is_read)))) >= LEAST_SHARE;
+    let written = change.bulk_write()?;
     let told = growths.iter().filter(|growth| change.share(growth.sessions) >= LEAST_SHARE);
     Ok(Some(Explanation {
         kind: if is_io { Kind::Io } else { Kind::Load },
         predicate: main.predicate.into(),
         figures: format!(
-            "{} It {}.",
+            "{} It {}.{written}",
             explanation.figures,
             Vec::from_iter(told.map(|it| it.figure.as_str())).join(", and ")
         ),
-        advice: main.advice.into(),
+        advice: if written.is_empty() {
+            main.advice
+        } else {
+            "Run VACUUM ANALYZE on that table, and make it a step of such jobs."
+        }
+        .into(),
         settings: main.settings,
         more: ("queries", ""),
         ..explanation

@@ -13,7 +13,7 @@ use crate::findings::evidence::{Evidence, Topic, length};
 use crate::findings::links::slack;
 use crate::findings::pairs::{difference, ratio};
 use crate::findings::queries::change::{QueryChange, is_in, is_work};
-use crate::findings::sql_words::names_after;
+use crate::findings::sql_words::tables_changed;
 use crate::words::Words;
 
 use super::holds::{Hold, holds};
@@ -71,11 +71,7 @@ fn churned_table(words: &Words, hold: &Hold, query: &QueryChange) -> io::Result<
     let (tables, series) = (query.relations()?, &words.digest.series);
     for track in series.tracks_of(Facet::Query).filter(|track| track.sum(&hold.buckets).executions > 0) {
         let Some(writer) = words.query_of(Some(track.id))? else { continue };
-        let text =
-            writer.text.to_lowercase().replace("delete from", "delete").replace("merge into", "delete");
-        let mut written = names_after(&text, &["update", "delete"]);
-        written.extend(if text.contains("do update") { names_after(&text, &["into"]) } else { Vec::new() });
-        if let Some(table) = written.into_iter().find(|table| tables.contains(table)) {
+        if let Some(table) = tables_changed(&writer.text).into_iter().find(|table| tables.contains(table)) {
             return Ok(Some(table));
         }
     }

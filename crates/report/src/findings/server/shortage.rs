@@ -1,10 +1,13 @@
 //! The server was short of CPU.
 //!
-//! Its run queue grew by half, to at least as many processes as there are cores (twice as many, up to two cores), or to
-//! one process and three times the cores that it got. Other programs took the cores if it got less than half of them,
-//! and nothing of its own stands out.
+//! Its run queue grew by half, to at least as many processes as there are cores (twice as many, up to two cores). Or its
+//! processes spent twice as long in that queue as on a core, while the cores were not idle.
+//! Other programs took the cores if it got less than half of them,
+//! and no query of its own stands out.
 
 use std::io;
+
+use waitaccum_history::Metric;
 
 use super::processors::{Processors, cores, in_cores, queue, used};
 use crate::digest::episodes::{Signal, episodes};
@@ -15,11 +18,26 @@ use crate::findings::evidence::{Evidence, Topic};
 use crate::findings::pairs::difference;
 use crate::words::Words;
 
+/// In processes for each core.
+const LEAST_QUEUE: f64 = 0.05;
+
+/// `None` if history does not say. With idle cores, a queue comes of the server's own bursts.
+fn has_idle_cores(bucket: &Bucket) -> Option<bool> {
+    bucket.state.total(Metric::IdleCores).map(|idle| bucket.rate(idle) >= cores(bucket) / 4.0)
+}
+
+fn is_crowded_out(bucket: &Bucket) -> bool {
+    match has_idle_cores(bucket) {
+        Some(has_idle) => {
+            !has_idle && queue(bucket) >= (cores(bucket) * LEAST_QUEUE).min(1.0).max(2.0 * used(bucket))
+        }
+        None => queue(bucket) >= (3.0 * used(bucket)).max(1.0),
+    }
+}
+
 fn is_short(bucket: &Bucket) -> bool {
     let (queue, cores) = (queue(bucket), cores(bucket));
-    cores > 0.0
-        && (queue >= cores.max(2.0_f64.min(2.0 * cores))
-            || queue >= cores.min(1.0) && queue >= 3.0 * used(bucket))
+    cores > 0.0 && (queue >= cores.max(2.0_f64.min(2.0 * cores)) || is_crowded_out(bucket))
 }
 
 pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
@@ -44,7 +62,9 @@ fn of(processors: &Processors) -> io::Result<Evidence> {
     let evidence = processors.evidence(Topic::Shortage, difference(processors.both(queue)))?;
     let (during, harm) = (&processors.server[0], processors.queue_in_words());
     let as_harm = format!("As a result the server was short of CPU, and {harm}.");
-    let were_taken = used(during) < 0.5 * cores(during) && evidence.culprit.query_key.is_none();
+    let were_taken = has_idle_cores(during) != Some(true)
+        && used(during) < 0.5 * cores(during)
+        && evidence.culprit.query_key.is_none();
     Ok(match were_taken {
         true => Evidence {
             identity: "taken".into(),

@@ -57,7 +57,7 @@ pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
             "{}{} had more than 64 subtransactions (savepoints or EXCEPTION blocks), while {}. \
              Together they made readers look up rows' transactions in pg_subtrans{}. {}",
             counted(count, "transaction"),
-            application.as_ref().map(|name| format!(" from {name}")).unwrap_or_default(),
+            application.as_ref().map(|name| format!(" from application {name}")).unwrap_or_default(),
             hold.in_words(words),
             if has_bloat { ", and dead rows could not be removed" } else { "" },
             harm(&victims)?

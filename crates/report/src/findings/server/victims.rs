@@ -21,7 +21,11 @@ pub fn slowed<'a>(words: &'a Words<'a>) -> io::Result<Vec<QueryChange<'a>>> {
         let Subject::Value(Facet::Query, id) = change.subject else { continue };
         let query = QueryChange::new(words, change, id)?;
         let [rows, usual] = query.each(|figures| figures.work.rows);
-        if query.has_baseline() && query.is_slower() && rows <= 2.0 * usual.max(1.0) && !has_flipped(&query) {
+        if query.has_baseline()
+            && (query.is_slower() || query.is_slower_itself())
+            && rows <= 2.0 * usual.max(1.0)
+            && !has_flipped(&query)?
+        {
             all.push(query);
         }
     }
@@ -61,7 +65,7 @@ pub fn harm(victims: &[&QueryChange]) -> io::Result<String> {
         first.statement()?,
         first.durations(first.means()),
         if ratio(blocks) >= 1.5 {
-            format!(", and touched {}", first.sizes(blocks, "of data"))
+            format!(", and touched {}", first.sizes(blocks, "of buffers"))
         } else {
             String::new()
         },

@@ -24,6 +24,8 @@ use crate::words::Words;
 
 /// In bytes a second. No disk is slowed by less.
 const LEAST_RATE: f64 = 2e6;
+/// With less in each execution, it is the number of commits that matters.
+const SMALL_BYTES: f64 = 4096.0;
 const SETTINGS: [&str; 4] = ["wal_size", "checkpoint_", "full_page_writes", "wal_level"];
 
 pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
@@ -55,7 +57,8 @@ fn of(words: &Words, change: &Change) -> io::Result<Option<Evidence>> {
         1e6 * written(&query.server[0]) as f64 / length(&episode.time),
         query.server[1].per_second(written(&query.server[1])),
     ];
-    if forced == 0 && rates[0] < LEAST_RATE {
+    let is_in_small_pieces = own > 0 && query.each(|figures| figures.work.wal_bytes)[0] < SMALL_BYTES;
+    if forced == 0 && rates[0] < LEAST_RATE || forced < 2 && is_in_small_pieces {
         return Ok(None);
     }
     let volume = match own {
@@ -69,7 +72,7 @@ fn of(words: &Words, change: &Change) -> io::Result<Option<Evidence>> {
         if forced > 0 { format!(", which forced {}", counted(forced, "checkpoint")) } else { String::new() };
     let sessions = difference(query.sessions(is_own)).max(0.0);
     Ok(Some(Evidence {
-        running: difference(query.sessions(is_in(Pool::Running))),
+        running: if forced < 2 { 0.0 } else { difference(query.sessions(is_in(Pool::Running))) },
         needs_symptom: forced < 2,
         least_weight: length(&episode.time) / 2.0,
         identity: format!("query {}", query.id),
@@ -81,7 +84,7 @@ fn of(words: &Words, change: &Change) -> io::Result<Option<Evidence>> {
             with_unit(episode, rates.map(bytes), "a second"),
             others_commits(&queries, query)
         ),
-        advice: "Write such data in smaller batches with pauses, or raise max_wal_size.".into(),
+        advice: "Spread such writing over more time, or raise max_wal_size.".into(),
         culprit,
         queries: vec![query.id],
         pids: words.running(query.id),

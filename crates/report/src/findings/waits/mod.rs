@@ -5,6 +5,7 @@
 
 mod client;
 mod commit;
+mod commit_rate;
 mod comparison;
 mod deadlock;
 mod internal_lock;
@@ -72,7 +73,9 @@ fn examine(incident: &Comparison) -> io::Result<Vec<Evidence>> {
     }
     Ok(Vec::from_iter(match incident.pool {
         Pool::Locks => return queue::evidence(incident),
-        Pool::Commits => commit::evidence(incident)?,
+        Pool::Commits => {
+            commit::evidence(incident)?.map_or_else(|| commit_rate::evidence(incident), |it| Ok(Some(it)))?
+        }
         Pool::Clients => Some(client::evidence(incident)?),
         Pool::Storage => storage::evidence(incident)?,
         Pool::InternalLocks => internal_lock::evidence(incident)?,

@@ -14,6 +14,7 @@ use crate::digest::pools::is_for_commit;
 use crate::document::{Culprit, Kind};
 use crate::findings::evidence::{Evidence, More, Topic};
 use crate::findings::ranking::MOST_FINDINGS;
+use crate::findings::sql_words::words_of;
 use crate::prose::without_marks;
 use crate::units::duration;
 use crate::words::{Words, needs_seconds};
@@ -98,7 +99,7 @@ pub fn of(words: &Words, pile_up: &PileUp) -> io::Result<Evidence> {
             of_root(words, pile_up)?
         ),
         as_harm: format!("Behind its locks, {harm}"),
-        advice: advice(pile_up).into(),
+        advice: advice_for_command(taker.as_ref().map(|it| &*it.text)).unwrap_or(advice(pile_up)).into(),
         queries: waiters.filter_map(|branch| words.id_of(branch.first.text_key())).collect(),
         root_query: last.map(|query| words.digest.names.id(&waitaccum_history::Value::Query(query.key))),
         pids: Vec::from_iter(culprit.pid),
@@ -106,6 +107,21 @@ pub fn of(words: &Words, pile_up: &PileUp) -> io::Result<Evidence> {
         more: More::of("blocking", ""),
         ..Evidence::new(topic, Kind::Blocking, pile_up.time.clone(), pile_up.micros as f64)
     })
+}
+
+/// For a root's statement that has a gentler alternative.
+pub fn advice_for_command(text: Option<&str>) -> Option<&'static str> {
+    let words = Vec::from_iter(words_of(text?).take(4));
+    match Vec::from_iter(words.iter().map(String::as_str))[..] {
+        ref all if all.contains(&"concurrently") => None,
+        ["create", "index", ..] | ["create", "unique", "index", ..] | ["reindex" | "refresh", ..] => {
+            Some("Run that command with CONCURRENTLY, or when nobody needs the table.")
+        }
+        ["vacuum", "full", ..] | ["cluster", ..] => {
+            Some("Rewrite tables when nobody needs them, or with a tool such as pg_repack.")
+        }
+        _ => None,
+    }
 }
 
 fn advice(pile_up: &PileUp) -> &'static str {

@@ -160,7 +160,7 @@ fn of(incident: &Comparison, queue: Queue, sessions: f64) -> io::Result<Evidence
         text: format!("{cause}{harm}{of_root}{before}"),
         as_harm: format!("As a result, {harm}"),
         identity: object,
-        advice: advice.into(),
+        advice: pile_up::advice_for_command(culprit.query.as_deref()).unwrap_or(advice).into(),
         culprit,
         queries: waiter.iter().map(|waiter| waiter.key).collect(),
         root_query: root.map(|root| root.key.1),
