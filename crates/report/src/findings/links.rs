@@ -93,6 +93,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
             same(is_its_query && pool == Pool::OtherWaits)
         }
         (Waits(Pool::Storage), Newcomer) => same(!is_its_query && is_smaller && symptom.kind == Kind::Io),
+        (Waits(Pool::Running), _) if symptom.running >= OF_SHORTAGE * cause.running => None,
         (Waits(pool), Slower(its) | Tail(its)) => same(pool == its),
         (Queue | Waits(Pool::InternalLocks | Pool::Clients), Newcomer | Flood(Facet::Application)) => {
             same(is_its && is_smaller)

@@ -13,6 +13,8 @@ use crate::words::{Words, excerpt};
 
 const SECOND: i64 = 1_000_000;
 const MOST_MARKS: usize = 2;
+/// Of the latest marks.
+const MOST_EXAMINED: usize = 1000;
 
 /// What the culprit depends on.
 #[derive(Default)]
@@ -44,7 +46,8 @@ pub fn just_before(words: &Words, episode: &Episode, bearing: &Bearing) -> Strin
     let onset = series.buckets[episode.buckets.start - 1].time.start.max(calm.end).min(first.start);
     let earliest = onset - lead.min((onset - calm.start) / 2);
     let marks = request.earlier_marks.iter().chain(&request.marks);
-    let mut near = Vec::from_iter(marks.filter(|mark| mark.times().1 >= earliest && mark.at <= first.end));
+    let near = marks.filter(|mark| mark.times().1 >= earliest && mark.at <= first.end);
+    let mut near = Vec::from_iter(near.rev().take(MOST_EXAMINED));
     near.sort_by_key(|mark| mark.at);
     near.dedup();
     let told = Vec::from_iter(near.into_iter().filter_map(|mark| Some((mark, tell(words, mark, bearing)?))));

@@ -91,6 +91,22 @@ fn a_pile_up_of_five_minutes_in_eight_hours_is_told_with_its_root() {
 }
 
 #[test]
+fn a_query_that_has_nearly_all_of_the_growth_is_named_in_place_of_all_statements() {
+    for elsewhere in [0.0, 0.1, 0.5] {
+        let night = Night::new(|minute| {
+            let is_slow = (180..190).contains(&minute);
+            let (own, other) = if is_slow { (3.0, 1.0 + elsewhere) } else { (0.01, 1.0) };
+            vec![running(3, own, 15.0), running(1, other, 4000.0)]
+        });
+        assert_only(
+            &night,
+            "load 03:00 to 03:10: a query from application shop got 300 times slower",
+            &["`SELECT 3`"],
+        );
+    }
+}
+
+#[test]
 fn noise_a_busy_morning_and_a_blip_are_no_findings() {
     let morning = |minute| scaled(ordinary(minute), 1.0 + (minute - 300).max(0) as f64 / 60.0);
     for night in [

@@ -37,11 +37,10 @@ impl QueryChange<'_> {
             overlap(&(start..end), &self.episode.time) > 0
                 && self.words.id_of(slow.text_key()) == Some(self.id)
         });
-        let by_pid = Vec::from_iter(slow.map(|slow| (slow.pid, slow.elapsed_micros)));
+
         let total = self.figures[0].elapsed_micros(&self.words.digest.names);
-        let pid = by_pid.first().map(|&(pid, _)| pid).filter(|&pid| {
-            by_pid.iter().all(|&(its, _)| its == pid)
-                && 2 * by_pid.iter().map(|it| it.1).sum::<u64>() >= total
+        let pid = slow.clone().next().map(|it| it.pid).filter(|&pid| {
+            slow.clone().all(|it| it.pid == pid) && 2 * slow.map(|it| it.elapsed_micros).sum::<u64>() >= total
         });
         Ok(Culprit { pid, ..Culprit::of(self.words, origin)? })
     }

@@ -49,7 +49,7 @@ pub fn evidence(words: &Words, change: &Change, sqlstate: [u8; 5]) -> io::Result
     let rates = query.server.each_ref().map(|server| server.per_second(server.errors_of(sqlstate)));
     let part = (its_count as f64 / figures.executions.max(1) as f64).min(1.0);
     let is_storm = match episode.calm.is_empty() {
-        true => part >= 0.2 && ["40", "53", "55", "57"].contains(&&code[..2]),
+        true => part >= 0.2 && ["40", "53", "55", "57"].iter().any(|class| code.starts_with(class)),
         false => part >= 0.05 && ratio(rates) >= 5.0,
     };
     let Some(&(_, name, advice)) =

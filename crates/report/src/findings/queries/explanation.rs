@@ -10,6 +10,8 @@ use crate::findings::pairs::difference;
 
 use super::change::{QueryChange, is_in, is_own};
 
+/// Nothing that explains less of the growth is given as its cause.
+pub const LEAST_SHARE: f64 = 0.2;
 const LONG_MICROS: f64 = 1e6;
 
 /// How far an explanation gets to the bottom of it.

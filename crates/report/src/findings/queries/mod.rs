@@ -21,15 +21,12 @@ mod work;
 use std::io;
 
 use self::change::QueryChange;
-use self::explanation::Explanation;
+use self::explanation::{Explanation, LEAST_SHARE};
 pub use self::slower::kind_of;
 use super::evidence::Evidence;
 use crate::digest::keys::Facet;
 use crate::digest::signals::Subject;
 use crate::words::Words;
-
-/// Nothing that explains less of the growth is given as its cause.
-pub const LEAST_SHARE: f64 = 0.2;
 
 type Rule = fn(&QueryChange) -> io::Result<Option<Explanation>>;
 const FACTORS: [Rule; 7] = [

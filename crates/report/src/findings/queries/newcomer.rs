@@ -15,9 +15,9 @@
 use std::io;
 
 use super::change::{QueryChange, is_own, is_work};
-use super::explanation::{Depth, Explanation};
+use super::explanation::{Depth, Explanation, LEAST_SHARE};
 use super::slower::{advice_for, kind_of};
-use super::{LEAST_SHARE, jit, planning, work};
+use super::{jit, planning, work};
 use crate::digest::figures::main_key;
 use crate::digest::keys::Facet;
 use crate::digest::pools::{Pool, is_read, is_spill};

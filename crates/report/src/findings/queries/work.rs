@@ -7,9 +7,8 @@
 
 use std::io;
 
-use super::LEAST_SHARE;
 use super::change::{QueryChange, is_own, is_work};
-use super::explanation::{Depth, Explanation};
+use super::explanation::{Depth, Explanation, LEAST_SHARE};
 use crate::digest::figures::Figures;
 use crate::digest::pools::{is_read, is_spill};
 use crate::document::Kind;

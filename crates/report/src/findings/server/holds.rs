@@ -69,8 +69,8 @@ impl Hold {
     /// Whether it was there from before that time, and for most of it.
     pub fn spans(&self, words: &Words, time: &Range<i64>) -> bool {
         self.holder.kind != HolderKind::CatalogSlot
-            && self.time.start <= time.start.saturating_add(slack(&words.digest.series))
             && 2.0 * overlap(&self.time, time) as f64 >= length(time)
+            && self.time.start <= time.start.saturating_add(slack(&words.digest.series))
     }
 
     /// Such as `session bi (pid 4711) has held back the xmin horizon since 03:02:10, by up to 9,000 transactions`.

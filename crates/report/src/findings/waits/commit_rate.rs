@@ -1,7 +1,7 @@
 //! One query committed so often that its sessions queued for the WAL.
 //!
-//! The waits of commits grew by 1.5 sessions, though a flush was no slower than `commit.rs` allows. One query has half of
-//! that growth, and its own waits grew tenfold.
+//! The waits of commits grew by 1.5 sessions, or by three quarters of the cores if that is less, though a flush was no
+//! slower than `commit.rs` allows. One query has half of that growth, and its own waits grew tenfold.
 
 use std::io;
 
