@@ -4,9 +4,10 @@
 //! too, the search is repeated with the level at the series' start, and with the level since the figure was first above
 //! 0. A long episode, such as a busy morning, is searched again with its own baseline.
 
+use std::io;
 use std::ops::Range;
 
-use super::series::Series;
+use super::series::{Bucket, Series};
 
 const MINUTE: u64 = 60_000_000;
 /// An episode that lasts this long is searched for episodes of its own. A calm is at least this long, if there is so
@@ -60,6 +61,11 @@ impl Episode {
     /// Whether its calm is long enough to say that something was not there: a tenth of its own length, or a minute.
     pub fn has_long_calm(&self, series: &Series) -> bool {
         series.covered(&self.calm) >= (series.covered(&self.buckets) / 10).clamp(1, MINUTE)
+    }
+
+    /// The whole server's figures in its core, and in its calm.
+    pub fn sums(&self, series: &Series) -> io::Result<[Bucket; 2]> {
+        Ok([series.sum(&self.core)?, series.sum(&self.calm)?])
     }
 
     pub fn is_after_calm(&self) -> bool {
@@ -159,7 +165,7 @@ impl<'a> Search<'a> {
     }
 
     fn size(&self, run: &Range<usize>) -> f64 {
-        self.sum(run.start.max(self.series.first)..run.end, 1)
+        self.sum(self.series.in_window(run), 1)
     }
 
     /// The excess that most of the run's loss had.
@@ -186,7 +192,7 @@ impl<'a> Search<'a> {
             core: run.start + is_partial(run.start, run.start + 1)
                 ..run.end - is_partial(run.end - 1, run.end.saturating_sub(2)),
             calm: if is_enough { calm } else { self.calm(&run, faint) },
-            time: series.time(&(run.start.max(series.first)..run.end)),
+            time: series.time(&series.in_window(&run)),
             size: self.size(&run),
             reaches_end: run.end > present.start
                 && excess_now >= 0.7 * mean * series.covered(&present) as f64,

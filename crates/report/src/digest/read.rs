@@ -113,8 +113,10 @@ impl<'a> Digest<'a> {
         source.scan(window, &mut |segment| digest.follow(segment, source, extent.start))?;
         digest.choose_episodes();
         let times = digest.examined_times();
-        let (starts, ends) = times.iter().filter(|it| !it.is_empty()).map(|it| (it.start, it.end)).unzip();
-        if let (Some(since), Some(until)) = (Vec::into_iter(starts).min(), Vec::into_iter(ends).max()) {
+        let spans = times.iter().filter(|it| !it.is_empty());
+        if let (Some(since), Some(until)) =
+            (spans.clone().map(|it| it.start).min(), spans.map(|it| it.end).max())
+        {
             source.scan(Window { since, until }, &mut |segment| digest.examine(segment, source, &times))?;
         }
         Ok(digest)

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::{AddAssign, Range};
 
-use waitaccum_history::{ServerState, try_push};
+use waitaccum_history::{Metric, ServerState, try_push};
 
 use super::keys::{Facet, Id};
 use super::pools::{ByPool, Pool};
@@ -49,6 +49,11 @@ impl Bucket {
 
     pub fn sessions_in(&self, pool: Pool) -> f64 {
         self.rate(self.pools[pool as usize])
+    }
+
+    /// Over all subjects. It is 0 if it was not recorded.
+    pub fn total(&self, metric: Metric) -> u64 {
+        self.state.total(metric).unwrap_or(0)
     }
 
     pub fn errors_of(&self, sqlstate: [u8; 5]) -> u64 {
@@ -161,6 +166,11 @@ impl Series {
     /// The buckets of the window.
     pub fn window(&self) -> Range<usize> {
         self.first..self.buckets.len()
+    }
+
+    /// Without those that come before the window.
+    pub fn in_window(&self, buckets: &Range<usize>) -> Range<usize> {
+        buckets.start.max(self.first)..buckets.end
     }
 
     pub fn sum(&self, buckets: &Range<usize>) -> io::Result<Bucket> {

@@ -32,6 +32,13 @@ pub struct Load {
     pub capacity: u64,
 }
 
+impl Load {
+    /// By what factor waiting for a core has stretched running time.
+    pub fn stretch(self) -> f64 {
+        1.0 + self.on_run_queue as f64 / self.on_core.max(1) as f64
+    }
+}
+
 impl From<&Cpu<'_>> for Load {
     fn from(cpu: &Cpu) -> Self {
         Self {

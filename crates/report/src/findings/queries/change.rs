@@ -140,7 +140,8 @@ impl<'a> QueryChange<'a> {
     pub fn is_gradual(&self) -> bool {
         let Range { start, end } = self.episode.core;
         let mean = |track: &Track, buckets| {
-            Some(track.sum(&buckets)).map_or(0.0, |it| it.micros as f64 / it.executions as f64)
+            let usage = track.sum(&buckets);
+            usage.micros as f64 / usage.executions as f64
         };
         let track = self.words.digest.series.track(Facet::Query, self.id);
         track.is_some_and(|it| {
@@ -150,8 +151,7 @@ impl<'a> QueryChange<'a> {
 
     /// By what factor waiting for a core has stretched all running time, beside the calm.
     pub fn stretch(&self) -> f64 {
-        let of = |server: &Bucket| 1.0 + server.load.on_run_queue as f64 / server.load.on_core.max(1) as f64;
-        ratio(self.server.each_ref().map(of)).max(1.0)
+        ratio(self.server.each_ref().map(|server| server.load.stretch())).max(1.0)
     }
 
     /// The event that `measure` is the greatest for, and that value.

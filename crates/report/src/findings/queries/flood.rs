@@ -26,7 +26,7 @@ pub fn evidence(words: &Words, change: &Change, facet: Facet, id: Id) -> io::Res
     let (Some(name), Some(track)) = (words.named(id), series.track(facet, id)) else {
         return Ok(None);
     };
-    let server = [series.sum(&episode.core)?, series.sum(&episode.calm)?];
+    let server = episode.sums(series)?;
     let usages = [track.sum(&episode.core), track.sum(&episode.calm)];
     let rates = |amount: fn(&_) -> u64| [0, 1].map(|at| server[at].rate(amount(&usages[at])));
     let (busy, executions) =

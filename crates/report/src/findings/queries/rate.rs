@@ -32,7 +32,7 @@ impl Rise {
     /// runs more often.
     pub fn of(words: &Words, episode: &Episode, (facet, id): (Facet, Id)) -> io::Result<Option<Self>> {
         let series = &words.digest.series;
-        let server = [series.sum(&episode.core)?, series.sum(&episode.calm)?];
+        let server = episode.sums(series)?;
         let Some(track) = series.track(facet, id).filter(|track| !track.starts_at_end_of(&episode.calm))
         else {
             return Ok(None);

@@ -55,7 +55,7 @@ pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
 
 fn of(words: &Words, subject: &MetricSubject, episode: &Episode) -> io::Result<Option<Evidence>> {
     let series = &words.digest.series;
-    let server = [series.sum(&episode.core)?, series.sum(&episode.calm)?];
+    let server = episode.sums(series)?;
     let (during, connects) = (&server[0], server[0].state.of(Metric::Connects, subject));
     let rates = server.each_ref().map(|it| it.per_second(it.state.of(Metric::Connects, subject)));
     let id = subject.clone().map(|name| words.digest.names.id(&Value::Name(name)));
@@ -83,7 +83,7 @@ fn of(words: &Words, subject: &MetricSubject, episode: &Episode) -> io::Result<O
         Some(_) => application
             .map_or("clients with no application name".into(), |name| format!("application {name}")),
     };
-    let in_window = series.sum(&(episode.buckets.start.max(series.first)..episode.buckets.end))?;
+    let in_window = series.sum(&series.in_window(&episode.buckets))?;
     Ok(Some(Evidence {
         running: difference(server.each_ref().map(demand)),
         least_weight: length(&episode.time) / 2.0,

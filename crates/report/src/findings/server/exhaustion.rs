@@ -20,16 +20,12 @@ use crate::words::Words;
 
 const NEARLY_FULL: f64 = 0.9;
 
-fn total(bucket: &Bucket, metric: Metric) -> u64 {
-    bucket.state.total(metric).unwrap_or(0)
-}
-
 fn refusals(bucket: &Bucket) -> u64 {
-    total(bucket, Metric::Refused) + total(bucket, Metric::RefusedByOwnLimit)
+    bucket.total(Metric::Refused) + bucket.total(Metric::RefusedByOwnLimit)
 }
 
 pub fn connections(bucket: &Bucket) -> f64 {
-    bucket.state.average(total(bucket, Metric::Connections))
+    bucket.state.average(bucket.total(Metric::Connections))
 }
 
 pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
@@ -38,7 +34,7 @@ pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
         .percentile(0..series.buckets.len(), 0.05, |at| Some(connections(&series.buckets[at])))
         .unwrap_or(0.0);
     let is_trouble = |bucket: &Bucket| {
-        let limit = total(bucket, Metric::MaxConnections) as f64;
+        let limit = bucket.total(Metric::MaxConnections) as f64;
         refusals(bucket) > 0 || limit > 0.0 && connections(bucket) >= (NEARLY_FULL * limit).max(1.5 * lowest)
     };
     let excess = |at: usize, _| f64::from(u8::from(is_trouble(&series.buckets[at])));
@@ -62,7 +58,7 @@ impl Holding {
         let level = |bucket: &Bucket, metric| bucket.state.average(bucket.state.of(metric, subject));
         let counts = [Metric::Connections, Metric::Idle, Metric::IdleInTransaction]
             .map(|it| level(&series.buckets[peak], it));
-        let observed = (0..=peak).filter(|&at| total(&series.buckets[at], Metric::Observed) > 0);
+        let observed = (0..=peak).filter(|&at| series.buckets[at].total(Metric::Observed) > 0);
         let levels =
             Vec::from_iter(observed.map(|at| (level(&series.buckets[at], Metric::Connections).round(), at)));
         let lowest = levels.iter().min_by(|one, other| one.0.total_cmp(&other.0).then(other.1.cmp(&one.1)));
@@ -94,9 +90,9 @@ fn name(subject: &MetricSubject) -> String {
 
 fn of(words: &Words, episode: &Episode) -> io::Result<Option<Evidence>> {
     let series = &words.digest.series;
-    let buckets = episode.buckets.start.max(series.first)..episode.buckets.end;
+    let buckets = series.in_window(&episode.buckets);
     let during = series.sum(&buckets)?;
-    let (refused, by_own_limit) = (refusals(&during), total(&during, Metric::RefusedByOwnLimit));
+    let (refused, by_own_limit) = (refusals(&during), during.total(Metric::RefusedByOwnLimit));
     if refused == 0 && length(&episode.time) < series.least_loss() {
         return Ok(None);
     }
@@ -114,7 +110,7 @@ fn of(words: &Words, episode: &Episode) -> io::Result<Option<Evidence>> {
     };
     let limit = match metric {
         Metric::RefusedByOwnLimit => "the connection limit of a role or a database".into(),
-        _ => format!("max_connections, which is {}", total(&during, Metric::MaxConnections)),
+        _ => format!("max_connections, which is {}", during.total(Metric::MaxConnections)),
     };
     let harm = match refused {
         0 => format!("The server came close to {limit}, and refused no client."),

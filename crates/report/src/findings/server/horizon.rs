@@ -16,27 +16,27 @@ use crate::findings::queries::change::{QueryChange, is_in, is_work};
 use crate::findings::sql_words::tables_changed;
 use crate::words::Words;
 
-use super::holds::{Hold, holds};
-use super::victims::{harm, slowed, with_victims};
+use super::holds::Hold;
+use super::victims::{harm, with_victims};
 
 const OLD_TRANSACTIONS: u64 = 1_000_000;
 const OLD_MICROS: f64 = 3600e6;
 
-pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
-    let (slowed, mut all) = (slowed(words)?, Vec::new());
-    for hold in holds(words) {
+pub fn evidence(words: &Words, holds: &[Hold], slowed: &[QueryChange]) -> io::Result<Vec<Evidence>> {
+    let mut all = Vec::new();
+    for hold in holds {
         let (mut victims, mut table) = (Vec::new(), None);
-        for query in slowed.iter().filter(|query| could_be_victim(words, &hold, query)) {
+        for query in slowed.iter().filter(|query| could_be_victim(words, hold, query)) {
             let has_recovered = !query.episode.reaches_end
                 && hold.buckets.end < words.digest.series.buckets.len()
                 && hold.time.end.abs_diff(query.episode.time.end) <= slack(&words.digest.series) as u64;
-            let churned = churned_table(words, &hold, query)?;
+            let churned = churned_table(words, hold, query)?;
             victims.extend((churned.is_some() || has_recovered).then_some(query));
             table = table.or(churned);
         }
         let cause = hold.in_words(words);
         if !victims.is_empty() {
-            let mut evidence = with_victims(&hold, Topic::Horizon, &victims);
+            let mut evidence = with_victims(hold, Topic::Horizon, &victims);
             let place = table.as_ref().map(|table| format!(" in {table}")).unwrap_or_default();
             evidence.text =
                 format!("{cause}, so that dead rows{place} could not be removed. {}", harm(&victims)?);
@@ -44,7 +44,7 @@ pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
             all.push(evidence);
         } else if hold.holder.age >= OLD_TRANSACTIONS && length(&hold.time) >= OLD_MICROS {
             let series = &words.digest.series;
-            let time = series.time(&(hold.buckets.start.max(series.first)..hold.buckets.end));
+            let time = series.time(&series.in_window(&hold.buckets));
             let text = format!(
                 "{cause}, so that vacuum could not remove dead rows. No query is known to have got slower."
             );

@@ -21,17 +21,18 @@ use super::evidence::Evidence;
 use crate::words::Words;
 
 type Rule = fn(&Words) -> io::Result<Vec<Evidence>>;
-const ALWAYS: [Rule; 6] = [
-    crash::evidence,
-    shortage::evidence,
-    withheld::evidence,
-    horizon::evidence,
-    subtransactions::evidence,
-    lag::evidence,
-];
+const ALWAYS: [Rule; 5] =
+    [crash::evidence, shortage::evidence, withheld::evidence, of_old_transactions, lag::evidence];
 const UNFILTERED: [Rule; 3] = [wal::evidence, churn::evidence, exhaustion::evidence];
 
 pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
     let rules = ALWAYS.iter().chain(UNFILTERED.iter().filter(|_| words.digest.request.filter.0.is_empty()));
     Ok(rules.map(|rule| rule(words)).collect::<io::Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+fn of_old_transactions(words: &Words) -> io::Result<Vec<Evidence>> {
+    let (holds, slowed) = (holds::holds(words), victims::slowed(words)?);
+    let mut all = horizon::evidence(words, &holds, &slowed)?;
+    all.extend(subtransactions::evidence(words, &holds, slowed)?);
+    Ok(all)
 }

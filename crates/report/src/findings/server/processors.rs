@@ -44,7 +44,7 @@ pub fn in_cores(cores: f64) -> String {
 impl<'a> Processors<'a> {
     pub fn new(words: &'a Words<'a>, episode: Episode) -> io::Result<Self> {
         let series = &words.digest.series;
-        Ok(Self { words, server: [series.sum(&episode.core)?, series.sum(&episode.calm)?], episode })
+        Ok(Self { words, server: episode.sums(series)?, episode })
     }
 
     pub fn both(&self, figure: impl Fn(&Bucket) -> f64) -> [f64; 2] {

@@ -11,8 +11,8 @@ use std::io;
 use waitaccum_history::{HolderKind, Metric};
 use waitaccum_ledger::EventName;
 
-use super::holds::holds;
-use super::victims::{harm, slowed, with_victims};
+use super::holds::Hold;
+use super::victims::{harm, with_victims};
 use crate::digest::figures::main_key;
 use crate::digest::pools::{Pool, begins_with};
 use crate::findings::evidence::{Evidence, More, Topic};
@@ -35,11 +35,10 @@ fn could_be_victim(query: &QueryChange) -> bool {
     query.share(query.loss(QueryChange::is_event(is_lookup))) >= 0.05 || running >= 2.0 * blocks.max(1.0)
 }
 
-pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
+pub fn evidence(words: &Words, holds: &[Hold], mut slowed: Vec<QueryChange>) -> io::Result<Vec<Evidence>> {
     let (series, mut all) = (&words.digest.series, Vec::new());
-    let mut slowed = slowed(words)?;
     slowed.retain(could_be_victim);
-    for hold in holds(words) {
+    for hold in holds {
         let has_id =
             matches!(hold.holder.kind, HolderKind::Session | HolderKind::Prepared) && hold.holder.dbid == 0;
         let victims =
@@ -52,7 +51,7 @@ pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
         let by_application = Vec::from_iter(state.by_subject(Metric::SubxactOverflows));
         let application =
             main_key(by_application.into_iter()).cloned().flatten().filter(|name| !name.is_empty());
-        let mut evidence = with_victims(&hold, Topic::Subtransactions, &victims);
+        let mut evidence = with_victims(hold, Topic::Subtransactions, &victims);
         evidence.text = format!(
             "{}{} had more than 64 subtransactions (savepoints or EXCEPTION blocks), while {}. \
              Together they made readers look up rows' transactions in pg_subtrans{}. {}",

@@ -34,7 +34,7 @@ pub fn evidence(words: &Words) -> io::Result<Vec<Evidence>> {
 }
 
 fn written(server: &Bucket) -> u64 {
-    server.state.total(Metric::WalBytes).unwrap_or(0)
+    server.total(Metric::WalBytes)
 }
 
 fn of(words: &Words, change: &Change) -> io::Result<Option<Evidence>> {

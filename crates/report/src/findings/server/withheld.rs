@@ -20,7 +20,7 @@ use crate::words::Words;
 
 /// In cores.
 fn withheld(bucket: &Bucket, metric: Metric) -> f64 {
-    bucket.rate(bucket.state.total(metric).unwrap_or(0))
+    bucket.rate(bucket.total(metric))
 }
 
 fn is_much(bucket: &Bucket, metric: Metric) -> bool {
@@ -64,9 +64,8 @@ fn of(processors: &Processors, metric: Metric) -> io::Result<Option<Evidence>> {
     let is_lowered = quota < 0.9 * earlier;
     let evidence = processors
         .evidence(Topic::Withheld { is_external: is_lowered || metric == Metric::Stolen }, sessions)?;
-    let in_window = processors.episode.buckets.start.max(series.first)..processors.episode.buckets.end;
-    let (time, harm) =
-        (duration(series.sum(&in_window)?.state.total(metric).unwrap_or(0)), processors.queue_in_words());
+    let in_window = series.in_window(&processors.episode.buckets);
+    let (time, harm) = (duration(series.sum(&in_window)?.total(metric)), processors.queue_in_words());
     Ok(Some(match metric {
         Metric::Stolen => Evidence {
             identity: "stolen".into(),

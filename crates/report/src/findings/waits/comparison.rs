@@ -14,7 +14,7 @@ use crate::digest::profile::{Part, View};
 use crate::digest::sifting::Callers;
 use crate::document::Culprit;
 use crate::findings::evidence::{Evidence, More, Topic, filter};
-use crate::findings::pairs::{beside, with_unit};
+use crate::findings::pairs::{beside, difference, with_unit};
 use crate::findings::queries::kind_of;
 use crate::units::{average, duration, event_label};
 use crate::words::Words;
@@ -66,8 +66,7 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn growth(&self, is_wanted: impl Fn(Part) -> bool) -> f64 {
-        let [during, calm] = self.sessions(is_wanted);
-        during - calm
+        difference(self.sessions(is_wanted))
     }
 
     pub fn leader<K: Hash + Ord + Copy>(

@@ -7,7 +7,6 @@ use std::io;
 
 use super::comparison::Comparison;
 use crate::advice::remedy;
-use crate::digest::profile::View;
 use crate::document::Kind;
 use crate::findings::evidence::Evidence;
 use crate::findings::pairs::beside;
@@ -28,11 +27,10 @@ pub fn of_running(incident: &Comparison) -> Option<Evidence> {
     let (calm, is_running) = (incident.calm?, incident.is_in_pool());
     let sums = incident.sums(is_running);
     let means = sums.map(|sum| sum.micros / sum.executions.max(1));
-    let stretch = |view: View| 1.0 + view.load.on_run_queue as f64 / view.load.on_core.max(1) as f64;
+    let stretch = (incident.during.load.stretch() / calm.load.stretch()).max(1.0);
     let (factor, sessions) = (means[0] as f64 / means[1].max(1) as f64, incident.growth(is_running));
     let cores = incident.during.sessions(incident.during.load.capacity);
-    let is_slower =
-        sums[1].executions >= 3 && factor >= 2.0 * (stretch(incident.during) / stretch(calm)).max(1.0);
+    let is_slower = sums[1].executions >= 3 && factor >= 2.0 * stretch;
     (is_slower && sessions >= (cores / 4.0).max(1.5)).then(|| Evidence {
         kind: Kind::Other,
         running: sessions,
