@@ -23,6 +23,21 @@ fn a_new_query_that_uses_up_the_cpu() {
     assert!(shop.findings().len() == 1);
 }
 
+#[test]
+fn a_query_that_got_slower_and_uses_up_the_cpu() {
+    let mut shop = Shop::prepare("", "CREATE TABLE receipts (store int)");
+    harness::pin(shop.server.pid());
+    shop.add("till", "-c 8", "INSERT INTO receipts VALUES (1);\n\\sleep 40 ms");
+    shop.be_calm();
+    shop.session("deploy")
+        .run("ALTER TABLE receipts ADD CHECK (md5(repeat('x', store * 20000000)) > '') NOT VALID");
+    pause(INCIDENT_SECONDS);
+    let named =
+        ["from application till got", "INSERT INTO receipts", "deploy ran `ALTER TABLE", "short of CPU"];
+    shop.expect("load", &named, "None:NotWaiting");
+    assert!(shop.findings().len() == 1);
+}
+
 /// A control group of either version.
 struct Group(PathBuf);
 

@@ -164,7 +164,7 @@ impl fmt::Display for Cell {
 
 /// A line beneath its row.
 pub enum Remark {
-    Advice(&'static str),
+    Advice(String),
     Query(Query),
 }
 

@@ -35,7 +35,7 @@ pub fn report(request: &Request, source: &dyn Source, format: Format) -> io::Res
 
 fn likely_texts(words: &Words) -> io::Result<Vec<TextKey>> {
     let (digest, mut keys) = (words.digest, Vec::new());
-    let incidents = digest.incidents.iter().take(12).map(|incident| (incident.during.view(&digest.names), 4));
+    let incidents = digest.largest_incidents().map(|view| (view, 4));
     for (view, count) in [(digest.whole(), 10)].into_iter().chain(incidents) {
         for facet in [Facet::Query, Facet::Blocker] {
             keys.extend(view.by(facet)?.into_iter().take(count).filter_map(|(id, _)| words.text_key(id)));

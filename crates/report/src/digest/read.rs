@@ -210,6 +210,11 @@ impl<'a> Digest<'a> {
                     .any(|one| is_full(self.changes.iter().filter(|it| it.subject == one.subject).count()));
     }
 
+    /// The times of those whose queries a report shows.
+    pub fn largest_incidents(&self) -> impl Iterator<Item = View<'_>> {
+        self.incidents.iter().take(12).map(|incident| incident.during.view(&self.names))
+    }
+
     /// For each incident and then each change, its own time and that of its calm.
     fn examined_times(&self) -> Vec<Range<i64>> {
         let incidents = self.incidents.iter().flat_map(|it| [&it.episode.buckets, &it.episode.calm]);

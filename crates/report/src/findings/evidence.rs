@@ -6,6 +6,7 @@ use std::ops::Range;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::json;
 use waitaccum_history::Value;
+use waitaccum_ledger::EventName;
 
 use crate::digest::episodes::Episode;
 use crate::digest::keys::{Facet, Id};
@@ -83,6 +84,8 @@ pub struct Evidence {
     /// The queries whose time it is about, and the one that those waited for.
     pub queries: Vec<Id>,
     pub root_query: Option<Id>,
+    /// The wait that it is about, if that is one.
+    pub event: Option<EventName>,
     /// The processes that are at it now.
     pub pids: Vec<u32>,
     pub more: More,
@@ -130,6 +133,7 @@ impl Evidence {
             culprit: Culprit::default(),
             queries: Vec::new(),
             root_query: None,
+            event: None,
             pids: Vec::new(),
             more: More::of("top", ""),
         }

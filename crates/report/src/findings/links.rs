@@ -7,7 +7,7 @@
 use super::evidence::Topic::*;
 use super::evidence::{Evidence, length, overlap};
 use crate::digest::keys::Facet;
-use crate::digest::pools::Pool;
+use crate::digest::pools::{Pool, is_for_commit};
 use crate::digest::series::Series;
 use crate::document::Kind;
 
@@ -30,6 +30,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
     let is_its = is_its_query || is_its_application;
     let is_smaller = symptom.lost <= cause.lost;
     let has_demand = cause.running > 0.0 && cause.running >= OF_SHORTAGE * symptom.running;
+    let explains_cause = symptom.running > 0.0 && symptom.running >= OF_SHORTAGE * cause.running;
     let (same, harm) = (|is: bool| is.then_some(Effect::Same), |is: bool| is.then_some(Effect::Harm));
     match (cause.topic, symptom.topic) {
         // What an old transaction does to others.
@@ -49,7 +50,9 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
         (Wal, CommitRate) => same(is_its_query),
         (Wal, Flood(_)) => same(is_its_application),
         (Wal, Waits(Pool::Commits | Pool::Storage) | Lag) => harm(true),
-        (Wal, Waits(Pool::InternalLocks)) => harm(symptom.identity.to_uppercase().contains(":WAL")),
+        (Wal, Waits(Pool::InternalLocks)) => {
+            harm(symptom.event.as_ref().is_some_and(|it| is_for_commit(&it.name)))
+        }
         (Waits(Pool::Commits), Queue | PileUp { is_stuck_in_commit: true, .. } | Lag) => harm(true),
 
         // Locks, and the errors that come of them.
@@ -74,6 +77,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
         (Withheld { is_external: false }, Newcomer | Flood(Facet::Application)) => same(true),
         (Newcomer | Flood(Facet::Application), Withheld { .. }) => None,
         (_, Shortage | Withheld { is_external: false }) => harm(has_demand && cause.topic != symptom.topic),
+        (Shortage | Withheld { is_external: false }, Slower(Pool::Running)) if explains_cause => None,
         (Shortage | Withheld { .. }, Queue | Waits(_) | Slower(_) | Tail(_)) => {
             same(symptom.lost <= 1.5 * cause.lost)
         }
@@ -93,7 +97,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
             same(is_its_query && pool == Pool::OtherWaits)
         }
         (Waits(Pool::Storage), Newcomer) => same(!is_its_query && is_smaller && symptom.kind == Kind::Io),
-        (Waits(Pool::Running), _) if symptom.running >= OF_SHORTAGE * cause.running => None,
+        (Waits(Pool::Running), _) if explains_cause => None,
         (Waits(pool), Slower(its) | Tail(its)) => same(pool == its),
         (Queue | Waits(Pool::InternalLocks | Pool::Clients), Newcomer | Flood(Facet::Application)) => {
             same(is_its && is_smaller)

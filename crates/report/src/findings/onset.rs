@@ -4,6 +4,8 @@
 //! followed by a long calm is no cause. A note always counts. DDL and an `ANALYZE` count if they name one of the
 //! culprit's tables, indexes, functions or settings, and a reload if it has changed one of those settings.
 
+use std::fmt;
+
 use waitaccum_history::{Alteration, Event, Mark, MarkKind};
 
 use super::sql_words::{names_after, unqualified, words_of};
@@ -32,11 +34,35 @@ pub struct Bearing<'a> {
     pub interval: i64,
 }
 
-/// Sentences, each after a space. There may be none.
-pub fn just_before(words: &Words, episode: &Episode, bearing: &Bearing) -> String {
+/// What has a remedy of its own. The surest cause is the least.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trigger {
+    DroppedIndex,
+    Reload,
+    Analyze,
+    Other,
+}
+
+/// It is shown as sentences, each after a space. There may be none.
+#[derive(Default)]
+pub struct Onset(Vec<(Trigger, String)>);
+
+impl Onset {
+    pub fn trigger(&self) -> Option<Trigger> {
+        self.0.iter().map(|&(trigger, _)| trigger).min()
+    }
+}
+
+impl fmt::Display for Onset {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0.iter().try_for_each(|(_, sentence)| write!(out, " {sentence}"))
+    }
+}
+
+pub fn just_before(words: &Words, episode: &Episode, bearing: &Bearing) -> Onset {
     let (series, request) = (&words.digest.series, words.digest.request);
     if !episode.is_after_calm() || !episode.has_long_calm(series) {
-        return String::new();
+        return Onset::default();
     }
     let (first, calm) = (&series.buckets[episode.buckets.start].time, series.time(&episode.calm));
     let lead = (series.covered(&series.window()) as i64 / 10)
@@ -53,28 +79,30 @@ pub fn just_before(words: &Words, episode: &Episode, bearing: &Bearing) -> Strin
     let told = Vec::from_iter(near.into_iter().filter_map(|mark| Some((mark, tell(words, mark, bearing)?))));
     // Of a migration's many commands, one is enough.
     let author = |mark: &Mark| (mark.kind, mark.alteration.as_ref().map(|it| it.application.clone()));
-    let sentence = |alike: &[(&Mark, String)]| {
-        let (mark, what) = &alike[alike.len() - 1];
+    let sentence = |alike: &[(&Mark, (Trigger, String))]| {
+        let surest = alike.iter().rev().min_by_key(|(_, (trigger, _))| trigger);
+        let (mark, (trigger, what)) = surest.unwrap_or(&alike[0]);
         let others = match (alike.len() as u64 - 1, mark.kind) {
             (others @ 1.., MarkKind::Ddl) => format!(" and {}", counted(others, "related command")),
             _ => String::new(),
         };
-        format!(" At {}, just before, {what}{others}.", words.clock(mark.at, true))
+        (*trigger, format!("At {}, just before, {what}{others}.", words.clock(mark.at, true)))
     };
-    let sentences =
+    let mut sentences =
         Vec::from_iter(told.chunk_by(|(one, _), (next, _)| author(one) == author(next)).map(sentence));
-    sentences[sentences.len().saturating_sub(MOST_MARKS)..].concat()
+    Onset(sentences.split_off(sentences.len().saturating_sub(MOST_MARKS)))
 }
 
-fn tell(words: &Words, mark: &Mark, bearing: &Bearing) -> Option<String> {
+fn tell(words: &Words, mark: &Mark, bearing: &Bearing) -> Option<(Trigger, String)> {
     let is_setting =
         |name: &str| !name.starts_with("log_") && bearing.settings.iter().any(|part| name.contains(part));
     match (mark.kind, &mark.detail, &mark.alteration) {
-        (MarkKind::Note, Some(note), _) => Some(format!("the note \"{note}\" was made")),
+        (MarkKind::Note, Some(note), _) => Some((Trigger::Other, format!("the note \"{note}\" was made"))),
         (MarkKind::Reload, Some(detail), _) => {
             let names =
                 Vec::from_iter(words_of(detail).filter(|name| is_setting(name) && !name.contains('.')));
-            (!names.is_empty()).then(|| format!("a reload changed {}", names.join(" and ")))
+            (!names.is_empty())
+                .then(|| (Trigger::Reload, format!("a reload changed {}", names.join(" and "))))
         }
         (kind, _, Some(Alteration { dbid, encoding, subject, application, .. })) => {
             let decode = |bytes| words.source.reader().decode(*encoding, bytes);
@@ -89,7 +117,7 @@ fn tell(words: &Words, mark: &Mark, bearing: &Bearing) -> Option<String> {
                 && words_of(&subject).any(|word| bearing.relations.iter().any(|it| it == unqualified(&word)));
             if kind == MarkKind::Analyze {
                 return (bearing.has_statistics && names_relation)
-                    .then(|| format!("{who} ran ANALYZE on {subject}"));
+                    .then(|| (Trigger::Analyze, format!("{who} ran ANALYZE on {subject}")));
             }
             let is_called = |name: &String| {
                 bearing.statements.iter().any(|text| words_of(text).any(|word| unqualified(&word) == name))
@@ -97,7 +125,9 @@ fn tell(words: &Words, mark: &Mark, bearing: &Bearing) -> Option<String> {
             let is_relevant = names_relation
                 || is_near && names_after(&subject, &["function", "procedure"]).iter().any(is_called)
                 || names_after(&subject, &["set", "reset"]).iter().any(|name| is_setting(name));
-            is_relevant.then(|| format!("{who} ran {}", excerpt(&subject)))
+            let drops_index = words_of(&subject).take(2).eq(["drop", "index"]);
+            let trigger = if drops_index { Trigger::DroppedIndex } else { Trigger::Other };
+            is_relevant.then(|| (trigger, format!("{who} ran {}", excerpt(&subject))))
         }
         _ => None,
     }

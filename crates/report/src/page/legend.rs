@@ -101,7 +101,7 @@ fn heaviest<'a, K: PartialEq, T>(
     room: usize,
     rank: impl Fn(View<'a>) -> io::Result<Vec<(K, T)>>,
 ) -> io::Result<Vec<K>> {
-    let incidents = digest.incidents.iter().take(12).map(|incident| (incident.during.view(&digest.names), 2));
+    let incidents = digest.largest_incidents().map(|view| (view, 2));
     let mut kept = Vec::new();
     for (view, count) in incidents.chain([(digest.whole(), 2 * room)]) {
         for (key, _) in rank(view)?.into_iter().take(count) {

@@ -208,13 +208,13 @@ fn key(words: &Words, query: Id) -> Cell {
 fn text_of(words: &Words, statement: Id) -> io::Result<Option<Remark>> {
     Ok(match words.text_key(statement) {
         None if words.digest.doubtful_micros() > 0 => Some(Remark::Advice(
-            "Time that history did not keep apart. Some of it may not belong to the filter at all.",
+            "Time that history did not keep apart. Some of it may not belong to the filter at all.".into(),
         )),
         None => Some(Remark::Advice(
-            "Time that history did not keep by statement. Some of it may belong to the other rows.",
+            "Time that history did not keep by statement. Some of it may belong to the other rows.".into(),
         )),
         Some(key) if key.id == 0 => {
-            Some(Remark::Advice("Time of no statement, or of one that had neither an id nor a text."))
+            Some(Remark::Advice("Time of no statement, or of one that had neither an id nor a text.".into()))
         }
         Some(key) => words.query(key)?.map(Remark::Query),
     })

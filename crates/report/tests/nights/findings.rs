@@ -107,6 +107,20 @@ fn a_query_that_has_nearly_all_of_the_growth_is_named_in_place_of_all_statements
 }
 
 #[test]
+fn a_query_that_got_slower_in_cpu_time_is_the_cause_of_the_shortage_that_it_makes() {
+    // The queue loses more time than the query does.
+    let night = Night::new(|minute| match (180..190).contains(&minute) {
+        true => vec![running(3, 16.0, 15.0), running(1, 6.0, 4000.0), queued(18.0)],
+        false => vec![running(3, 0.01, 15.0), running(1, 1.0, 4000.0)],
+    });
+    assert_only(
+        &night,
+        "load 03:00 to 03:10: a query from application shop got",
+        &["`SELECT 3`", "As a result the server was short of CPU"],
+    );
+}
+
+#[test]
 fn noise_a_busy_morning_and_a_blip_are_no_findings() {
     let morning = |minute| scaled(ordinary(minute), 1.0 + (minute - 300).max(0) as f64 / 60.0);
     for night in [

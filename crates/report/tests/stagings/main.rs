@@ -40,6 +40,7 @@ const EXPECTED: &[(&str, &str, &[&str])] = &[
     ("one_tenant_that_floods", "load", &["tag tenant 7 sent", "SELECT * FROM orders"]),
     ("one_application_that_floods", "load", &["from application crawler"]),
     ("a_new_query_that_uses_up_the_cpu", "load", &["from application crunch", "short of CPU"]),
+    ("a_query_that_got_slower_and_uses_up_the_cpu", "load", &["from application till got", "INSERT INTO receipts", "short of CPU"]),
     ("a_quota_of_a_control_group", "cpu", &["CPU quota", "throttled"]),
     ("other_programs_that_take_the_cores", "cpu", &["other programs took the cores"]),
     ("a_slow_trigger", "load", &["a new query from application till", "inside `INSERT INTO receipts", "deploy ran `CREATE TRIGGER"]),

@@ -12,7 +12,7 @@ use crate::digest::keys::{Facet, Id, Tally};
 use crate::digest::series::Track;
 use crate::document::Culprit;
 use crate::findings::evidence::overlap;
-use crate::findings::onset::{Bearing, just_before};
+use crate::findings::onset::{Bearing, Onset, just_before};
 use crate::findings::pairs::{difference, ratio};
 use crate::findings::sql_words::{relations_of_plan, tables_of_statement, tables_written};
 
@@ -92,8 +92,7 @@ impl QueryChange<'_> {
         Ok(String::new())
     }
 
-    /// What happened just before, as sentences that each follow a space.
-    pub fn just_before(&self, settings: &[&str], has_statistics: bool) -> io::Result<String> {
+    pub fn just_before(&self, settings: &[&str], has_statistics: bool) -> io::Result<Onset> {
         let mut statements =
             Vec::from_iter(self.words.query_of(Some(self.id))?.map(|query| query.text.to_string()));
         if let Some(caller) = main_key(self.figures[0].callers.iter().map(|(&key, &micros)| (key, micros))) {

@@ -12,6 +12,7 @@ use super::explanation::{Depth, Explanation};
 use crate::digest::figures::{PlanFigures, main_key};
 use crate::document::Kind;
 use crate::findings::evidence::Topic;
+use crate::findings::onset::Trigger;
 use crate::findings::pairs::{beside, ratio};
 use crate::findings::sql_words::words_of;
 
@@ -40,17 +41,15 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
     let Some(flip) = Flip::of(change)?.filter(|_| change.is_slower_itself()) else { return Ok(None) };
     let (differences, relation) = flip.differences(change)?;
     let is_generic = flip.figures.map(|plan| 2 * plan.generic_starts > plan.starts);
-    let before = change.just_before(&SETTINGS, true)?.to_uppercase();
-    let (adjective, advice) = match is_generic {
-        [true, false] => (
+
+    let (adjective, advice) = match (is_generic, change.just_before(&SETTINGS, true)?.trigger()) {
+        ([true, false], _) => (
             "slower generic",
             "Set plan_cache_mode to force_custom_plan for that application, or stop preparing this query.",
         ),
-        _ if before.contains("DROP INDEX") => ("slower", "Create that index again, with CONCURRENTLY."),
-        _ if before.contains("A RELOAD CHANGED") => {
-            ("slower", "Change that setting back, at least for this application.")
-        }
-        _ if before.contains("RAN ANALYZE") => (
+        (_, Some(Trigger::DroppedIndex)) => ("slower", "Create that index again, with CONCURRENTLY."),
+        (_, Some(Trigger::Reload)) => ("slower", "Change that setting back, at least for this application."),
+        (_, Some(Trigger::Analyze)) => (
             "slower",
             "Compare the estimates in EXPLAIN ANALYZE with the real \
              rows, and raise those columns' statistics target.",

@@ -9,7 +9,7 @@ use std::io;
 
 use waitaccum_history::{Metric, MetricSubject, Value};
 
-use super::exhaustion::connections;
+use super::exhaustion::{clients, connections};
 use super::processors::used;
 use crate::digest::episodes::{Episode, Signal, episodes};
 use crate::digest::keys::Facet;
@@ -78,11 +78,7 @@ fn of(words: &Words, subject: &MetricSubject, episode: &Episode) -> io::Result<O
         .each_ref()
         .map(|it| (demand(it) - it.sessions_in(Pool::Running)).max(it.rate(it.load.postmaster)));
     let application = subject.as_deref().filter(|name| !name.is_empty());
-    let who = match subject {
-        None => "many applications".into(),
-        Some(_) => application
-            .map_or("clients with no application name".into(), |name| format!("application {name}")),
-    };
+    let who = clients(subject);
     let in_window = series.sum(&series.in_window(&episode.buckets))?;
     Ok(Some(Evidence {
         running: difference(server.each_ref().map(demand)),

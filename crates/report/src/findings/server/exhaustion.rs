@@ -80,7 +80,8 @@ impl Holding {
     }
 }
 
-fn name(subject: &MetricSubject) -> String {
+/// Whose connections those are.
+pub fn clients(subject: &MetricSubject) -> String {
     match subject.as_deref() {
         None => "many small applications".into(),
         Some("") => "clients with no application name".into(),
@@ -117,7 +118,7 @@ fn of(words: &Words, episode: &Episode) -> io::Result<Option<Evidence>> {
         _ => format!(
             "The server refused {}{}, because of {limit}.",
             counted(refused, "connection"),
-            victim.map(|victim| format!(", mostly of {}", name(victim))).unwrap_or_default()
+            victim.map(|victim| format!(", mostly of {}", clients(victim))).unwrap_or_default()
         ),
     };
     let whole = |level: f64| count(level.round() as u64);
@@ -128,7 +129,7 @@ fn of(words: &Words, episode: &Episode) -> io::Result<Option<Evidence>> {
         Some(Holding { subject, counts: [all, idle, in_transaction], lowest: (lowest, since), .. }) => {
             format!(
                 "{} held {} connections{}, of which {} were idle and {} idle in a transaction.",
-                name(subject),
+                clients(subject),
                 whole(*all),
                 if all >= &(1.5 * lowest + 1.0) {
                     format!(", up from {} at {}", whole(*lowest), words.clock(*since, true))

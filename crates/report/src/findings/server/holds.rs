@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use waitaccum_history::{Holder, HolderKind};
 
+use crate::advice::FOR_PREPARED_TRANSACTION;
 use crate::document::{Culprit, Kind};
 use crate::findings::evidence::{Evidence, More, Topic, length, overlap};
 use crate::findings::links::slack;
@@ -102,9 +103,7 @@ impl Hold {
                 "Shorten that application's transactions, or limit them with \
                  idle_in_transaction_session_timeout and statement_timeout."
             }
-            HolderKind::Prepared => {
-                "Commit or roll back what pg_prepared_xacts still lists, and check the transaction manager."
-            }
+            HolderKind::Prepared => FOR_PREPARED_TRANSACTION,
             HolderKind::Slot | HolderKind::CatalogSlot => {
                 "Drop the slot if nobody uses it, or else find the long query or the stall on its consumer."
             }

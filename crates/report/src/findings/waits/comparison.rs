@@ -162,6 +162,7 @@ impl<'a> Comparison<'a> {
             advice,
             culprit,
             queries: Vec::from_iter(query),
+            event: Some(event.clone()),
             more: More::of("top", format!("by => 'query', {}", filter("event", json!(label)))),
             ..self.evidence(label)
         })

@@ -9,6 +9,7 @@ use std::io;
 
 use waitaccum_history::{Event, Lock, LockWait, Root};
 
+use crate::advice::FOR_PREPARED_TRANSACTION;
 use crate::digest::pile_ups::{PileUp, is_replay};
 use crate::digest::pools::is_for_commit;
 use crate::document::{Culprit, Kind};
@@ -126,9 +127,7 @@ pub fn advice_for_command(text: Option<&str>) -> Option<&'static str> {
 
 fn advice(pile_up: &PileUp) -> &'static str {
     match (pile_up.root, pile_up.bottleneck()) {
-        (Root { pid: 0, .. }, _) => {
-            "Commit or roll back what pg_prepared_xacts still lists, and check the transaction manager."
-        }
+        (Root { pid: 0, .. }, _) => FOR_PREPARED_TRANSACTION,
         (Root { held_since: Some(_), .. }, _) => {
             "Make the application release that lock, or take one that ends with the transaction."
         }
