@@ -19,8 +19,15 @@
 //! calls the server unguarded, and keeps no destructor on the stack. Only a hook's look-up of a name can raise an error, as any other can.
 //!
 //! After a context switch, each page that is touched costs a miss in the TLB, and those outweigh the instructions. So the code
-//! that every statement runs lies together in the section `.text.hot`. What many run follows in `.text.hot.last`, what only some run in
-//! `.text.warm`, and what a lock wait adds in `.text.lock`. The variables of all these lie in `.data.hot`.
+//! is laid out in sections, in this order, and its variables lie in `.data.hot`.
+//!
+//! | Section | Run by |
+//! | --- | --- |
+//! | `.text.hot.utility` | `BEGIN`, `COMMIT` and the end of any statement, and so not before a lock wait |
+//! | `.text.hot` | Every statement |
+//! | `.text.hot.executor` | Every statement that has a plan |
+//! | `.text.hot.last`, `.text.warm` | Many statements; only some |
+//! | `.text.lock` | A lock wait |
 
 pub mod explain;
 mod hooks;
@@ -44,7 +51,9 @@ pub use recorder::RECORDER;
 pub use takers::advisory::builtin_edits;
 
 std::arch::global_asm!(
+    ".pushsection .text.hot.utility, \"ax\", %progbits; .balign 4096; .popsection",
     ".pushsection .text.hot, \"ax\", %progbits; .balign 4096; .popsection",
+    ".pushsection .text.hot.executor, \"ax\", %progbits; .popsection",
     ".pushsection .text.hot.last, \"ax\", %progbits; .popsection",
     ".pushsection .text.warm, \"ax\", %progbits; .popsection",
     ".pushsection .text.lock, \"ax\", %progbits; .balign 4096; .popsection",

@@ -79,7 +79,7 @@ unsafe fn observe_and_put(
 }
 
 #[inline(never)]
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot.executor")]
 extern "C-unwind" fn put_bound() -> c_int {
     // SAFETY: it has no body.
     unsafe { observe_and_put(|| Reply::Bound, b'2', std::ptr::dangling(), 0) }

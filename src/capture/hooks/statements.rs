@@ -94,7 +94,7 @@ macro_rules! define_plan {
             fn standard_planner(_: *mut Query, _: *const c_char, _: c_int, _: ParamListInfo $(, _: $type)?) -> *mut PlannedStmt;
         }
 
-        #[unsafe(link_section = ".text.hot")]
+        #[unsafe(link_section = ".text.hot.executor")]
         unsafe extern "C-unwind" fn plan(
             query: *mut Query, text: *const c_char, options: c_int, parameters: ParamListInfo $(, $last: $type)?
         ) -> *mut PlannedStmt {
@@ -143,7 +143,7 @@ unsafe fn execution(query: *mut QueryDesc) -> Step {
     }
 }
 
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot.executor")]
 unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
     // SAFETY: the server passes valid arguments, which go on unchanged.
     unsafe {
@@ -186,7 +186,7 @@ impl<F: FnOnce(*mut QueryDesc, u64)> Runner for F {}
 ///
 /// `query` must be one that the executor is given.
 #[inline(never)]
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot.executor")]
 unsafe fn observe_run(query: *mut QueryDesc, count: u64, next: impl Runner) {
     let is_fetching = is_in_cursor_command();
     // SAFETY: the caller's promise.
@@ -205,7 +205,7 @@ unsafe fn observe_run(query: *mut QueryDesc, count: u64, next: impl Runner) {
 ///
 /// The same.
 #[inline(never)]
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot.executor")]
 unsafe fn measure_run(query: *mut QueryDesc, count: u64, next: impl Runner) {
     // SAFETY: the caller's promise.
     unsafe {
@@ -258,7 +258,7 @@ macro_rules! define_run {
         #[unsafe(link_section = ".data.hot")]
         static NEXT_RUN: Next<Run> = Local(Cell::new(standard_ExecutorRun));
 
-        #[unsafe(link_section = ".text.hot")]
+        #[unsafe(link_section = ".text.hot.executor")]
         unsafe extern "C-unwind" fn run(query: *mut QueryDesc, direction: pg_sys::ScanDirection::Type, count: u64 $(, $once: $type)?) {
             // SAFETY: the server passes valid arguments, which go on unchanged.
             unsafe {
@@ -271,7 +271,7 @@ macro_rules! define_run {
 compat::with_last_executor_run_parameter!(define_run);
 
 /// Only a statement that changes rows has anything left to do: its `AFTER` triggers, and the rest of its `WITH` queries.
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot.executor")]
 unsafe extern "C-unwind" fn finish(query: *mut QueryDesc) {
     // SAFETY: the server passes a valid argument, which goes on unchanged.
     unsafe {
@@ -304,7 +304,7 @@ unsafe fn measure_finish(query: *mut QueryDesc) {
     meter::leave(outer, 0, 0);
 }
 
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot.executor")]
 unsafe extern "C-unwind" fn end(query: *mut QueryDesc) {
     // SAFETY: the server passes a valid argument, which goes on unchanged.
     unsafe {

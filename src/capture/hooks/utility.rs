@@ -36,7 +36,7 @@ pub fn install() {
 ///
 /// `query` must be a valid utility statement, and `text` its text.
 #[inline(never)]
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot.utility")]
 pub unsafe fn after_analysis(query: *mut Query, text: *const c_char, servers_id: u64) -> Option<Identity> {
     late_hook::overtake_once(utility, overtaking_utility);
     // SAFETY: the caller's promise.
@@ -86,7 +86,7 @@ macro_rules! define_utility {
 }
 
 define_utility! {
-    #[unsafe(link_section = ".text.hot")]
+    #[unsafe(link_section = ".text.hot.utility")]
     fn utility(statement, text, context, completion, call) {
         if late_hook::was_observed(text) {
             call(NEXT_UTILITY.get())
@@ -193,7 +193,7 @@ unsafe fn measure(completion: *const QueryCompletion, call: impl FnOnce()) {
 ///
 /// `statement` must be a valid utility statement.
 #[inline(never)]
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot.utility")]
 unsafe fn before_utility(statement: *mut PlannedStmt, text: *const c_char) -> Option<Return> {
     use TransactionStmtKind::*;
     // SAFETY: the caller's promise. The cast follows the tag.

@@ -71,7 +71,7 @@ fn switch_slowly(unassigned: Option<Account>, next: Account, counts: bool) {
 }
 
 #[inline(never)]
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot.utility")]
 fn end_current(execution: &Execution) {
     // One that has been set aside may always be slow.
     if SLOW.may_be_slow() || !outcomes::try_record_ordinary(execution) {

@@ -49,7 +49,7 @@ pub fn install() {
 /// It has no `pg_guard`, so that the server's errors pass through unchanged. So nothing on its stack may have a
 /// destructor.
 #[allow(clippy::too_many_arguments, reason = "the hook's signature")]
-#[unsafe(link_section = ".text.hot")]
+#[unsafe(link_section = ".text.hot.utility")]
 unsafe extern "C-unwind" fn utility(
     statement: *mut PlannedStmt,
     text: *const c_char,

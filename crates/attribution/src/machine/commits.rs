@@ -28,7 +28,7 @@ impl<F: Facts, A: Actions> Machine<F, A> {
     }
 
     #[inline(never)]
-    #[unsafe(link_section = ".text.hot")]
+    #[unsafe(link_section = ".text.hot.utility")]
     pub(super) fn begin_commit(&mut self) {
         self.charge_commit();
         self.set_stage(Stage::Committing);
