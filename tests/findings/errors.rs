@@ -1,6 +1,8 @@
 //! Storms of errors.
 
-use std::time::Instant;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use harness::Session;
 
@@ -41,6 +43,29 @@ fn serialization_failures() {
     let failures = retry(&shop, transaction, "40001");
     shop.expect("errors", &[&failures, "from application checkout", "UPDATE stores SET name"], "40001");
     assert_eq!(shop.findings().len(), 1, "{}", shop.report("text"));
+}
+
+#[test]
+fn a_storm_of_conflicts_that_were_a_trickle_before() {
+    let schema = "CREATE FUNCTION charge(fails bool) RETURNS void LANGUAGE plpgsql
+        AS $$ BEGIN IF fails THEN RAISE serialization_failure; END IF; END $$";
+    let mut shop = Shop::prepare("", schema);
+    let mut checkout = shop.session("checkout");
+    let is_calm = AtomicBool::new(true);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for fails in (0..).map(|turn| turn % 30 == 0).take_while(|_| is_calm.load(Relaxed)) {
+                assert_eq!(checkout.client.batch_execute(&format!("SELECT charge({fails})")).is_err(), fails);
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        });
+        shop.be_calm();
+        is_calm.store(false, Relaxed);
+    });
+    let onset = shop.admin.now();
+    retry(&shop, "SELECT pg_sleep(0.002); SELECT charge(true)", "40001");
+    let finding = shop.expect("errors", &["a second (before: ", "SELECT charge($1)"], "40001");
+    shop.assert_onset(&finding, onset);
 }
 
 #[test]

@@ -52,6 +52,20 @@ fn a_prepared_transaction() {
     expect(&mut shop, "a prepared transaction, since about", "prepared transaction");
 }
 
+#[test]
+fn a_migration_that_holds_the_horizon_only_because_it_is_blocked() {
+    let mut shop = shop_with_queue();
+    let (mut console, migration) = (shop.session("console"), shop.session("migration"));
+    console.run("BEGIN; SELECT count(*) FROM prices");
+    let holder = format!("While it waited, session migration (pid {})", migration.pid);
+    let migration = migration.spawn("ALTER TABLE prices ADD note text");
+    pause(INCIDENT_SECONDS + 1);
+    console.run("COMMIT");
+    migration.succeed();
+    shop.expect("blocking", &["the root of a pile-up was console", &holder, "DELETE FROM jobs"], "console");
+    assert_eq!(shop.findings().len(), 1, "{}", shop.report("text"));
+}
+
 /// After the calm, a standby with those settings begins to report the xmin of a long transaction.
 fn shop_with_standby(schema: &str, settings: &str) -> (Shop, Server, Session) {
     let mut shop = Shop::prepare(SETTINGS, &format!("{JOBS}; {schema}"));

@@ -141,6 +141,20 @@ fn a_runaway_cross_join() {
 }
 
 #[test]
+fn a_foreign_key_that_has_no_index() {
+    let schema = "CREATE UNLOGGED TABLE drafts (id serial PRIMARY KEY);
+        INSERT INTO drafts SELECT FROM generate_series(1, 100000);
+        CREATE UNLOGGED TABLE parts AS SELECT id AS draft, md5(id::text) FROM drafts;
+        ALTER TABLE parts ADD FOREIGN KEY (draft) REFERENCES drafts ON DELETE CASCADE; ANALYZE";
+    let mut shop = Shop::prepare("", schema);
+    shop.be_calm();
+    shop.run("janitor", "", "\\set id random(1, 100000)\nDELETE FROM drafts WHERE id = :id;");
+    let named = ["from application janitor", "which ran inside `DELETE FROM drafts"];
+    let finding = shop.expect("load", &named, "None");
+    assert!(finding["advice"].as_str().unwrap().contains("foreign key, so create an index"), "{finding}");
+}
+
+#[test]
 fn a_slow_trigger() {
     let schema = "CREATE TABLE receipts (store int);
         CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM count(*) FROM prices; RETURN NULL; END'";

@@ -1,6 +1,6 @@
 //! Plans that flip.
 
-use crate::shop::{INCIDENT_SECONDS, Shop, pause};
+use crate::shop::{INCIDENT_SECONDS, Shop, millis_after, pause};
 
 const STOCK: &str = "
     CREATE UNLOGGED TABLE stock AS SELECT id, md5(id::text) AS code FROM generate_series(1, 100000) id;
@@ -28,6 +28,24 @@ fn a_dropped_index_inside_a_function() {
         "{finding}"
     );
     shop.assert_onset(&finding, onset);
+}
+
+#[test]
+fn a_parallel_plan_whose_workers_add_nothing_to_its_latency() {
+    let lookup = "SELECT id FROM stock WHERE md5(id::text) = 'sought';";
+    let schema = format!(
+        "{STOCK} CREATE INDEX stock_hash ON stock (md5(id::text)); ALTER TABLE stock SET (parallel_workers = 2)"
+    );
+    let mut shop = Shop::prepare("max_parallel_workers_per_gather = 2", &schema);
+    let till = shop.start("till", "-R 100", lookup);
+    shop.be_calm();
+    drop(till);
+    shop.session("migration").run("DROP INDEX stock_hash");
+    let seen = millis_after(&shop.run("till", "", lookup), "latency average = ");
+    let finding = shop.expect("plan", &["from application till", "Parallel Seq Scan on stock"], "Gather");
+    let told = millis_after(finding["text"].as_str().unwrap(), "One execution took ");
+    // With its two workers' time it would be nearly three times that.
+    assert!(told < 1.5 * seen, "the client saw {seen} ms: {finding}");
 }
 
 #[test]

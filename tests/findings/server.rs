@@ -40,15 +40,18 @@ fn an_application_that_leaks_connections() {
         std::thread::sleep(std::time::Duration::from_millis(50));
         shop.session("importer")
     }));
-    for _ in 0..7 {
+    for application in ["checkout", "importer"].into_iter().cycle().take(7) {
         let refused =
-            shop.server.client("psql").env("PGAPPNAME", "checkout").args(["-c", ""]).output().unwrap();
+            shop.server.client("psql").env("PGAPPNAME", application).args(["-c", ""]).output().unwrap();
         assert!(String::from_utf8_lossy(&refused.stderr).contains("too many clients"));
         std::thread::sleep(std::time::Duration::from_millis(200));
     }
     let held = format!("application importer held {0} connections, up from 0", leaked.len());
-    let named =
-        [&held, "refused 7 connections, mostly of application checkout", "max_connections, which is 60"];
+    let named = [
+        &held,
+        "refused 7 connections, among them 4 of application checkout and 3 of application importer",
+        "max_connections, which is 60",
+    ];
     assert_eq!(shop.expect("connections", &named, "importer")["culprit"]["application"], "importer");
 }
 

@@ -207,3 +207,15 @@ impl Shop {
 pub fn sessions(finding: &Value) -> f64 {
     finding["sessions"].as_f64().unwrap()
 }
+
+/// The milliseconds that follow `words`, in a finding's text or in what pgbench says.
+#[track_caller]
+pub fn millis_after(text: &str, words: &str) -> f64 {
+    let mut rest = text.split_once(words).unwrap_or_else(|| panic!("{text}")).1.split([' ', '\n']);
+    let number: f64 = rest.next().unwrap().parse().unwrap();
+    match rest.next().unwrap() {
+        "ms" => number,
+        "s" => 1000.0 * number,
+        unit => panic!("{unit} in {text}"),
+    }
+}

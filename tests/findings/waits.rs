@@ -6,7 +6,7 @@ use std::io::Read;
 use harness::{signal, write_file};
 use serde_json::json;
 
-use crate::shop::{INCIDENT_SECONDS, Shop, pause, sessions};
+use crate::shop::{INCIDENT_SECONDS, Shop, millis_after, pause, sessions};
 
 #[test]
 fn a_migration_behind_an_idle_transaction() {
@@ -44,13 +44,29 @@ fn a_migration_behind_an_idle_transaction() {
 #[test]
 fn a_hot_row() {
     let mut shop = Shop::open("");
-    shop.run(
+    let output = shop.run(
         "counter",
         "-c 12",
         "BEGIN;\nUPDATE stores SET name = 'busy' WHERE id = 2;\n\\sleep 2 ms\nCOMMIT;",
     );
     let named = ["hot rows of public.stores", "UPDATE stores SET name = $1 WHERE id = $2", "counter"];
-    assert!((8.0..=12.0).contains(&sessions(&shop.expect("blocking", &named, "UPDATE stores"))));
+    let finding = shop.expect("blocking", &named, "UPDATE stores");
+    assert!((8.0..=12.0).contains(&sessions(&finding)));
+    // A transaction waits several times, and for eleven twelfths of its time in all.
+    let told = millis_after(finding["text"].as_str().unwrap(), "public.stores, for ");
+    assert!(
+        (0.6..1.2).contains(&(told / millis_after(&output, "latency average = "))),
+        "{finding}\n{output}"
+    );
+}
+
+#[test]
+fn a_batch_that_holds_a_row_again_and_again() {
+    let mut shop = Shop::open("");
+    shop.run("invoicer", "", "BEGIN;\nSELECT FROM stores WHERE id = 1 FOR UPDATE;\n\\sleep 500 ms\nCOMMIT;");
+    let named = ["queued for rows of public.stores", "INSERT INTO visits", "waited for invoicer"];
+    let finding = shop.expect("blocking", &named, "FOR UPDATE");
+    assert!(finding["advice"].as_str().unwrap().starts_with("Shorten the transactions"), "{finding}");
 }
 
 #[test]

@@ -21,7 +21,7 @@ use super::timeline::type_index;
 pub struct PlanFigures {
     pub starts: u64,
     pub generic_starts: u64,
-    /// In the pools that are work.
+    /// In the pools that are work, without planning and without parallel workers.
     pub micros: u64,
     pub blocks: u64,
 }
@@ -177,9 +177,8 @@ impl<'segment> Reading<'_, 'segment> {
             self.sifter.selection.sums(periods, with_query(Column::Plan))?
         {
             let (tally, number) = (tally(&self.sifter.selection, key, amount), self.sifter.activity(key));
-            let (Some(pool), Some(figures)) =
-                (Pool::of(&values.segment.activity(key).key), self.figures(found)?)
-            else {
+            let activity = &values.segment.activity(key).key;
+            let (Some(pool), Some(figures)) = (Pool::of(activity), self.figures(found)?) else {
                 continue;
             };
             figures.executions += tally.executions;
@@ -187,7 +186,7 @@ impl<'segment> Reading<'_, 'segment> {
             if let Some(Value::Oid(database)) = values.of(Dimension::Database, key) {
                 try_add(&mut figures.databases, database, tally.micros)?;
             }
-            if let Some(plan) = values.plan_id(key).filter(|_| pool.is_work()) {
+            if let Some(plan) = values.plan_id(key).filter(|_| pool.is_work() && !is_workers(activity)) {
                 try_add(
                     &mut figures.plans,
                     plan,

@@ -185,22 +185,29 @@ impl<'a> Digest<'a> {
         };
         self.incidents = signals::of_pools(series).into_iter().map(incident).collect();
         self.incidents.sort_by(|one, other| other.episode.size.total_cmp(&one.episode.size));
+        let all = signals::of_subjects(series);
         let change = |(subject, episode): (Subject, Episode)| {
             let queries = match subject {
                 Subject::Value(Facet::Query, id) => vec![id],
                 _ => series.tracks_of(Facet::Query).map(|track| track.id).collect(),
             };
             let Range { start, end } = episode.buckets;
+            // A bucket beside it, unless a larger episode has that.
+            let margin = |at: usize| {
+                let mut larger =
+                    all.iter().filter(|(its, other)| *its == subject && other.size > episode.size);
+                usize::from(series.window().contains(&at) && !larger.any(|(_, it)| it.buckets.contains(&at)))
+            };
             let examined = match subject {
                 Subject::Value(..) => episode.core.clone(),
                 // These are counted in full, and an execution's work comes with its end.
-                _ => start.saturating_sub(1).max(series.first)..series.buckets.len().min(end + 1),
+                _ => (start - start.checked_sub(1).map_or(0, margin)).max(series.first)..end + margin(end),
             };
             let [during, calm] =
                 [(); 2].map(|()| queries.iter().map(|&id| (id, Default::default())).collect());
             Change { subject, episode, examined, during, calm }
         };
-        self.changes = signals::of_subjects(series).into_iter().map(change).collect();
+        self.changes = all.iter().cloned().map(change).collect();
         let is_full = |count: usize| count >= signals::MOST_EPISODES;
         self.is_partial =
             Pool::ALL.iter().any(|&pool| is_full(self.incidents.iter().filter(|it| it.pool == pool).count()))

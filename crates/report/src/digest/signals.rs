@@ -129,11 +129,16 @@ pub fn dominates(series: &Series, sessions: f64) -> bool {
     sessions >= (series.usual(Bucket::sessions) / 2.0).max(0.9)
 }
 
-/// Adds the whole window if the trouble `is_steady`, unless an episode has most of that already.
+/// Adds the whole window if the trouble `is_steady`, unless an episode has most of that already. Its core is the longest
+/// stretch without an episode, so that an episode's figures do not pass for those of all the time.
 pub fn or_window(series: &Series, mut found: Vec<Episode>, is_steady: bool) -> Vec<Episode> {
     let whole = Episode::of_window(series);
     if is_steady && !found.iter().any(|known| known.is_like(&whole)) {
-        found.insert(0, whole);
+        let is_steady = |at: &usize| found.iter().all(|known| !known.buckets.contains(at));
+        let steady = Vec::from_iter(whole.buckets.clone().filter(is_steady));
+        let longest = steady.chunk_by(|one, next| one + 1 == *next).max_by_key(|run| run.len());
+        let core = longest.map_or(whole.core.clone(), |run| run[0]..run[0] + run.len());
+        found.insert(0, Episode { core, ..whole });
     }
     found
 }

@@ -84,6 +84,8 @@ pub struct Evidence {
     /// The queries whose time it is about, and the one that those waited for.
     pub queries: Vec<Id>,
     pub root_query: Option<Id>,
+    /// The first process of each branch of a pile-up.
+    pub waiters: Vec<u32>,
     /// The wait that it is about, if that is one.
     pub event: Option<EventName>,
     /// The processes that are at it now.
@@ -133,6 +135,7 @@ impl Evidence {
             culprit: Culprit::default(),
             queries: Vec::new(),
             root_query: None,
+            waiters: Vec::new(),
             event: None,
             pids: Vec::new(),
             more: More::of("top", ""),
@@ -176,7 +179,8 @@ pub fn is_notable(words: &Words, episode: &Episode, sessions: f64) -> bool {
 /// A sentence on the time lost.
 pub fn cost(episode: &Episode, sessions: f64) -> String {
     let lost = duration((sessions * length(&episode.time)) as u64);
-    format!("In all that took {lost} more than usual, which is {} sessions on average.", average(sessions))
+    let more = if episode.calm.is_empty() { "" } else { " more than usual" };
+    format!("In all that took {lost}{more}, which is {} sessions on average.", average(sessions))
 }
 
 impl Culprit {

@@ -13,6 +13,7 @@ use crate::document::Kind;
 
 /// Of the growth in running time, a cause must have this much to be why the cores ran short.
 const OF_SHORTAGE: f64 = 0.4;
+const OF_QUEUE: f64 = 0.4;
 const MOST_HARMS: usize = 2;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,6 +59,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
         // Locks, and the errors that come of them.
         (Conflicts, Queue | Slower(_) | Tail(_) | Work | Rate | Newcomer | Flood(_)) => same(is_its),
         (Conflicts, PileUp { .. }) => same(is_its_query),
+        (PileUp { .. }, Horizon) => harm(symptom.culprit.pid.is_some_and(|pid| cause.waiters.contains(&pid))),
         (PileUp { .. } | Queue | Waits(Pool::Commits), Timeouts) => harm(true),
         (Tail(Pool::Locks), Queue) => same(symptom.sessions() < 1.0 && 2.0 * cause.lost >= symptom.lost),
         (Queue, Tail(Pool::Locks)) => same(cause.sessions() >= 1.0 || cause.lost > 2.0 * symptom.lost),
@@ -67,7 +69,11 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
         (Queue, Slower(Pool::Locks)) => same(true),
         (Queue, PileUp { .. }) => same(is_smaller && cause.culprit.relation == symptom.culprit.relation),
         (Plan | Work | Preparation, Queue | PileUp { is_root_idle: false, .. }) => harm(is_its_root),
-        (Rate | Flood(Facet::Tag), Queue | Waits(Pool::InternalLocks)) => harm(is_its_query),
+        // Those who wait in a queue have not made it, unless they are much of it and hold its locks too.
+        (Rate | Flood(Facet::Tag), Queue | Waits(Pool::InternalLocks)) => {
+            let is_behind_itself = is_its_root || is_its_application || symptom.culprit.application.is_none();
+            harm(is_its_query && is_behind_itself && cause.lost >= OF_QUEUE * symptom.lost)
+        }
         (PileUp { .. } | Lag, Newcomer) => {
             same(cause.root_query.is_some_and(|it| symptom.queries.contains(&it)))
         }
@@ -158,22 +164,17 @@ fn is_backlog(cause: &Evidence, symptom: &Evidence, slack: i64) -> bool {
         && symptom.lost < cause.weight() / 2.0
 }
 
-/// The evidence that is nobody's symptom, with the harm of its own symptoms.
-pub fn causes(mut all: Vec<Evidence>, slack: i64) -> Vec<Evidence> {
-    all.sort_by(|one, other| other.weight().total_cmp(&one.weight()));
-    for cause in 0..all.len() {
-        let is_harm = |symptom: &Evidence| {
-            !symptom.needs_symptom
-                && is_timely(&all[cause], symptom, slack)
-                && effect(&all[cause], symptom) == Some(Effect::Harm)
-        };
-        all[cause].needs_symptom &= !all.iter().any(is_harm);
-    }
-    all.retain(|evidence| !evidence.needs_symptom);
-    let mut parents: Vec<Option<(usize, Effect)>> = vec![None; all.len()];
-    let ancestors = |parents: &[Option<(usize, Effect)>], index: usize| {
-        Vec::from_iter(std::iter::successors(Some(index), |&at| parents[at].map(|(parent, _)| parent)))
-    };
+/// For each evidence, the index of its cause and the effect.
+type Parents = Vec<Option<(usize, Effect)>>;
+
+/// Itself, its cause, the cause of that, and so on.
+fn ancestors(parents: &Parents, index: usize) -> Vec<usize> {
+    Vec::from_iter(std::iter::successors(Some(index), |&at| parents[at].map(|(parent, _)| parent)))
+}
+
+/// `all` has the heaviest first, and a symptom goes to the first that can explain it.
+fn parents(all: &[Evidence], slack: i64) -> Parents {
+    let mut parents = vec![None; all.len()];
     // The lightest first, so that of two that explain each other the heavier is the cause.
     for symptom in (0..all.len()).rev() {
         let link = |cause: usize| {
@@ -184,6 +185,36 @@ pub fn causes(mut all: Vec<Evidence>, slack: i64) -> Vec<Evidence> {
         };
         parents[symptom] = (0..all.len()).find_map(link);
     }
+    parents
+}
+
+/// Removes the evidence that needs a symptom and gets none, and links the rest.
+fn link(all: &mut Vec<Evidence>, slack: i64) -> Parents {
+    let may_harm = |cause: &Evidence| {
+        let mut symptoms = all.iter().filter(|it| !it.needs_symptom && is_timely(cause, it, slack));
+        symptoms.any(|symptom| effect(cause, symptom) == Some(Effect::Harm))
+    };
+    let mut is_kept = Vec::from_iter(all.iter().map(|it| !it.needs_symptom || may_harm(it)));
+    loop {
+        let mut flags = is_kept.iter();
+        all.retain(|_| flags.next() == Some(&true));
+        let parents = parents(all, slack);
+        // A heavier cause may have taken the symptom.
+        is_kept =
+            all.iter().zip(&parents).map(|(it, parent)| !it.needs_symptom || parent.is_some()).collect();
+        for harm in (0..all.len()).filter(|&at| matches!(parents[at], Some((_, Effect::Harm)))) {
+            ancestors(&parents, harm).into_iter().for_each(|at| is_kept[at] = true);
+        }
+        if !is_kept.contains(&false) {
+            return parents;
+        }
+    }
+}
+
+/// The evidence that is nobody's symptom, with the harm of its own symptoms.
+pub fn causes(mut all: Vec<Evidence>, slack: i64) -> Vec<Evidence> {
+    all.sort_by(|one, other| other.weight().total_cmp(&one.weight()));
+    let parents = link(&mut all, slack);
     // Each comes before its cause.
     let mut order = Vec::from_iter(0..all.len());
     order.sort_by_key(|&index| std::cmp::Reverse(ancestors(&parents, index).len()));

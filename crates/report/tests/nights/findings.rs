@@ -121,6 +121,37 @@ fn a_query_that_got_slower_in_cpu_time_is_the_cause_of_the_shortage_that_it_make
 }
 
 #[test]
+fn a_query_that_has_always_been_the_heaviest_is_blamed_only_for_the_time_in_which_it_changed() {
+    let night = Night::new(|minute| {
+        let reading = (180..300).contains(&minute).then(|| load(3, "IO:DataFileRead", 5.0, 200_000.0));
+        [running(3, 2.0, 15.0), running(1, 0.5, 4000.0)].into_iter().chain(reading).collect()
+    });
+    assert_only(&night, "io 03:00 to 05:00: a query from application shop", &["`SELECT 3`"]);
+}
+
+#[test]
+fn a_tenant_that_is_new_or_busier_is_not_blamed_for_the_queue_in_which_it_waits() {
+    for (root, its_sessions) in [("invoicer", 1.0), ("invoicer", 9.0), ("shop", 1.0)] {
+        for usual_rate in [0.0, 1.0] {
+            let tenant = |load: Load| Load { tag: "tenant 7".into(), ..load };
+            let waiting = |sessions| Load {
+                cause: Some((ORDERS, root)),
+                ..load(2, "Lock:transactionid", sessions, 2.0)
+            };
+            let night = Night::new(|minute| {
+                let more = match (182..187).contains(&minute) {
+                    true => vec![tenant(running(2, 0.006, 6.0)), tenant(waiting(its_sessions)), waiting(7.0)],
+                    false => vec![tenant(running(2, usual_rate / 1000.0, usual_rate))],
+                };
+                let others = ordinary(minute).into_iter().map(|load| Load { tag: "tenant 1".into(), ..load });
+                others.chain(more).collect()
+            });
+            assert_only(&night, "blocking 03:02 to 03:07", &[&format!("waited for {root}")]);
+        }
+    }
+}
+
+#[test]
 fn noise_a_busy_morning_and_a_blip_are_no_findings() {
     let morning = |minute| scaled(ordinary(minute), 1.0 + (minute - 300).max(0) as f64 / 60.0);
     for night in [

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::Range;
 
-use waitaccum_ledger::{EventName, NamedKey};
+use waitaccum_ledger::{EventName, NamedKey, Phase};
 
 use crate::digest::Change;
 use crate::digest::episodes::Episode;
@@ -35,6 +35,14 @@ pub fn is_own(activity: &NamedKey) -> bool {
 
 pub fn is_work(activity: &NamedKey) -> bool {
     Pool::of(activity).is_some_and(Pool::is_work)
+}
+
+pub fn is_planning(activity: &NamedKey) -> bool {
+    is_work(activity) && activity.phase == Phase::Plan
+}
+
+pub fn is_executing(activity: &NamedKey) -> bool {
+    is_work(activity) && activity.phase != Phase::Plan
 }
 
 pub fn is_in(pool: Pool) -> impl Fn(&NamedKey) -> bool + Copy {

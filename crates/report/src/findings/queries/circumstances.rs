@@ -51,6 +51,15 @@ impl QueryChange<'_> {
         self.words.with_caller(self.id, &self.figures[0].callers, all)
     }
 
+    /// Whether it is the server's own search for the rows that refer to a key, and reads too much to be using an index.
+    pub fn scans_for_foreign_key(&self) -> io::Result<bool> {
+        let is_search =
+            |text: &str| text.contains(" WHERE $1") && text.contains(r#" OPERATOR(pg_catalog.=) ""#);
+        let [blocks, rows] = [self.each(|it| it.work.blocks())[0], self.each(|it| it.work.rows)[0]];
+        Ok(blocks >= 100.0 * rows.max(1.0)
+            && self.words.query_of(Some(self.id))?.is_some_and(|it| is_search(&it.text)))
+    }
+
     pub fn database(&self) -> Option<u32> {
         main_key(self.figures[0].databases.iter().map(|(&database, &micros)| (database, micros)))
     }

@@ -1,9 +1,9 @@
 //! Many executions failed with one error.
 //!
 //! There are at least 20, at five times the rate of the calm, and the query that has the most failed in 5% of its
-//! executions. With no calm to compare, it must be a fifth of its executions, and an error that comes from load and not
-//! from the data: a conflict, a timeout or a lack of resources. Deadlocks have a rule of their own, and errors in a
-//! transaction that has failed already are left out.
+//! executions. With no calm to compare, it must be a fifth of its executions, even with no more than twice the usual rate,
+//! and an error that comes from load and not from the data: a conflict, a timeout or a lack of resources. Deadlocks have a
+//! rule of their own, and errors in a transaction that has failed already are left out.
 
 use std::io;
 
@@ -48,8 +48,10 @@ pub fn evidence(words: &Words, change: &Change, sqlstate: [u8; 5]) -> io::Result
     let (all, figures) = (query.server[0].errors_of(sqlstate), query.figures[0]);
     let rates = query.server.each_ref().map(|server| server.per_second(server.errors_of(sqlstate)));
     let part = (its_count as f64 / figures.executions.max(1) as f64).min(1.0);
+    let usual = words.digest.series.usual(|bucket| bucket.per_second(bucket.errors_of(sqlstate)));
+    let steady_part = part * (2.0 * usual / rates[0]).min(1.0);
     let is_storm = match episode.calm.is_empty() {
-        true => part >= 0.2 && ["40", "53", "55", "57"].iter().any(|class| code.starts_with(class)),
+        true => steady_part >= 0.2 && ["40", "53", "55", "57"].iter().any(|class| code.starts_with(class)),
         false => part >= 0.05 && ratio(rates) >= 5.0,
     };
     let Some(&(_, name, advice)) =
@@ -76,14 +78,15 @@ pub fn evidence(words: &Words, change: &Change, sqlstate: [u8; 5]) -> io::Result
         false => format!("Of those, {} were of one query{}", count(its_count), culprit.origin()),
     };
     let rate = [1e6 * all as f64 / length(&episode.time), rates[1]].map(amount);
+    // The executions are also those of the periods around the storm.
+    let share = if part < 1.0 { format!("at least {}", percent(part)) } else { "all".into() };
     let sessions = part * query.sessions(is_own)[0];
     Ok(Some(Evidence {
         least_weight: length(&episode.time),
         identity: code.to_string(),
         text: format!(
-            "{failures}, which is {}. {which}, and made {} of its executions: {}.{}{of_roots}",
+            "{failures}, which is {}. {which}, and made {share} of its executions: {}.{}{of_roots}",
             with_unit(episode, rate, "a second"),
-            percent(part),
             query.statement()?,
             query.just_before(&SETTINGS, false)?
         ),

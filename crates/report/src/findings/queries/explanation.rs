@@ -87,6 +87,11 @@ impl QueryChange<'_> {
         let (words, culprit, statement) =
             (self.words, Culprit { relation, ..self.culprit()? }, self.statement()?);
         let before = self.just_before(explanation.settings, topic == Topic::Plan)?;
+        let advice = match matches!(topic, Topic::Newcomer | Topic::Work) && self.scans_for_foreign_key()? {
+            true => "This query enforces a foreign key, so create an index on the columns that it searches."
+                .into(),
+            false => advice,
+        };
         let (function, arguments) = explanation.more;
         let mut more = More::of(function, format!("{arguments}{}", filter_by(words, Facet::Query, self.id)));
         // Both plans are then listed.

@@ -14,7 +14,7 @@
 
 use std::io;
 
-use super::change::{QueryChange, is_own, is_work};
+use super::change::{QueryChange, is_own, is_planning, is_work};
 use super::explanation::{Depth, Explanation, LEAST_SHARE};
 use super::slower::{advice_for, kind_of};
 use super::{jit, planning, work};
@@ -180,7 +180,7 @@ impl Activity {
                 jit::ADVICE,
             ),
             (
-                change.sessions(planning::is_planning)[0] / 2.0,
+                change.sessions(is_planning)[0] / 2.0,
                 Kind::Load,
                 "spent much of that in planning",
                 String::new(),

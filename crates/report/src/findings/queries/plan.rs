@@ -3,12 +3,13 @@
 //! The query is at least twice as slow as in the calm. One plan has most of its time, and had less than a fifth of its
 //! executions in the calm. An execution with that plan touches twice as many blocks as one with the calm's commonest
 //! plan, or takes twice as long even after allowing for a lack of CPU.
-//! If its blocks have doubled, it must also differ in a scan or a join.
+//! If its blocks have doubled, it must also differ in a scan or a join. Executing must have grown by more than planning.
 
 use std::io;
 
-use super::change::{QueryChange, is_work};
+use super::change::{QueryChange, is_executing, is_planning};
 use super::explanation::{Depth, Explanation};
+use super::planning;
 use crate::digest::figures::{PlanFigures, main_key};
 use crate::document::Kind;
 use crate::findings::evidence::Topic;
@@ -38,10 +39,13 @@ pub struct Flip {
 }
 
 pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
-    let Some(flip) = Flip::of(change)?.filter(|_| change.is_slower_itself()) else { return Ok(None) };
+    let loss = change.loss(is_executing);
+    let is_slower = change.is_slower_itself() && loss >= change.loss(is_planning);
+    let Some(flip) = Flip::of(change)?.filter(|_| is_slower) else { return Ok(None) };
     let (differences, relation) = flip.differences(change)?;
     let is_generic = flip.figures.map(|plan| 2 * plan.generic_starts > plan.starts);
 
+    let planned = planning::in_words(change);
     let (adjective, advice) = match (is_generic, change.just_before(&SETTINGS, true)?.trigger()) {
         ([true, false], _) => (
             "slower generic",
@@ -54,25 +58,28 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
             "Compare the estimates in EXPLAIN ANALYZE with the real \
              rows, and raise those columns' statistics target.",
         ),
+        _ if !planned.is_empty() => ("slower", planning::ADVICE),
         _ => (
             "slower",
             "Run EXPLAIN on the query, and restore what its faster \
              plan needs: an index, good statistics or a setting.",
         ),
     };
-    let mut figures = format!("One execution took {}", change.durations(flip.each(|plan| plan.micros)));
+    let (planning, executing) = (change.time_of_each(is_planning), flip.each(|plan| plan.micros));
+    let mut figures =
+        format!("One execution took {}", change.durations([0, 1].map(|at| planning[at] + executing[at])));
     if flip.figures[0].blocks > 0 {
         figures += &format!(", and touched {}", change.sizes(flip.each(|plan| plan.blocks), "of buffers"));
     }
     Ok(Some(Explanation {
         kind: Kind::Plan,
         predicate: format!("ran with a {adjective} plan{differences}"),
-        figures: figures + ".",
+        figures: format!("{figures}.{planned}"),
         advice: advice.into(),
         settings: &SETTINGS,
         relation,
         more: ("plans", ""),
-        ..change.slowdown(Topic::Plan, Depth::Plan, change.loss(is_work))
+        ..change.slowdown(Topic::Plan, Depth::Plan, loss)
     }))
 }
 
@@ -134,8 +141,9 @@ impl Flip {
     }
 }
 
+/// A plan's text has an Append only if its partitions are read in different ways, so that node says nothing.
 fn nodes(plan: &str) -> impl Iterator<Item = &str> {
-    plan.lines().map(|line| line.trim_start_matches([' ', '-', '>']))
+    plan.lines().map(|line| line.trim_start_matches([' ', '-', '>'])).filter(|node| !node.ends_with("Append"))
 }
 
 fn is_core(node: &str) -> bool {

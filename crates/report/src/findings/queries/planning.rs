@@ -5,10 +5,8 @@
 
 use std::io;
 
-use waitaccum_ledger::{NamedKey, Phase};
-
-use super::change::{QueryChange, is_work};
-use super::explanation::{Depth, Explanation};
+use super::change::{QueryChange, is_planning};
+use super::explanation::{Depth, Explanation, LEAST_SHARE};
 use crate::findings::evidence::Topic;
 use crate::findings::pairs::ratio;
 
@@ -16,10 +14,6 @@ pub const ADVICE: &str =
     "Prepare the query, or give the planner fewer partitions, indexes or joins to consider.";
 const SETTINGS: [&str; 5] =
     ["plan_cache_mode", "collapse_limit", "geqo", "enable_partition", "constraint_exclusion"];
-
-pub fn is_planning(activity: &NamedKey) -> bool {
-    activity.phase == Phase::Plan && is_work(activity)
-}
 
 pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
     let planning = change.time_of_each(is_planning);
@@ -29,10 +23,21 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
     let explanation = change.slowdown(Topic::Preparation, Depth::Factor, change.loss_of(planning));
     Ok(Some(Explanation {
         predicate: "spent longer in planning".into(),
-        figures: format!("{} Of that, planning took {}.", explanation.figures, change.durations(planning)),
+        figures: format!("{}{}", explanation.figures, in_words(change)),
         advice: ADVICE.into(),
         settings: &SETTINGS,
         more: ("top", "by => 'phase', "),
         ..explanation
     }))
+}
+
+/// A sentence after a space, if planning has a fifth of the growth.
+pub fn in_words(change: &QueryChange) -> String {
+    match change.share(change.loss(is_planning)) >= LEAST_SHARE {
+        true => format!(
+            " In each execution, planning took {}.",
+            change.durations(change.time_of_each(is_planning))
+        ),
+        false => String::new(),
+    }
 }

@@ -67,7 +67,7 @@ pub fn kind_of(pool: Pool) -> Kind {
 pub fn advice_for(event: &EventName) -> String {
     match event.kind.as_str() {
         "None" => "Run EXPLAIN (ANALYZE, BUFFERS) on the query, and check its \
-         parameters and the functions, triggers and constraints that it runs."
+         parameters, the size of its values, and the functions, triggers and constraints that it runs."
             .into(),
         "Lock" => "Shorten the transactions that hold those locks, or have them lock fewer rows.".into(),
         _ if is_read(event) => "Check what else has filled shared_buffers, and the storage's latency.".into(),

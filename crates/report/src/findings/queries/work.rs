@@ -1,14 +1,15 @@
 //! A query did more work in each execution.
 //!
 //! The query is at least twice as slow as in the calm, and it touched twice as many blocks, handled twice as many rows,
-//! or wrote twice as much WAL. If time were in proportion to that figure, its growth would explain some part of the
-//! added time, and that is its share. Spilling to temporary files counts by the time of its waits, or by the time that
+//! or wrote twice as much WAL. If its time after planning were in proportion to that figure, its growth would explain
+//! some part of the added time, and that is its share. Spilling to temporary files counts by the time of its waits, or by the time that
 //! sorting so many bytes takes, whichever is more.
 
 use std::io;
 
-use super::change::{QueryChange, is_own, is_work};
+use super::change::{QueryChange, is_executing, is_own};
 use super::explanation::{Depth, Explanation, LEAST_SHARE};
+use super::planning;
 use crate::digest::figures::Figures;
 use crate::digest::pools::{is_read, is_spill};
 use crate::document::Kind;
@@ -88,9 +89,10 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
         kind: if is_io { Kind::Io } else { Kind::Load },
         predicate: main.predicate.into(),
         figures: format!(
-            "{} It {}.{written}",
+            "{} It {}.{}{written}",
             explanation.figures,
-            Vec::from_iter(told.map(|it| it.figure.as_str())).join(", and ")
+            Vec::from_iter(told.map(|it| it.figure.as_str())).join(", and "),
+            planning::in_words(change)
         ),
         advice: if written.is_empty() {
             main.advice
@@ -112,7 +114,7 @@ pub fn spilling(change: &QueryChange, waiting: f64) -> f64 {
 
 /// The sessions that a figure's growth explains, if it has grown by `least`.
 fn explained_by(change: &QueryChange, each: [f64; 2], least: f64) -> f64 {
-    let [during, calm] = change.time_of_each(is_work);
+    let [during, calm] = change.time_of_each(is_executing);
     // A figure that was about 0 has no proportion.
     let growth = each[0] / each[1].max(1.0);
     let expected = (calm * change.stretch() * growth).min(during);

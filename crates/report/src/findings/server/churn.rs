@@ -89,7 +89,10 @@ fn of(words: &Words, subject: &MetricSubject, episode: &Episode) -> io::Result<O
             with_unit(episode, rates.map(amount), "connections a second"),
             count(in_window.state.of(Metric::Connects, subject)),
             statements
-                .map(|each| format!(", and ran {} on each", counted(each.round() as u64, "statement")))
+                .map(|each| format!(
+                    ", and ran {} for each one that it opened",
+                    counted(each.round() as u64, "statement")
+                ))
                 .unwrap_or_default(),
             just_before(words, episode, &Bearing::default()),
             with_unit(episode, server.each_ref().map(|it| average(used(it))), "cores"),

@@ -5,6 +5,7 @@
 //! if half of its connections were idle, in a transaction or not. If they were busy, whatever slowed them down may be the
 //! cause.
 
+use std::cmp::Reverse;
 use std::io;
 
 use waitaccum_history::{Metric, MetricSubject};
@@ -89,6 +90,27 @@ pub fn clients(subject: &MetricSubject) -> String {
     }
 }
 
+/// Such as `, mostly of application shop`. The second is named too if it had a fifth, as the one that leaks is often
+/// refused the most.
+fn victims(during: &Bucket, metric: Metric) -> String {
+    let mut all = Vec::from_iter(during.state.by_subject(metric));
+    all.sort_by_key(|&(subject, refused)| (Reverse(refused), subject));
+    all.retain(|&(_, refused)| 5 * refused >= during.total(metric));
+    match all[..] {
+        [(only, refused)] if 2 * refused >= during.total(metric) => format!(", mostly of {}", clients(only)),
+        [(first, most), (second, next), ..] => {
+            format!(
+                ", among them {} of {} and {} of {}",
+                count(most),
+                clients(first),
+                count(next),
+                clients(second)
+            )
+        }
+        _ => String::new(),
+    }
+}
+
 fn of(words: &Words, episode: &Episode) -> io::Result<Option<Evidence>> {
     let series = &words.digest.series;
     let buckets = series.in_window(&episode.buckets);
@@ -118,7 +140,7 @@ fn of(words: &Words, episode: &Episode) -> io::Result<Option<Evidence>> {
         _ => format!(
             "The server refused {}{}, because of {limit}.",
             counted(refused, "connection"),
-            victim.map(|victim| format!(", mostly of {}", clients(victim))).unwrap_or_default()
+            victims(&during, metric)
         ),
     };
     let whole = |level: f64| count(level.round() as u64);

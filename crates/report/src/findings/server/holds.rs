@@ -105,7 +105,7 @@ impl Hold {
             }
             HolderKind::Prepared => FOR_PREPARED_TRANSACTION,
             HolderKind::Slot | HolderKind::CatalogSlot => {
-                "Drop the slot if nobody uses it, or else find the long query or the stall on its consumer."
+                "Find the long query or the stall on the standby or subscriber that uses the slot, or drop it if none does."
             }
             HolderKind::Standby => {
                 "Find the long query on that standby, or turn off its hot_standby_feedback."

@@ -17,7 +17,7 @@ use crate::findings::sql_words::tables_changed;
 use crate::words::Words;
 
 use super::holds::Hold;
-use super::victims::{harm, with_victims};
+use super::victims::{harm, slowdown, with_victims};
 
 const OLD_TRANSACTIONS: u64 = 1_000_000;
 const OLD_MICROS: f64 = 3600e6;
@@ -40,6 +40,7 @@ pub fn evidence(words: &Words, holds: &[Hold], slowed: &[QueryChange]) -> io::Re
             let place = table.as_ref().map(|table| format!(" in {table}")).unwrap_or_default();
             evidence.text =
                 format!("{cause}, so that dead rows{place} could not be removed. {}", harm(&victims)?);
+            evidence.as_harm = format!("While it waited, {cause}. {}", slowdown(victims[0])?);
             evidence.culprit.relation = table;
             all.push(evidence);
         } else if hold.holder.age >= OLD_TRANSACTIONS && length(&hold.time) >= OLD_MICROS {
@@ -48,7 +49,8 @@ pub fn evidence(words: &Words, holds: &[Hold], slowed: &[QueryChange]) -> io::Re
             let text = format!(
                 "{cause}, so that vacuum could not remove dead rows. No query is known to have got slower."
             );
-            all.push(Evidence { text, ..hold.evidence(Topic::Horizon, time, 0.0) });
+            let as_harm = format!("While it waited, {cause}.");
+            all.push(Evidence { text, as_harm, ..hold.evidence(Topic::Horizon, time, 0.0) });
         }
     }
     Ok(all)

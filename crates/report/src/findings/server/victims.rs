@@ -1,7 +1,9 @@
 //! The queries that an old transaction may have slowed, for the two rules about one.
 
 use std::io;
+use std::ops::Range;
 
+use crate::digest::episodes::Episode;
 use crate::digest::keys::Facet;
 use crate::digest::pools::Pool;
 use crate::digest::signals::Subject;
@@ -37,19 +39,27 @@ fn lost(victim: &QueryChange) -> f64 {
     victim.loss(is_own) * length(&victim.episode.time)
 }
 
+fn time_of(victims: &[&QueryChange]) -> Range<i64> {
+    let times = victims.iter().map(|victim| victim.episode.time.clone());
+    times.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end)).unwrap_or_default()
+}
+
 /// The evidence of a hold, for the time of its victims.
 pub fn with_victims(hold: &Hold, topic: Topic, victims: &[&QueryChange]) -> Evidence {
-    let times = victims.iter().map(|victim| victim.episode.time.clone());
-    let time =
-        times.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end)).unwrap_or_default();
     let mut queries = Vec::from_iter(victims.iter().map(|victim| victim.id));
     queries.dedup();
     let distinct = || queries.iter().filter_map(|&id| victims.iter().find(|victim| victim.id == id));
     Evidence {
         running: distinct().map(|victim| victim.loss(is_in(Pool::Running))).sum(),
         queries: queries.clone(),
-        ..hold.evidence(topic, time, distinct().map(|victim| lost(victim)).sum())
+        ..hold.evidence(topic, time_of(victims), distinct().map(|victim| lost(victim)).sum())
     }
+}
+
+/// A sentence.
+pub fn slowdown(victim: &QueryChange) -> io::Result<String> {
+    let (origin, factor) = (victim.culprit()?.origin(), amount(ratio(victim.means())));
+    Ok(format!("A query{origin} got {factor} times slower: {}.", victim.statement()?))
 }
 
 /// Sentences on the first of them.
@@ -57,19 +67,18 @@ pub fn harm(victims: &[&QueryChange]) -> io::Result<String> {
     let first = victims[0];
     let mut others = Vec::from_iter(victims.iter().map(|victim| victim.id).filter(|&id| id != first.id));
     others.dedup();
+    let whole = Episode { time: time_of(victims), ..first.episode.clone() };
     let blocks = first.each(|figures| figures.work.blocks());
     Ok(format!(
-        "A query{} got {} times slower: {}. One execution took {}{}. {}{}",
-        first.culprit()?.origin(),
-        amount(ratio(first.means())),
-        first.statement()?,
+        "{} One execution took {}{}. {}{}",
+        slowdown(first)?,
         first.durations(first.means()),
         if ratio(blocks) >= 1.5 {
             format!(", and touched {}", first.sizes(blocks, "of buffers"))
         } else {
             String::new()
         },
-        cost(first.episode, first.loss(is_own)),
+        cost(&whole, lost(first) / length(&whole.time)),
         match others.len() {
             0 => String::new(),
             1 => " One other query got slower too.".into(),

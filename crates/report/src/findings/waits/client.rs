@@ -1,6 +1,7 @@
 //! The server waited for a client in the middle of a statement.
 //!
-//! Those waits grew. The application, the tag and the statement are named that have half of the growth.
+//! Those waits grew. The application, the tag and the statement are named that have half of the growth. A dump
+//! or a restore is no finding, since it compresses or unpacks its data as it goes and so always makes the server wait.
 
 use std::io;
 
@@ -9,8 +10,11 @@ use serde_json::json;
 use super::comparison::Comparison;
 use crate::findings::evidence::{Evidence, More, filter};
 
-pub fn evidence(incident: &Comparison) -> io::Result<Evidence> {
+pub fn evidence(incident: &Comparison) -> io::Result<Option<Evidence>> {
     let (words, (query, culprit)) = (incident.words, incident.waiter()?);
+    if matches!(culprit.application.as_deref(), Some("pg_dump" | "pg_restore")) {
+        return Ok(None);
+    }
     let (what, advice) = match incident.main_event(incident.is_in_pool())? {
         Some(main) if main.key.name == "ClientRead" => {
             ("send its data", "Check the network, and have the client prepare its data before it begins.")
@@ -21,7 +25,7 @@ pub fn evidence(incident: &Comparison) -> io::Result<Evidence> {
         ),
     };
     let statement = query.map(|query| incident.statement(query)).transpose()?;
-    Ok(Evidence {
+    Ok(Some(Evidence {
         text: format!(
             "a client{} was slow to {what}{}. It kept {} waiting.",
             culprit.origin(),
@@ -33,5 +37,5 @@ pub fn evidence(incident: &Comparison) -> io::Result<Evidence> {
         pids: query.map(|query| words.running(query)).unwrap_or_default(),
         more: More::of("top", filter("event_type", json!("Client"))),
         ..Evidence { identity: culprit.origin(), culprit, ..incident.evidence("") }
-    })
+    }))
 }

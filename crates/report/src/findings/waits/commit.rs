@@ -49,7 +49,7 @@ pub fn evidence(incident: &Comparison) -> io::Result<Option<Evidence>> {
         true => (
             "a synchronous standby",
             "one confirmation".into(),
-            "Check that standby's network, and the disk of its WAL.",
+            "Check the network and the WAL's disk of the standbys in synchronous_standby_names.",
         ),
         false => (
             "the WAL's disk",

@@ -76,7 +76,7 @@ fn examine(incident: &Comparison) -> io::Result<Vec<Evidence>> {
         Pool::Commits => {
             commit::evidence(incident)?.map_or_else(|| commit_rate::evidence(incident), |it| Ok(Some(it)))?
         }
-        Pool::Clients => Some(client::evidence(incident)?),
+        Pool::Clients => client::evidence(incident)?,
         Pool::Storage => storage::evidence(incident)?,
         Pool::InternalLocks => internal_lock::evidence(incident)?,
         Pool::OtherWaits => other::of_waits(incident)?,

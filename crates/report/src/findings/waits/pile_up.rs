@@ -103,6 +103,7 @@ pub fn of(words: &Words, pile_up: &PileUp) -> io::Result<Evidence> {
         advice: advice_for_command(taker.as_ref().map(|it| &*it.text)).unwrap_or(advice(pile_up)).into(),
         queries: waiters.filter_map(|branch| words.id_of(branch.first.text_key())).collect(),
         root_query: last.map(|query| words.digest.names.id(&waitaccum_history::Value::Query(query.key))),
+        waiters: pile_up.branches.iter().map(|branch| branch.first.pid).collect(),
         pids: Vec::from_iter(culprit.pid),
         culprit: culprit.with_query(taker),
         more: More::of("blocking", ""),

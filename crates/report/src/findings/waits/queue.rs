@@ -2,7 +2,8 @@
 //!
 //! The lock waits that grew are divided into up to three queues, by kind of lock and by table. Each that grew notably
 //! is a finding, unless deadlocks or one pile-up explain 40% of it. It names the table or the lock, the waiting
-//! statement or the commit, and the heaviest root.
+//! statement or the commit, and the heaviest root. Rows are *hot* unless they were waited for long, behind another
+//! application.
 
 use std::io;
 
@@ -10,7 +11,7 @@ use foldhash::HashMap;
 use waitaccum_history::{Event, Value, Window, try_add};
 use waitaccum_ledger::Phase;
 
-use super::comparison::Comparison;
+use super::comparison::{Comparison, Leader};
 use super::pile_up;
 use crate::digest::keys::{Facet, Id};
 use crate::digest::pile_ups::PileUp;
@@ -28,6 +29,8 @@ const MOST_QUEUES: usize = 3;
 const ROWS: &str = "transactionid";
 const ROWS_ADVICE: &str =
     "Spread those updates over more rows, or make them the last step before the commit.";
+const HELD_ROWS_ADVICE: &str = "Shorten the transactions that hold those rows, or have them lock fewer.";
+const LONG_WAIT_MICROS: u64 = 100_000;
 const LOCK_ADVICE: &str = "Take that lock less often, or hold it for less time.";
 
 /// The waits for one kind of lock, on one table if that has most of them. All that a finding says is of these alone.
@@ -98,6 +101,17 @@ fn of(incident: &Comparison, queue: Queue, sessions: f64) -> io::Result<Evidence
     let is_in_commit =
         causes.growth(|part| queue.has(part) && part.activity.phase == Phase::Commit) * 2.0 > sessions;
     let table = queue.table.map(|id| words.label(Facet::Relation, id)).transpose()?;
+    let root = causes.leader(|part| {
+        (queue.has(part) && words.value(part.id(Facet::Blocker)).is_some())
+            .then(|| (part.id(Facet::BlockerApplication), part.id(Facet::Blocker)))
+    })?;
+    let root = root.filter(|root| incident.during.sessions(root.during.micros) >= sessions / 5.0);
+    let (mean, application) = (causes.means(is_in_queue).0, incident.main_value(Facet::Application)?);
+    let is_held = mean >= LONG_WAIT_MICROS
+        && root
+            .as_ref()
+            .zip(application)
+            .is_some_and(|(root, waiting)| words.named(root.key.0) != words.named(waiting));
     // A commit waits for no other object.
     let is_notify = queue.kind == "object" && is_in_commit;
     let (object, advice) = match (queue.kind, &table) {
@@ -105,6 +119,7 @@ fn of(incident: &Comparison, queue: Queue, sessions: f64) -> io::Result<Evidence
             NOTIFY_QUEUE.into(),
             "Send fewer notifications, or send them from one session outside the writing transactions.",
         ),
+        (ROWS, Some(table)) if is_held => (format!("rows of {table}"), HELD_ROWS_ADVICE),
         (ROWS, Some(table)) => (format!("hot rows of {table}"), ROWS_ADVICE),
         (ROWS, None) => ("rows".into(), ROWS_ADVICE),
         ("extend", Some(table)) => {
@@ -125,13 +140,14 @@ fn of(incident: &Comparison, queue: Queue, sessions: f64) -> io::Result<Evidence
         None if is_in_commit => ", mostly in the commit".into(),
         None => String::new(),
     };
-    let (size, mean) = (causes.size(is_in_queue), duration(causes.means(is_in_queue).0));
-    let harm = format!("{size} queued for {object}, for {mean} each time{place}.");
-    let root = causes.leader(|part| {
-        (queue.has(part) && words.value(part.id(Facet::Blocker)).is_some())
-            .then(|| (part.id(Facet::BlockerApplication), part.id(Facet::Blocker)))
-    })?;
-    let root = root.filter(|root| incident.during.sessions(root.during.micros) >= sessions / 5.0);
+    // One execution waits for a row again behind each transaction that gets it first.
+    let each =
+        match waiter.as_ref().and_then(|it| wait_of_execution(incident, it)).filter(|&it| it > 2 * mean) {
+            Some(micros) => format!("{} in each execution", duration(micros)),
+            None => format!("{} each time", duration(mean)),
+        };
+    let harm = format!("{} queued for {object}, for {each}{place}.", causes.size(is_in_queue));
+
     let mut culprit =
         Culprit::of(words, [root.as_ref().map(|it| it.key.1), root.as_ref().map(|it| it.key.0), None])?;
     culprit.relation = table.map(|table| table.to_string());
@@ -167,6 +183,12 @@ fn of(incident: &Comparison, queue: Queue, sessions: f64) -> io::Result<Evidence
         more: More::of("top", format!("by => 'blocker'{arguments}")),
         ..Evidence::of(Topic::Queue, Kind::Blocking, words, incident.episode, sessions)
     })
+}
+
+/// In microseconds, on average.
+fn wait_of_execution(incident: &Comparison, waiter: &Leader<Id>) -> Option<u64> {
+    let all = incident.during.of(Facet::Query).sum(|part| part.id(Facet::Query) == waiter.key);
+    waiter.during.micros.checked_div(all.executions)
 }
 
 /// Totals do not keep an advisory lock's key, or an object. Single waits do, and tell if one of them had most of the
