@@ -130,7 +130,7 @@ fn shares_query(one: &Evidence, other: &Evidence) -> bool {
     one.queries.iter().any(|query| other.queries.contains(query))
 }
 
-fn is_same(one: &Option<String>, other: &Option<String>) -> bool {
+fn is_same<T: PartialEq>(one: &Option<T>, other: &Option<T>) -> bool {
     one.is_some() && one == other
 }
 
@@ -147,8 +147,12 @@ fn is_timely(cause: &Evidence, symptom: &Evidence, slack: i64) -> bool {
     };
     let is_earlier =
         (cause.time.start.saturating_sub(symptom.time.start).saturating_sub(slack)) as f64 > length / 5.0;
+    // One root can hold its locks in several transactions, each of which is a pile-up.
+    let is_behind_root = matches!((cause.topic, symptom.topic), (PileUp { .. }, Slower(_) | Tail(_)))
+        && is_same(&cause.root_query, &symptom.root_query);
     shared > slack as f64 / 2.0
         && (is_of_query(symptom) && shares_query(cause, symptom) && !matches!(cause.topic, PileUp { .. })
+            || is_behind_root
             || matches!((cause.topic, symptom.topic), (Shortage | Withheld { .. }, Tail(Pool::Running)))
             || !is_earlier && 2.0 * shared >= length)
 }

@@ -62,8 +62,10 @@ impl<'a> QueryChange<'a> {
         })
     }
 
+    /// Executions that only began in the calm do not count. An older history does not say when they ended.
     pub fn has_baseline(&self) -> bool {
-        self.figures[1].executions >= LEAST_EXECUTIONS
+        let [ended, ended_in_calm] = self.figures.map(|figures| figures.durations.total().calls);
+        self.figures[1].executions >= LEAST_EXECUTIONS && (ended_in_calm > 0 || ended == 0)
     }
 
     pub fn is_new(&self) -> bool {

@@ -8,7 +8,7 @@
 use std::io;
 
 use super::change::{QueryChange, is_in, is_own};
-use super::slower::roots;
+use super::roots::Roots;
 use crate::digest::Change;
 use crate::digest::figures::main_key;
 use crate::digest::keys::Facet;
@@ -70,7 +70,7 @@ pub fn evidence(words: &Words, change: &Change, sqlstate: [u8; 5]) -> io::Result
     let by_application =
         figures.errors.iter().filter(|((its, _), _)| *its == sqlstate).map(|(&(_, id), &count)| (id, count));
     let application = main_key(by_application).and_then(|id| words.named(id));
-    let (of_roots, relation) = roots(&query)?;
+    let Roots { sentence: of_roots, relation, .. } = Roots::of(&query)?;
     let culprit = Culprit { application, relation, tag: None, pid: None, ..query.culprit()? };
     let failures = format!("{} failed with SQLSTATE {code} ({name})", counted(all, "execution"));
     let which = match its_count == all {

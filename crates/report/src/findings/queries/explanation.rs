@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::digest::keys::Facet;
+use crate::digest::keys::{Facet, Id};
 use crate::digest::pools::Pool;
 use crate::document::{Culprit, Kind};
 use crate::findings::evidence::{Evidence, More, Topic, cost, filter_by};
@@ -47,6 +47,8 @@ pub struct Explanation {
     pub settings: &'static [&'static str],
     /// The table that it is about.
     pub relation: Option<String>,
+    /// The query whose locks it waited for.
+    pub root_query: Option<Id>,
     /// The function that shows more, and its arguments before the filter.
     pub more: (&'static str, &'static str),
 }
@@ -67,6 +69,7 @@ impl QueryChange<'_> {
             advice: String::new(),
             settings: &[],
             relation: None,
+            root_query: None,
             more: ("top", "by => 'event', "),
         }
     }
@@ -120,6 +123,7 @@ impl QueryChange<'_> {
             advice,
             culprit,
             queries: vec![self.id],
+            root_query: explanation.root_query,
             pids,
             more,
             ..evidence

@@ -14,6 +14,7 @@ mod newcomer;
 mod plan;
 mod planning;
 mod rate;
+mod roots;
 mod slower;
 mod tail;
 mod work;

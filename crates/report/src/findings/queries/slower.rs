@@ -10,9 +10,8 @@ use waitaccum_ledger::EventName;
 
 use super::change::{QueryChange, is_own};
 use super::explanation::{Depth, Explanation};
+use super::roots::Roots;
 use crate::advice::remedy;
-use crate::digest::figures::main_key;
-use crate::digest::keys::Facet;
 use crate::digest::pools::{Pool, is_read};
 use crate::document::Kind;
 use crate::findings::evidence::Topic;
@@ -41,13 +40,14 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
             change.sizes(change.each(|figures| figures.work.read_blocks), "from outside shared_buffers");
         explanation.figures += &format!(" It read {read}.");
     }
-    let (of_roots, relation) = if pool == Pool::Locks { roots(change)? } else { Default::default() };
+    let roots = if pool == Pool::Locks { Roots::of(change)? } else { Roots::default() };
     Ok(Some(Explanation {
         kind: kind_of(pool),
         predicate: format!("got {} times slower, {place}", amount(factor)),
-        figures: explanation.figures + &of_roots,
+        figures: explanation.figures + &roots.sentence,
         advice: advice_for(&main.event),
-        relation,
+        relation: roots.relation,
+        root_query: roots.query,
         ..explanation
     }))
 }
@@ -73,36 +73,4 @@ pub fn advice_for(event: &EventName) -> String {
         _ if is_read(event) => "Check what else has filled shared_buffers, and the storage's latency.".into(),
         _ => remedy(event),
     }
-}
-
-/// If it has mostly waited for locks, a sentence after a space on who held them, and their table.
-pub fn roots(change: &QueryChange) -> io::Result<(String, Option<String>)> {
-    let (words, figures) = (change.words, change.figures[0]);
-    if 2 * figures.causes.values().sum::<u64>() < figures.elapsed_micros(&words.digest.names) {
-        return Ok(Default::default());
-    }
-    let main = |facet: Facet| {
-        let mut by_value = std::collections::BTreeMap::<_, u64>::new();
-        figures
-            .causes
-            .iter()
-            .for_each(|(ids, micros)| *by_value.entry(ids[facet.position()]).or_default() += micros);
-        main_key(by_value.iter().map(|(&id, &micros)| (id, micros))).filter(|&id| words.value(id).is_some())
-    };
-    let table = main(Facet::Relation)
-        .map(|id| words.label(Facet::Relation, id))
-        .transpose()?
-        .map(|it| it.to_string());
-    let who = main(Facet::BlockerApplication).and_then(|id| words.named(id));
-    let statement = main(Facet::Blocker).map(|id| words.excerpt_of(id)).transpose()?;
-    let of_table = table.as_ref().map(|table| format!(" on {table}")).unwrap_or_default();
-    let sentence = match (who, statement) {
-        (None, None) => String::new(),
-        (who, statement) => format!(
-            " The locks{of_table} were mostly held by {}{}.",
-            who.as_deref().unwrap_or("a session"),
-            statement.map(|it| format!(", in or after {it}")).unwrap_or_default()
-        ),
-    };
-    Ok((sentence, table))
 }

@@ -12,7 +12,8 @@ use std::io;
 use super::change::{QueryChange, is_own};
 use super::explanation::{Depth, Explanation};
 use super::plan::Flip;
-use super::slower::{advice_for, roots};
+use super::roots::Roots;
+use super::slower::advice_for;
 use crate::digest::pools::Pool;
 use crate::digest::timeline::TYPES;
 use crate::document::Kind;
@@ -75,20 +76,21 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
     } else if ratio(blocks) >= 2.0 {
         figures += &format!(" The average execution touched {}.", change.sizes(blocks, "of buffers"));
     }
-    let (pool, (of_roots, relation)) = (Pool::of(event).unwrap_or(Pool::Running), roots(change)?);
+    let (pool, roots) = (Pool::of(event).unwrap_or(Pool::Running), Roots::of(change)?);
     // In a bucket that has the episode's start or end, the executions of the calm pass for quick ones.
     let depth = if change.episode.buckets.len() > 3 { Depth::Tail } else { Depth::UncertainTail };
     Ok(Some(Explanation {
         kind: Kind::Latency,
         predicate: "got slower in only its slowest executions".into(),
-        figures: figures + &of_roots,
+        figures: figures + &roots.sentence,
         advice: match pool {
             Pool::Running => "Find the parameters of the slow executions, for example \
                 with auto_explain, and tune the query for those."
                 .into(),
             _ => advice_for(&event.event),
         },
-        relation,
+        relation: roots.relation,
+        root_query: roots.query,
         more: ("latency", ""),
         ..change.slowdown(Topic::Tail(pool), depth, change.server[0].rate(micros).min(loss))
     }))
