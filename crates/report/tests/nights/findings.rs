@@ -152,6 +152,20 @@ fn a_tenant_that_is_new_or_busier_is_not_blamed_for_the_queue_in_which_it_waits(
 }
 
 #[test]
+fn a_trifle_is_not_blamed_for_a_shortage_in_which_statements_ran_no_longer() {
+    let tenant = |load: Load| Load { tag: "tenant 12".into(), ..load };
+    let night = Night::new(|minute| {
+        let more = match (182..187).contains(&minute) {
+            true => vec![tenant(running(2, 0.04, 20.0)), queued(20.0)],
+            false => vec![tenant(running(2, 0.02, 10.0))],
+        };
+        [running(1, 5.0, 4000.0)].into_iter().chain(more).collect()
+    });
+    assert_only(&night, "cpu 03:02 to 03:07", &[]);
+    assert_eq!(night.json()["findings"][0]["culprit"], json!({}));
+}
+
+#[test]
 fn noise_a_busy_morning_and_a_blip_are_no_findings() {
     let morning = |minute| scaled(ordinary(minute), 1.0 + (minute - 300).max(0) as f64 / 60.0);
     for night in [

@@ -76,8 +76,9 @@ impl<'a> Processors<'a> {
 
     /// Its text is a sentence, after a space, on who did most of the added work. It may be empty.
     pub fn evidence(&self, topic: Topic, sessions: f64) -> io::Result<Evidence> {
-        let (words, running) =
-            (self.words, difference(self.both(|bucket| bucket.sessions_in(Pool::Running))));
+        let (words, added) = (self.words, difference(self.both(|bucket| bucket.sessions_in(Pool::Running))));
+        // Anybody can have half of a growth that is only noise.
+        let running = added.max(words.digest.series.least_growth());
         let growth = |track: &Track, micros: fn(&Usage) -> u64| {
             [(0, &self.episode.core), (1, &self.episode.calm)]
                 .map(|(at, it)| self.server[at].rate(micros(&track.sum(it))))
@@ -90,16 +91,14 @@ impl<'a> Processors<'a> {
                     && rate >= 1.5 * usual
             };
             let tracks = words.digest.series.tracks_of(facet);
-            tracks
-                .filter(|_| words.digest.request.filter.0.is_empty() && running > 0.0)
-                .find(is_main)
-                .map(|track| track.id)
+            tracks.filter(|_| words.digest.request.filter.0.is_empty()).find(is_main).map(|track| track.id)
         };
         let origin @ [query, ..] = [Facet::Query, Facet::Application, Facet::Tag].map(main);
         let culprit = Culprit::of(words, origin)?;
+        let work = if self.episode.calm.is_empty() { "work" } else { "added work" };
         let text = match (query.map(|query| self.statement(query)).transpose()?, culprit.origin()) {
-            (Some(statement), origin) => format!(" Most of the work was{origin} in {statement}."),
-            (None, origin) if !origin.is_empty() => format!(" Most of the work was{origin}."),
+            (Some(statement), origin) => format!(" Most of the {work} was{origin} in {statement}."),
+            (None, origin) if !origin.is_empty() => format!(" Most of the {work} was{origin}."),
             _ => String::new(),
         };
         Ok(Evidence {
