@@ -89,16 +89,23 @@ fn of_track(series: &Series, track: &Track) -> Vec<Episode> {
         excess: &|at, usual| f64::from(u8::from(rates(at).1 - usual > (4.0 * usual).max(all_usual / 2.0))),
         least,
     };
+    // Executions that are about as long as a bucket seem slower in the buckets in which fewer of them begin.
+    let is_slower = |episode: &Episode| {
+        let [during, calm] = [&episode.core, &episode.calm].map(|buckets| track.sum(buckets));
+        during.micros as f64 * calm.executions as f64 > 1.5 * calm.micros as f64 * during.executions as f64
+    };
+    let slower = if track.facet == Facet::Query { episodes(series, &slower) } else { Vec::new() };
+    let (sure, doubtful): (Vec<_>, Vec<_>) = slower.into_iter().partition(is_slower);
     let mut found: Vec<Episode> = Vec::new();
-    for signal in [slower, busier, oftener].iter().skip(usize::from(track.facet != Facet::Query)) {
-        for mut episode in episodes(series, signal) {
-            // The time before an application was started says nothing about its usual rate.
-            let first = episode.calm.clone().find(|&at| track.usages[at].executions > 0);
-            episode.calm.start =
-                first.filter(|first| first + 3 <= episode.calm.end).unwrap_or(episode.calm.start);
-            if !found.iter().any(|known| known.is_like(&episode)) {
-                found.push(episode);
-            }
+    for mut episode in
+        [sure, episodes(series, &busier), episodes(series, &oftener), doubtful].into_iter().flatten()
+    {
+        // The time before an application was started says nothing about its usual rate.
+        let first = episode.calm.clone().find(|&at| track.usages[at].executions > 0);
+        episode.calm.start =
+            first.filter(|first| first + 3 <= episode.calm.end).unwrap_or(episode.calm.start);
+        if !found.iter().any(|known| known.is_like(&episode)) {
+            found.push(episode);
         }
     }
     let sessions = series.percentile(series.window(), 0.25, |at| Some(rates(at).0)).unwrap_or(0.0);

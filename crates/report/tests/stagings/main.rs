@@ -40,7 +40,7 @@ const EXPECTED: &[(&str, &str, &[&str])] = &[
     ("a_page_size_that_grew", "load", &["from application catalogue handled more rows"]),
     ("a_runaway_cross_join", "load", &["from application notebook", "in CPU time", "prices a, prices b"]),
     ("a_statement_that_reads_too_much", "io", &["from application reports", "read from outside shared_buffers"]),
-    ("a_statement_that_spills", "io", &["from application reports", "spilled to temporary files"]),
+    ("a_statement_that_spills", "io", &["a new query from application reports", "spilled to temporary files"]),
     ("one_tenant_that_floods", "load", &["tag tenant 7 sent", "SELECT * FROM orders"]),
     ("one_application_that_floods", "load", &["from application crawler"]),
     ("a_new_query_that_uses_up_the_cpu", "load", &["from application crunch", "short of CPU"]),

@@ -165,7 +165,7 @@ impl Activity {
         let reading_advice = "Give the query an index or a narrower range, or run it on a standby.";
         let parts = [
             (
-                work::spilling(change, waiting(is_spill)),
+                work::spilling(change, change.rates(|it| it.work.temporary_blocks)[0], waiting(is_spill)),
                 Kind::Io,
                 "spilled to temporary files",
                 spilled,

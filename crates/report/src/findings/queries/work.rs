@@ -10,7 +10,6 @@ use std::io;
 use super::change::{QueryChange, is_executing, is_own};
 use super::explanation::{Depth, Explanation, LEAST_SHARE};
 use super::planning;
-use crate::digest::figures::Figures;
 use crate::digest::pools::{is_read, is_spill};
 use crate::document::Kind;
 use crate::findings::evidence::Topic;
@@ -40,7 +39,7 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
         [change.each(|figures| figures.work.rows), change.each(|figures| figures.work.wal_bytes)];
     let spilled = change.each(|figures| figures.work.temporary_blocks);
     let spilling = if ratio(spilled) >= 2.0 {
-        spilling(change, change.loss(QueryChange::is_event(is_spill)))
+        spilling(change, change.loss_of(spilled), change.loss(QueryChange::is_event(is_spill)))
     } else {
         0.0
     };
@@ -106,10 +105,10 @@ pub fn explain(change: &QueryChange) -> io::Result<Option<Explanation>> {
     }))
 }
 
-/// The sessions that went into spilling, of which `waiting` are known to have.
-pub fn spilling(change: &QueryChange, waiting: f64) -> f64 {
-    let written = |figures: &Figures| figures.work.temporary_blocks * change.words.digest.request.block_bytes;
-    waiting.max(change.loss_of(change.each(written)) / FASTEST_SPILL).min(change.sessions(is_own)[0])
+/// The sessions that went into spilling so many blocks a microsecond, of which `waiting` are known to have.
+pub fn spilling(change: &QueryChange, blocks: f64, waiting: f64) -> f64 {
+    let written = blocks * change.words.digest.request.block_bytes as f64;
+    waiting.max(written / FASTEST_SPILL).min(change.sessions(is_own)[0])
 }
 
 /// The sessions that a figure's growth explains, if it has grown by `least`.
