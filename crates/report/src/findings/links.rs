@@ -6,6 +6,7 @@
 
 use super::evidence::Topic::*;
 use super::evidence::{Evidence, length, overlap};
+use super::queries::LEAST_SHARE;
 use crate::digest::keys::Facet;
 use crate::digest::pools::{Pool, is_for_commit};
 use crate::digest::series::Series;
@@ -30,6 +31,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
     let is_its_application = is_same(&cause.culprit.application, &symptom.culprit.application);
     let is_its = is_its_query || is_its_application;
     let is_smaller = symptom.lost <= cause.lost;
+    let is_minor = symptom.lost <= LEAST_SHARE * cause.weight();
     let has_demand = cause.running > 0.0 && cause.running >= OF_SHORTAGE * symptom.running;
     let explains_cause = symptom.running > 0.0 && symptom.running >= OF_SHORTAGE * cause.running;
     let (same, harm) = (|is: bool| is.then_some(Effect::Same), |is: bool| is.then_some(Effect::Harm));
@@ -43,7 +45,11 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
         (Churn, Preparation | Slower(_) | Tail(_)) => same(is_its_application),
 
         // The WAL's disk, and locks that are held until a commit is over.
-        (Wal, Newcomer | Rate | Work | Slower(_) | Tail(_)) => same(is_its_query),
+        (Wal, Slower(pool) | Tail(pool)) => {
+            let is_behind_wal = matches!(pool, Pool::Commits | Pool::Storage | Pool::InternalLocks);
+            same(is_its_query || is_behind_wal && is_minor)
+        }
+        (Wal, Newcomer | Rate | Work) => same(is_its_query),
         (CommitRate, Newcomer | Rate | Flood(Facet::Application) | Queue | Waits(Pool::InternalLocks)) => {
             same(is_its)
         }
@@ -67,6 +73,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
             same(3.0 * cause.lost >= symptom.lost)
         }
         (Queue, Slower(Pool::Locks)) => same(true),
+        (Queue, Waits(Pool::InternalLocks)) if is_its_query && is_minor => same(true),
         (Queue, PileUp { .. }) => same(is_smaller && cause.culprit.relation == symptom.culprit.relation),
         (Plan | Work | Preparation, Queue | PileUp { is_root_idle: false, .. }) => harm(is_its_root),
         // Those who wait in a queue have not made it, unless they are much of it and hold its locks too.
@@ -87,16 +94,21 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
         (Shortage | Withheld { .. }, Queue | Waits(_) | Slower(_) | Tail(_)) => {
             same(symptom.lost <= 1.5 * cause.lost)
         }
+        (Withheld { is_external: true }, Preparation) => same(is_minor),
+        (Shortage | Withheld { .. }, Preparation) => same(is_minor && !explains_cause),
         (_, Waits(Pool::Running)) => same(has_demand),
 
         // One query's waits, and the same waits of the whole server.
         (Plan | Work | Rate | Newcomer, Waits(Pool::Storage | Pool::OtherWaits) | Timeouts) => {
             harm(is_its_query)
         }
-        (Plan | Work | Preparation, Slower(_) | Tail(_)) | (Tail(_), Slower(_)) => {
-            same(is_its_query && is_smaller)
+        (Plan | Work | Preparation, Slower(_) | Tail(_)) => {
+            same(is_its_query && symptom.lost <= 1.5 * cause.lost)
         }
-        (Plan | Work | Preparation, Flood(_)) => same(is_its_query),
+        (Tail(_), Slower(_)) => same(is_its_query && is_smaller),
+        (Plan | Work | Preparation, Flood(_)) => {
+            same(is_its_query && cause.lost >= LEAST_SHARE * symptom.lost)
+        }
         (Plan | Work | Newcomer, Waits(Pool::Clients)) => same(is_its_query && is_smaller),
         (Slower(_) | Tail(_), Timeouts) => harm(is_its_query),
         (Slower(pool) | Tail(pool), Waits(Pool::OtherWaits)) => {

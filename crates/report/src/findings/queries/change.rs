@@ -64,8 +64,9 @@ impl<'a> QueryChange<'a> {
 
     /// Executions that only began in the calm do not count. An older history does not say when they ended.
     pub fn has_baseline(&self) -> bool {
-        let [ended, ended_in_calm] = self.figures.map(|figures| figures.durations.total().calls);
-        self.figures[1].executions >= LEAST_EXECUTIONS && (ended_in_calm > 0 || ended == 0)
+        let [has_ends, calm_has_ends] =
+            self.figures.map(|it| it.durations.total().calls > 0 || it.work != Default::default());
+        self.figures[1].executions >= LEAST_EXECUTIONS && (calm_has_ends || !has_ends)
     }
 
     pub fn is_new(&self) -> bool {
@@ -135,9 +136,11 @@ impl<'a> QueryChange<'a> {
         self.is_slower() && factor >= 1.5 || factor >= 5.0 && self.is_plain_to_see()
     }
 
-    /// Whether its loss is worth a finding for a query that has changed beyond doubt.
+    /// Whether its loss is worth a finding for a query that has changed beyond doubt. A query that runs far more rarely
+    /// is slower for no other reason than that the processor's caches are cold.
     pub fn is_plain_to_see(&self) -> bool {
-        is_notable(self.words, self.episode, PLAIN * self.loss(is_own))
+        let is_colder = ratio(self.rates(|it| it.executions)) < 0.2 && ratio(self.sessions(is_own)) < 0.5;
+        !is_colder && is_notable(self.words, self.episode, PLAIN * self.loss(is_own))
     }
 
     /// Whether its loss is half a session, or half of the whole server's growth. More load makes everything a little

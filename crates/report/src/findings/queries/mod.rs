@@ -22,7 +22,8 @@ mod work;
 use std::io;
 
 use self::change::QueryChange;
-use self::explanation::{Explanation, LEAST_SHARE};
+use self::explanation::Explanation;
+pub use self::explanation::LEAST_SHARE;
 pub use self::slower::kind_of;
 use super::evidence::Evidence;
 use crate::digest::keys::Facet;

@@ -2,8 +2,8 @@
 //!
 //! Its rate is set beside the median growth of the other queries' rates, which must have made a tenth of the calm's
 //! executions. It is a finding if it grew five times as much, and either the added time is notable, without waits for locks,
-//! or it added half as many executions as the whole server usually has. From twice as much it is the cause of a symptom,
-//! such as a lack of CPU.
+//! or for more than one period it added half as many executions as the whole server usually has. From twice as much it is the
+//! cause of a symptom, such as a lack of CPU.
 
 use std::io;
 
@@ -47,7 +47,9 @@ impl Rise {
         let relative = ratio(rates) / of_others.max(1.0);
         let working = [0, 1].map(|at| server[at].rate(usages[at].work_micros));
         let is_felt = is_notable(words, episode, difference(working))
-            || difference(rates) >= server[1].per_second(server[1].executions) / 2.0 && relative >= 10.0;
+            || difference(rates) >= server[1].per_second(server[1].executions) / 2.0
+                && relative >= 10.0
+                && episode.buckets.len() > 1;
         // A rate that has fallen is mostly the harm of what came after.
         let has_risen = episode.is_after_calm() || difference(sessions) >= 0.5;
         Ok((has_risen && relative >= 2.0 && ratio(sessions) >= 2.0).then_some(Self {
