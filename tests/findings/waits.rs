@@ -175,10 +175,10 @@ fn many_tiny_commits() {
         Shop::prepare("commit_delay = 1000\ncommit_siblings = 0", "CREATE TABLE clicks (page int)");
     shop.be_calm();
     shop.run("tracker", "-c 12", "INSERT INTO clicks VALUES (1);");
-    let finding = shop.expect(
+    shop.expect(
         "commit",
         &["from application tracker ended a transaction", "INSERT INTO clicks"],
         "INSERT INTO clicks",
     );
-    assert_eq!(shop.findings(), [finding]);
+    assert_eq!(shop.findings().len(), 1, "{}", shop.report("text"));
 }
