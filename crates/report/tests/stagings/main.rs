@@ -27,7 +27,7 @@ const EXPECTED: &[(&str, &str, &[&str])] = &[
     ("a_slot_whose_standby_is_gone", "horizon", &["slot reporting", "DELETE FROM jobs"]),
     ("many_savepoints_beside_an_old_transaction", "horizon", &["from application settlement had more than 64", "session bi-notebook", "FROM balances"]),
     ("an_application_that_connects_for_each_request", "connections", &["application php opened"]),
-    ("an_application_that_leaks_connections", "connections", &["application importer held", "of application checkout"]),
+    ("an_application_that_leaks_connections", "connections", &["application importer held", "mostly of application checkout"]),
     ("a_backfill_that_floods_the_wal", "wal", &["from application backfill wrote", "UPDATE archive", "commits of other queries waited"]),
     ("a_standby_behind_a_long_query", "replication", &["was analyst", "FROM visits", "lagged by up to"]),
     ("a_crash", "crash", &["billing", "SIGKILL"]),
