@@ -119,6 +119,12 @@ impl Track {
             .is_some_and(|first| first + 1 == buckets.end)
     }
 
+    /// The microseconds of one execution. It is not finite if none began in those buckets.
+    pub fn mean(&self, buckets: &Range<usize>) -> f64 {
+        let usage = self.sum(buckets);
+        usage.micros as f64 / usage.executions as f64
+    }
+
     pub fn sum(&self, buckets: &Range<usize>) -> Usage {
         let mut sum = Usage::default();
         self.usages[buckets.clone()].iter().for_each(|&usage| sum += usage);

@@ -90,10 +90,7 @@ fn of_track(series: &Series, track: &Track) -> Vec<Episode> {
         least,
     };
     // Executions that are about as long as a bucket seem slower in the buckets in which fewer of them begin.
-    let is_slower = |episode: &Episode| {
-        let [during, calm] = [&episode.core, &episode.calm].map(|buckets| track.sum(buckets));
-        during.micros as f64 * calm.executions as f64 > 1.5 * calm.micros as f64 * during.executions as f64
-    };
+    let is_slower = |episode: &Episode| track.mean(&episode.core) > 1.5 * track.mean(&episode.calm);
     let slower = if track.facet == Facet::Query { episodes(series, &slower) } else { Vec::new() };
     let (sure, doubtful): (Vec<_>, Vec<_>) = slower.into_iter().partition(is_slower);
     let mut found: Vec<Episode> = Vec::new();
@@ -141,8 +138,8 @@ pub fn dominates(series: &Series, sessions: f64) -> bool {
 pub fn or_window(series: &Series, mut found: Vec<Episode>, is_steady: bool) -> Vec<Episode> {
     let whole = Episode::of_window(series);
     if is_steady && !found.iter().any(|known| known.is_like(&whole)) {
-        let is_steady = |at: &usize| found.iter().all(|known| !known.buckets.contains(at));
-        let steady = Vec::from_iter(whole.buckets.clone().filter(is_steady));
+        let is_outside = |at: &usize| found.iter().all(|known| !known.buckets.contains(at));
+        let steady = Vec::from_iter(whole.buckets.clone().filter(is_outside));
         let longest = steady.chunk_by(|one, next| one + 1 == *next).max_by_key(|run| run.len());
         let core = longest.map_or(whole.core.clone(), |run| run[0]..run[0] + run.len());
         found.insert(0, Episode { core, ..whole });

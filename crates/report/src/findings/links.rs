@@ -31,6 +31,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
     let is_its_application = is_same(&cause.culprit.application, &symptom.culprit.application);
     let is_its = is_its_query || is_its_application;
     let is_smaller = symptom.lost <= cause.lost;
+    let is_not_much_larger = symptom.lost <= 1.5 * cause.lost;
     let is_minor = symptom.lost <= LEAST_SHARE * cause.weight();
     let has_demand = cause.running > 0.0 && cause.running >= OF_SHORTAGE * symptom.running;
     let explains_cause = symptom.running > 0.0 && symptom.running >= OF_SHORTAGE * cause.running;
@@ -73,7 +74,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
             same(3.0 * cause.lost >= symptom.lost)
         }
         (Queue, Slower(Pool::Locks)) => same(true),
-        (Queue, Waits(Pool::InternalLocks)) if is_its_query && is_minor => same(true),
+        (Queue, Waits(Pool::InternalLocks)) => same(is_its_query && is_minor),
         (Queue, PileUp { .. }) => same(is_smaller && cause.culprit.relation == symptom.culprit.relation),
         (Plan | Work | Preparation, Queue | PileUp { is_root_idle: false, .. }) => harm(is_its_root),
         // Those who wait in a queue have not made it, unless they are much of it and hold its locks too.
@@ -91,9 +92,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
         (Newcomer | Flood(Facet::Application), Withheld { .. }) => None,
         (_, Shortage | Withheld { is_external: false }) => harm(has_demand && cause.topic != symptom.topic),
         (Shortage | Withheld { is_external: false }, Slower(Pool::Running)) if explains_cause => None,
-        (Shortage | Withheld { .. }, Queue | Waits(_) | Slower(_) | Tail(_)) => {
-            same(symptom.lost <= 1.5 * cause.lost)
-        }
+        (Shortage | Withheld { .. }, Queue | Waits(_) | Slower(_) | Tail(_)) => same(is_not_much_larger),
         (Withheld { is_external: true }, Preparation) => same(is_minor),
         (Shortage | Withheld { .. }, Preparation) => same(is_minor && !explains_cause),
         (_, Waits(Pool::Running)) => same(has_demand),
@@ -102,9 +101,7 @@ fn effect(cause: &Evidence, symptom: &Evidence) -> Option<Effect> {
         (Plan | Work | Rate | Newcomer, Waits(Pool::Storage | Pool::OtherWaits) | Timeouts) => {
             harm(is_its_query)
         }
-        (Plan | Work | Preparation, Slower(_) | Tail(_)) => {
-            same(is_its_query && symptom.lost <= 1.5 * cause.lost)
-        }
+        (Plan | Work | Preparation, Slower(_) | Tail(_)) => same(is_its_query && is_not_much_larger),
         (Tail(_), Slower(_)) => same(is_its_query && is_smaller),
         (Plan | Work | Preparation, Flood(_)) => {
             same(is_its_query && cause.lost >= LEAST_SHARE * symptom.lost)

@@ -10,7 +10,7 @@ use crate::digest::episodes::Episode;
 use crate::digest::figures::Figures;
 use crate::digest::keys::{Facet, Id};
 use crate::digest::pools::Pool;
-use crate::digest::series::{Bucket, Track};
+use crate::digest::series::Bucket;
 use crate::digest::signals::PLAIN;
 use crate::findings::evidence::is_notable;
 use crate::findings::pairs::{beside, difference, ratio, with_unit};
@@ -152,14 +152,9 @@ impl<'a> QueryChange<'a> {
     /// Whether an execution took a third longer in the episode's second half than in its first.
     pub fn is_gradual(&self) -> bool {
         let Range { start, end } = self.episode.core;
-        let mean = |track: &Track, buckets| {
-            let usage = track.sum(&buckets);
-            usage.micros as f64 / usage.executions as f64
-        };
+        let middle = start.midpoint(end);
         let track = self.words.digest.series.track(Facet::Query, self.id);
-        track.is_some_and(|it| {
-            mean(it, start.midpoint(end)..end) >= 1.33 * mean(it, start..start.midpoint(end))
-        })
+        track.is_some_and(|it| it.mean(&(middle..end)) >= 1.33 * it.mean(&(start..middle)))
     }
 
     /// By what factor waiting for a core has stretched all running time, beside the calm.

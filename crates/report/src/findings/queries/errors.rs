@@ -48,10 +48,12 @@ pub fn evidence(words: &Words, change: &Change, sqlstate: [u8; 5]) -> io::Result
     let (all, figures) = (query.server[0].errors_of(sqlstate), query.figures[0]);
     let rates = query.server.each_ref().map(|server| server.per_second(server.errors_of(sqlstate)));
     let part = (its_count as f64 / figures.executions.max(1) as f64).min(1.0);
-    let usual = words.digest.series.usual(|bucket| bucket.per_second(bucket.errors_of(sqlstate)));
-    let steady_part = part * (2.0 * usual / rates[0]).min(1.0);
     let is_storm = match episode.calm.is_empty() {
-        true => steady_part >= 0.2 && ["40", "53", "55", "57"].iter().any(|class| code.starts_with(class)),
+        true => {
+            let usual = words.digest.series.usual(|bucket| bucket.per_second(bucket.errors_of(sqlstate)));
+            let steady_part = part * (2.0 * usual / rates[0]).min(1.0);
+            steady_part >= 0.2 && ["40", "53", "55", "57"].iter().any(|class| code.starts_with(class))
+        }
         false => part >= 0.05 && ratio(rates) >= 5.0,
     };
     let Some(&(_, name, advice)) =
