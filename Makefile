@@ -30,7 +30,8 @@ demo:
 test:
 	@scripts/test.sh
 
-test-all: test
+test-all:
+	@scripts/test.sh --include-ignored
 	@scripts/test-majors.sh all
 	@scripts/test-suites.sh
 

@@ -30,9 +30,9 @@ done
 await
 for PG_CONFIG in "${in_full[@]}"; do
     if [ "$1" = all ]; then
-        scripts/test-server.sh findings
+        scripts/test-server.sh findings --include-ignored
     else
         # The others differ little between majors, and each takes several seconds of a quiet machine.
-        scripts/test-server.sh findings changing_roots reads_too_much spills generic_plan savepoints backfill long_query notifies
+        scripts/test-server.sh findings --include-ignored changing_roots reads_too_much spills generic_plan savepoints backfill long_query notifies
     fi
 done

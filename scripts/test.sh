@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs the crates' own tests, the model checker, and all tests on $PG_CONFIG's server.
+# Any arguments go to the tests of findings.
 set -euo pipefail
 . scripts/common.sh
 . scripts/steps.sh
@@ -17,4 +18,4 @@ step "crates" cargo test --locked --workspace --exclude pg_waitaccum --exclude w
 step "build of the tests on servers" cargo test --locked --package waitaccum-tests --no-run
 await
 scripts/test-server.sh shared
-scripts/test-server.sh findings
+scripts/test-server.sh findings "$@"

@@ -46,6 +46,7 @@ fn serialization_failures() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_storm_of_conflicts_that_were_a_trickle_before() {
     let schema = "CREATE FUNCTION charge(fails bool) RETURNS void LANGUAGE plpgsql
         AS $$ BEGIN IF fails THEN RAISE serialization_failure; END IF; END $$";

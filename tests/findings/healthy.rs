@@ -26,6 +26,7 @@ fn four_times_the_load_beside_an_old_transaction_and_harmless_ddl() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_dump_that_is_slow_to_write_its_file() {
     let mut shop = Shop::open("");
     let dump = shop.server.client("pg_dump").arg("--table=prices").stdout(Stdio::piped()).spawn().unwrap();

@@ -53,6 +53,7 @@ fn a_prepared_transaction() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_migration_that_holds_the_horizon_only_because_it_is_blocked() {
     let mut shop = shop_with_queue();
     let (mut console, migration) = (shop.session("console"), shop.session("migration"));

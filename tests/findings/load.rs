@@ -3,6 +3,7 @@
 use crate::shop::{INCIDENT_SECONDS, Shop, pause, sessions};
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_statement_that_reads_too_much() {
     let mut shop = Shop::open("");
     shop.admin.run("CREATE UNLOGGED TABLE archive WITH (fillfactor = 10) AS SELECT repeat('x', 900) FROM generate_series(1, 12000)");
@@ -26,6 +27,7 @@ fn a_statement_that_spills() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn one_tenant_that_floods() {
     let mut shop = Shop::open("");
     // In one message. With a message for each, the backends would mostly wait for pgbench, and the server would cope.
@@ -35,6 +37,7 @@ fn one_tenant_that_floods() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn one_application_that_floods() {
     let mut shop = Shop::open("");
     shop.run("crawler", "-c 10", "SELECT pg_sleep(0.02);");
@@ -46,6 +49,7 @@ fn one_application_that_floods() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_statement_that_got_slower() {
     // One steady client. The shop's random arrivals would keep a session busy in some periods and not in others.
     let steady = "INSERT INTO receipts VALUES (1);\n\\sleep 5 ms";
@@ -62,6 +66,7 @@ fn a_statement_that_got_slower() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_page_size_that_grew() {
     let schema = "CREATE TABLE paging AS SELECT 10 AS size";
     let steady =
@@ -117,6 +122,7 @@ fn only_the_slowest_executions_of_a_query() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_runaway_cross_join() {
     let mut shop = Shop::open("work_mem = 64kB");
     let join = "SELECT count(*) FROM prices a, prices b WHERE md5(a.name || b.name) = 'sought'";
@@ -141,6 +147,7 @@ fn a_runaway_cross_join() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_foreign_key_that_has_no_index() {
     let schema = "CREATE UNLOGGED TABLE drafts (id serial PRIMARY KEY);
         INSERT INTO drafts SELECT FROM generate_series(1, 100000);
@@ -155,6 +162,7 @@ fn a_foreign_key_that_has_no_index() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_slow_trigger() {
     let schema = "CREATE TABLE receipts (store int);
         CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM count(*) FROM prices; RETURN NULL; END'";
@@ -170,6 +178,7 @@ fn a_slow_trigger() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn jit_compilation() {
     let lookup = "SELECT sum(total * 2 + id) FROM orders WHERE id < 200;\n\\sleep 2 ms";
     let mut shop = Shop::with("jit = on", "", "reports", "-c 2", lookup);

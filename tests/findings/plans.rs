@@ -31,6 +31,7 @@ fn a_dropped_index_inside_a_function() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_parallel_plan_whose_workers_add_nothing_to_its_latency() {
     let lookup = "SELECT id FROM stock WHERE md5(id::text) = 'sought';";
     let schema = format!(
@@ -79,6 +80,7 @@ fn a_generic_plan() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_lookup_that_lost_its_index_in_each_of_30_schemas() {
     let for_each_tenant = |commands: &str| {
         format!("DO $$ BEGIN FOR tenant IN 1..30 LOOP EXECUTE format('{commands}', tenant); END LOOP; END $$")
@@ -100,6 +102,7 @@ fn a_lookup_that_lost_its_index_in_each_of_30_schemas() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn planning_among_many_more_partitions() {
     let for_each = |numbers: &str, command: &str| {
         format!("DO $$ BEGIN FOR n IN {numbers} LOOP EXECUTE format('{command}', n); END LOOP; END $$;")

@@ -12,6 +12,7 @@ use crate::shop::{INCIDENT_SECONDS, Shop, pause, sessions};
 const STEADY: &str = "SELECT sum(total) FROM orders WHERE md5(id::text) < 'f';";
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_new_query_that_uses_up_the_cpu() {
     let mut shop = Shop::open("");
     // Whatever the machine, the server has one core. New backends get it from the postmaster.
@@ -24,6 +25,7 @@ fn a_new_query_that_uses_up_the_cpu() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_query_that_got_slower_and_uses_up_the_cpu() {
     let mut shop = Shop::prepare("", "CREATE TABLE receipts (store int)");
     harness::pin(shop.server.pid());
@@ -108,6 +110,7 @@ fn a_hypervisor_that_steals_time() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn other_programs_that_take_the_cores() {
     let mut shop = Shop::with("", "", "reports", "-c 2", &format!("{STEADY}\n\\sleep 5 ms"));
     let spin = |_| {

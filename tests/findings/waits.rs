@@ -42,6 +42,7 @@ fn a_migration_behind_an_idle_transaction() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_hot_row() {
     let mut shop = Shop::open("");
     let output = shop.run(
@@ -61,6 +62,7 @@ fn a_hot_row() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_batch_that_holds_a_row_again_and_again() {
     let mut shop = Shop::open("");
     shop.run("invoicer", "", "BEGIN;\nSELECT FROM stores WHERE id = 1 FOR UPDATE;\n\\sleep 500 ms\nCOMMIT;");
@@ -70,6 +72,7 @@ fn a_batch_that_holds_a_row_again_and_again() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_foreign_key_convoy() {
     let mut shop = Shop::open("");
     let mut batch = shop.session("batch");
@@ -99,6 +102,7 @@ fn a_slow_disk() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_synchronous_standby_that_stalls() {
     let mut shop = Shop::open("");
     let mut standby = shop.server.standby();
@@ -148,6 +152,7 @@ fn a_trigger_that_notifies() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn a_hot_row_that_a_larger_pile_up_joins() {
     let mut shop = Shop::open("");
     shop.add(
@@ -169,6 +174,7 @@ fn a_hot_row_that_a_larger_pile_up_joins() {
 }
 
 #[test]
+#[ignore = "make test-all stages it"]
 fn many_tiny_commits() {
     // Each flush takes a millisecond.
     let mut shop =

@@ -1,6 +1,7 @@
 //! Replays histories that real servers wrote during the incidents of `tests/findings`, at other scales.
 //!
-//! To record them again: `WAITACCUM_STAGINGS=$PWD/crates/report/tests/stagings/histories scripts/test-server.sh findings`.
+//! To record them again:
+//! `WAITACCUM_STAGINGS=$PWD/crates/report/tests/stagings/histories scripts/test-server.sh findings --include-ignored`.
 
 mod recording;
 mod scaling;
