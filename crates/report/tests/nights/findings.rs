@@ -2,7 +2,9 @@ use serde_json::json;
 use waitaccum_history::{Lock, LockWait, Mark, MarkKind, Outcome, Part, Root, StatementId, Window};
 use waitaccum_report::Format;
 
-use crate::night::{Load, MINUTE, Night, ORDERS, ORDERS_2024, load, name, ordinary, queued, running, scaled};
+use crate::night::{
+    Load, MINUTE, Night, ORDERS, ORDERS_2024, connects, load, name, ordinary, queued, running, scaled, stolen,
+};
 
 #[track_caller]
 fn assert_only(night: &Night, start: &str, named: &[&str]) {
@@ -492,4 +494,16 @@ fn the_edges_of_an_incident_do_not_pass_for_what_is_usual() {
     assert_only(&flood, "load", &["a new query from application crawler"]);
     let scan = vec![running(3, 0.8, 1.0), load(3, "IO:DataFileRead", 0.2, 9000.0)];
     assert_only(&with_edge(scaled(scan.clone(), 0.3), scan), "io", &["a new query", "read from outside"]);
+}
+
+#[test]
+fn the_average_of_steady_trouble_includes_its_bursts_as_its_total_does() {
+    // Four times as much in a quarter of the night makes 1.75 times as much on average.
+    let factor = |minute| if (300..420).contains(&minute) { 4.0 } else { 1.0 };
+    let with_burst = |steady: &[Load]| {
+        Night::new(|minute| [ordinary(minute), scaled(steady.into(), factor(minute))].concat())
+    };
+    assert_only(&with_burst(&[stolen(4.0)]), "cpu", &["stole 56.0 h", "which is 7 cores on average"]);
+    let churn = with_burst(&connects("php", 400.0));
+    assert_only(&churn, "connections", &["opened 700 connections a second, or 20,160,000 in all"]);
 }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 use tempfile::TempDir;
-use waitaccum_history::cpu::{ON_CORE, ON_RUN_QUEUE, cores_key};
+use waitaccum_history::cpu::{self, ON_CORE, ON_RUN_QUEUE, POSTMASTER, cores_key};
 use waitaccum_history::{
     Blocker, Filter, Metric, Name, NamedCause, NamedOrigin, ObjectId, Reader, Relation, Row, StatementId,
     Store, Sums, TextKey, Window, measured_key, segments,
@@ -17,6 +17,8 @@ use waitaccum_report::{Format, Named, QueryText, Request, Source, Visit, report}
 pub const MINUTE: i64 = 60_000_000;
 pub const ORDERS: Relation = Relation { database: 5, id: 7 };
 pub const ORDERS_2024: Relation = Relation { database: 5, id: 8 };
+const STOLEN: &str = "stolen";
+const CONNECTS: &str = "connects";
 
 /// What one statement spends on one event.
 #[derive(Clone)]
@@ -52,6 +54,18 @@ pub fn running(statement: u64, sessions: f64, each_second: f64) -> Load {
 
 pub fn queued(processes: f64) -> Load {
     load(0, ON_RUN_QUEUE, processes, 0.0)
+}
+
+pub fn stolen(cores: f64) -> Load {
+    Load { application: "", ..load(0, STOLEN, cores, 0.0) }
+}
+
+/// With the postmaster's time for them.
+pub fn connects(application: &'static str, each_second: f64) -> [Load; 2] {
+    [
+        Load { application, ..load(0, CONNECTS, each_second / 1e6, 0.0) },
+        load(0, POSTMASTER, each_second / 1e3, 0.0),
+    ]
 }
 
 /// About two sessions, which vary by a fifth.
@@ -138,7 +152,7 @@ impl Night {
                     queryid: load.statement,
                     top_queryid: load.statement,
                     userid: 10,
-                    dbid: 5,
+                    dbid: if load.event == CONNECTS { 0 } else { 5 },
                     ..Statement::NONE
                 };
                 let amount = Amount {
@@ -196,6 +210,9 @@ impl Night {
 
 fn key(event: &str) -> NamedKey {
     let (phase, (kind, name)) = match event.split_once(':') {
+        None if event == STOLEN => return Metric::Stolen.key(),
+        None if event == CONNECTS => return Metric::Connects.key(),
+        None if event == POSTMASTER => return cpu::key(POSTMASTER, ON_CORE),
         None => (Phase::Untracked, ("None", event)),
         Some(parts @ (_, "WALSync" | "WALWrite" | "SyncRep")) => (Phase::Commit, parts),
         Some(parts @ ("Activity", _)) => (Phase::Idle, parts),

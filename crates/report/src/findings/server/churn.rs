@@ -80,14 +80,17 @@ fn of(words: &Words, subject: &MetricSubject, episode: &Episode) -> io::Result<O
     let application = subject.as_deref().filter(|name| !name.is_empty());
     let who = clients(subject);
     let in_window = series.sum(&series.in_window(&episode.buckets))?;
+    let opened = in_window.state.of(Metric::Connects, subject);
+    // The core of steady trouble lacks its bursts, which are in the count.
+    let rate = if episode.calm.is_empty() { in_window.per_second(opened) } else { rates[0] };
     Ok(Some(Evidence {
         running: difference(server.each_ref().map(demand)),
         least_weight: length(&episode.time) / 2.0,
         text: format!(
             "{who} opened {}, or {} in all{}.{} The server used {}, \
              and {} of its demand for CPU was outside statements.",
-            with_unit(episode, rates.map(amount), "connections a second"),
-            count(in_window.state.of(Metric::Connects, subject)),
+            with_unit(episode, [rate, rates[1]].map(amount), "connections a second"),
+            count(opened),
             statements
                 .map(|each| format!(
                     ", and ran {} for each one that it opened",

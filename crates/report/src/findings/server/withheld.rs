@@ -64,14 +64,14 @@ fn of(processors: &Processors, metric: Metric) -> io::Result<Option<Evidence>> {
     let is_lowered = quota < 0.9 * earlier;
     let evidence = processors
         .evidence(Topic::Withheld { is_external: is_lowered || metric == Metric::Stolen }, sessions)?;
-    let in_window = series.in_window(&processors.episode.buckets);
-    let (time, harm) = (duration(series.sum(&in_window)?.total(metric)), processors.queue_in_words());
+    let in_window = series.sum(&series.in_window(&processors.episode.buckets))?;
+    let (time, harm) = (duration(in_window.total(metric)), processors.queue_in_words());
     Ok(Some(match metric {
         Metric::Stolen => Evidence {
             identity: "stolen".into(),
             text: format!(
                 "the hypervisor stole {time} of the machine's CPU time, which is {} on average.{}",
-                in_cores(withheld(during, metric)),
+                in_cores(withheld(&in_window, metric)),
                 if queued >= taken / 4.0 { format!(" As a result, {harm}.") } else { String::new() }
             ),
             advice: "Check the virtual machine's CPU credits, and ask for dedicated cores or another host."
