@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use harness::write_file;
 
-use crate::shop::{INCIDENT_SECONDS, Shop, pause, sessions};
+use crate::shop::{INCIDENT_SECONDS, Shop, millis_after, pause, sessions};
 
 const STEADY: &str = "SELECT sum(total) FROM orders WHERE md5(id::text) < 'f';";
 
@@ -106,7 +106,8 @@ fn a_hypervisor_that_steals_time() {
         std::thread::sleep(Duration::from_millis(10));
     }
     let finding = shop.expect("cpu", &["the hypervisor stole"], "steal_us");
-    assert!((0.8..1.1).contains(&sessions(&finding)), "{finding}");
+    let stolen = millis_after(finding["text"].as_str().unwrap(), "the hypervisor stole ");
+    assert!((0.8..1.1).contains(&(stolen / 1000.0 / INCIDENT_SECONDS as f64)), "{finding}");
 }
 
 #[test]

@@ -507,3 +507,13 @@ fn the_average_of_steady_trouble_includes_its_bursts_as_its_total_does() {
     let churn = with_burst(&connects("php", 400.0));
     assert_only(&churn, "connections", &["opened 700 connections a second, or 20,160,000 in all"]);
 }
+
+#[test]
+fn time_that_is_stolen_from_a_nearly_idle_server_ranks_by_what_the_server_lost() {
+    let night = Night::new(|minute| {
+        let queue = (182..187).contains(&minute).then(|| load(1, "Lock:transactionid", 5.0, 50.0));
+        [running(1, 0.01, 50.0), stolen(4.0)].into_iter().chain(queue).collect()
+    });
+    let findings = night.findings();
+    assert!(findings[0].starts_with("blocking") && findings[1].contains("stole 32.0 h"), "{findings:#?}");
+}

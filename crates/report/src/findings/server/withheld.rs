@@ -2,7 +2,7 @@
 //!
 //! The time that the kernel reports as withheld was at least a fifth of the time that the server got, and a tenth of
 //! its cores. For a quota, the run queue must have grown too, since other programs can share it. If the quota was not
-//! lowered, a query may be why it was reached.
+//! lowered, a query may be why it was reached. The time lost is at most that in which the server ran or was ready to.
 
 use std::io;
 
@@ -10,6 +10,7 @@ use waitaccum_history::Metric;
 
 use super::processors::{Processors, cores, in_cores, queue, used};
 use crate::digest::episodes::{Signal, episodes};
+use crate::digest::pools::Pool;
 use crate::digest::series::Bucket;
 use crate::digest::signals::or_window;
 use crate::document::Culprit;
@@ -60,6 +61,7 @@ fn of(processors: &Processors, metric: Metric) -> io::Result<Option<Evidence>> {
     {
         return Ok(None);
     }
+    let sessions = sessions.min(during.sessions_in(Pool::Running).max(queue(during)));
     let [quota, earlier] = processors.both(cores);
     let is_lowered = quota < 0.9 * earlier;
     let evidence = processors
