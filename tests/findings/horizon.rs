@@ -2,7 +2,7 @@
 
 use harness::{Server, Session, Shutdown};
 
-use crate::shop::{INCIDENT_SECONDS, Shop, pause};
+use crate::shop::{INCIDENT_SECONDS, Shop, launch, pause};
 
 const JOBS: &str = "CREATE TABLE jobs (id serial PRIMARY KEY)";
 /// Each poll passes over all dead jobs that could not be removed.
@@ -72,7 +72,7 @@ fn shop_with_standby(schema: &str, settings: &str) -> (Shop, Server, Session) {
     let mut shop = Shop::prepare(SETTINGS, &format!("{JOBS}; {schema}"));
     let mut standby = shop.server.standby();
     standby.configure(&format!("cluster_name = 'eu-1'\nmax_standby_streaming_delay = 0\n{settings}"));
-    standby.launch();
+    launch(&mut standby);
     shop.add("worker", "", WORKER);
     shop.be_calm();
     let mut analyst = standby.connect();

@@ -2,7 +2,7 @@
 
 use harness::{eventually, signal, write_file};
 
-use crate::shop::{INCIDENT_SECONDS, Shop, pause};
+use crate::shop::{INCIDENT_SECONDS, Shop, launch, pause};
 
 #[test]
 fn a_crash() {
@@ -93,7 +93,7 @@ fn a_standby_behind_a_long_query() {
     let mut shop = Shop::prepare("max_standby_streaming_delay = -1", "");
     let mut standby = shop.server.standby();
     standby.configure("cluster_name = 'eu-1'");
-    standby.launch();
+    launch(&mut standby);
     shop.be_calm();
     let mut analyst = standby.connect();
     analyst.run("SET application_name = 'analyst'");

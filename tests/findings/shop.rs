@@ -57,6 +57,13 @@ pub fn take_turn() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
+/// Starts it so that the test decides whether its disk is slow, and whether its time is stolen.
+pub fn launch(server: &mut Server) {
+    let (mut command, folder) = (program("postgres"), std::env::var("WAITACCUM_LIBDIR").unwrap());
+    command.env("LD_PRELOAD", format!("{folder}/slowdisk.so {folder}/stealing.so"));
+    server.launch_with(command);
+}
+
 pub fn pause(seconds: u64) {
     std::thread::sleep(Duration::from_secs(seconds));
 }
@@ -84,9 +91,7 @@ impl Shop {
             "pg_waitaccum.history_interval = 200ms\nmax_connections = 80\nshared_buffers = 32MB\nfsync = on
              max_parallel_workers_per_gather = 0\n{settings}"
         ));
-        let (mut command, folder) = (program("postgres"), std::env::var("WAITACCUM_LIBDIR").unwrap());
-        command.env("LD_PRELOAD", format!("{folder}/slowdisk.so {folder}/stealing.so"));
-        server.launch_with(command);
+        launch(&mut server);
         let mut admin = server.connect();
         admin.run(SCHEMA);
         admin.run(schema);

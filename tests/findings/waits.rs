@@ -6,7 +6,7 @@ use std::io::Read;
 use harness::{signal, write_file};
 use serde_json::json;
 
-use crate::shop::{INCIDENT_SECONDS, Shop, millis_after, pause, sessions};
+use crate::shop::{INCIDENT_SECONDS, Shop, launch, millis_after, pause, sessions};
 
 #[test]
 fn a_migration_behind_an_idle_transaction() {
@@ -106,7 +106,7 @@ fn a_slow_disk() {
 fn a_synchronous_standby_that_stalls() {
     let mut shop = Shop::open("");
     let mut standby = shop.server.standby();
-    standby.launch();
+    launch(&mut standby);
     shop.admin.run("ALTER SYSTEM SET synchronous_standby_names = '*'");
     shop.admin.run("SELECT pg_reload_conf()");
     shop.admin.wait_until("EXISTS (SELECT FROM pg_stat_replication WHERE sync_state = 'sync')");
