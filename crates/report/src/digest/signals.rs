@@ -14,6 +14,8 @@ pub const MOST_EPISODES: usize = 12;
 /// Of all tracks together.
 const MOST_OF_TRACKS: usize = 48;
 const MOST_OF_ERRORS: usize = 8;
+/// The mean of fewer executions is far too low if the last of them has only just begun.
+const ENOUGH_FOR_MEAN: u64 = 10;
 const LEAST_ERRORS: f64 = 20.0;
 const LEAST_WAL_BYTES: f64 = (8 << 20) as f64;
 
@@ -90,7 +92,10 @@ fn of_track(series: &Series, track: &Track) -> Vec<Episode> {
         least,
     };
     // Executions that are about as long as a bucket seem slower in the buckets in which fewer of them begin.
-    let is_slower = |episode: &Episode| track.mean(&episode.core) > 1.5 * track.mean(&episode.calm);
+    let is_slower = |episode: &Episode| {
+        track.sum(&episode.calm).executions >= ENOUGH_FOR_MEAN
+            && track.mean(&episode.core) > 1.5 * track.mean(&episode.calm)
+    };
     let slower = if track.facet == Facet::Query { episodes(series, &slower) } else { Vec::new() };
     let (sure, doubtful): (Vec<_>, Vec<_>) = slower.into_iter().partition(is_slower);
     let mut found: Vec<Episode> = Vec::new();

@@ -517,3 +517,25 @@ fn time_that_is_stolen_from_a_nearly_idle_server_ranks_by_what_the_server_lost()
     let findings = night.findings();
     assert!(findings[0].starts_with("blocking") && findings[1].contains("stole 32.0 h"), "{findings:#?}");
 }
+
+#[test]
+fn the_first_executions_of_a_new_query_are_no_calm_that_later_ones_are_slower_than() {
+    // One client. The third execution has begun, but has most of its time in the next period.
+    let reports = |minute: i64| match minute {
+        ..180 | 200.. => None,
+        180 => Some((0.3, 1.0)),
+        181 => Some((0.9, 2.0)),
+        _ => Some((1.0, [1.0, 1.0, 2.0][minute as usize % 3])),
+    };
+    let mut night = Night::new(|minute| {
+        let report = reports(minute).map(|(sessions, executions)| {
+            [
+                running(3, 0.7 * sessions, executions / 60.0),
+                load(3, "IO:BufFileWrite", 0.3 * sessions, 9000.0),
+            ]
+        });
+        [running(1, 0.05, 250.0)].into_iter().chain(report.into_iter().flatten()).collect()
+    });
+    night.request.window = Window { since: 160 * MINUTE, until: 200 * MINUTE };
+    assert_only(&night, "io", &["03:00 to 03:20", "a new query", "spilled to temporary files"]);
+}
