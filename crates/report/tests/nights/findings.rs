@@ -539,3 +539,18 @@ fn the_first_executions_of_a_new_query_are_no_calm_that_later_ones_are_slower_th
     night.request.window = Window { since: 160 * MINUTE, until: 200 * MINUTE };
     assert_only(&night, "io", &["03:00 to 03:20", "a new query", "spilled to temporary files"]);
 }
+
+#[test]
+fn a_batch_that_starts_in_the_last_moment_of_the_calm_was_not_running_before() {
+    let batch = |sessions, each_second| Load { application: "reports", ..running(3, sessions, each_second) };
+    let mut night = Night::new(|minute| {
+        let batch = match minute {
+            180 | 181 => Some(batch(0.02, 30.0)),
+            182..190 => Some(batch(1.2, 1800.0)),
+            _ => None,
+        };
+        [running(1, 0.2, 250.0)].into_iter().chain(batch).collect()
+    });
+    night.request.window = Window { since: 160 * MINUTE, until: 200 * MINUTE };
+    assert_eq!(night.findings(), [""; 0]);
+}

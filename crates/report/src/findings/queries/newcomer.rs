@@ -125,7 +125,10 @@ fn is_of_running_application(change: &QueryChange) -> bool {
     let applications = change.figures[0].applications.iter().map(|(&id, sum)| (id, sum.micros));
     let named = main_key(applications).filter(|&id| change.words.named(id).is_some());
     let track = named.and_then(|id| change.words.digest.series.track(Facet::Application, id));
-    track.is_some_and(|it| change.server[1].per_second(it.sum(&change.episode.calm).executions) >= 1.0)
+    let calm = &change.episode.calm;
+    track.is_some_and(|it| {
+        !it.starts_at_end_of(calm) && change.server[1].per_second(it.sum(calm).executions) >= 1.0
+    })
 }
 
 fn slows_others(change: &QueryChange) -> bool {
