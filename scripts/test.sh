@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the crates' own tests, the model checker, and all tests on $PG_CONFIG's server.
-# Any arguments go to the tests of findings.
+# Runs the crates' own tests, the model checker, and the tests on $PG_CONFIG's server.
+# Any arguments go to the tests of findings, where --include-ignored stages every incident.
 set -euo pipefail
 . scripts/common.sh
 . scripts/steps.sh
