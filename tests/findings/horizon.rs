@@ -71,7 +71,8 @@ fn a_migration_that_holds_the_horizon_only_because_it_is_blocked() {
 fn shop_with_standby(schema: &str, settings: &str) -> (Shop, Server, Session) {
     let mut shop = Shop::prepare(SETTINGS, &format!("{JOBS}; {schema}"));
     let mut standby = shop.server.standby();
-    standby.configure(&format!("cluster_name = 'eu-1'\nmax_standby_streaming_delay = 0\n{settings}"));
+    // Until the feedback arrives, replay can conflict with the analyst's statements. It must wait for them.
+    standby.configure(&format!("cluster_name = 'eu-1'\nmax_standby_streaming_delay = -1\n{settings}"));
     launch(&mut standby);
     shop.add("worker", "", WORKER);
     shop.be_calm();
@@ -84,7 +85,7 @@ fn shop_with_standby(schema: &str, settings: &str) -> (Shop, Server, Session) {
 
 #[test]
 fn a_standbys_feedback() {
-    let (mut shop, _standby, mut analyst) = shop_with_standby("", "max_standby_streaming_delay = -1");
+    let (mut shop, _standby, mut analyst) = shop_with_standby("", "");
     analyst.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM stores");
     expect(&mut shop, "standby eu-1, since about", "standby eu-1");
 }
