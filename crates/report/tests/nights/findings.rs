@@ -3,7 +3,8 @@ use waitaccum_history::{Lock, LockWait, Mark, MarkKind, Outcome, Part, Root, Sta
 use waitaccum_report::Format;
 
 use crate::night::{
-    Load, MINUTE, Night, ORDERS, ORDERS_2024, connects, load, name, ordinary, queued, running, scaled, stolen,
+    Load, MINUTE, Night, ORDERS, ORDERS_2024, blocks, connects, load, name, ordinary, queued, running,
+    scaled, stolen,
 };
 
 #[track_caller]
@@ -553,4 +554,20 @@ fn a_batch_that_starts_in_the_last_moment_of_the_calm_was_not_running_before() {
     });
     night.request.window = Window { since: 160 * MINUTE, until: 200 * MINUTE };
     assert_eq!(night.findings(), [""; 0]);
+}
+
+#[test]
+fn a_little_more_work_is_not_blamed_for_time_that_only_a_lack_of_cpu_has_made_long() {
+    // On free cores it would have taken a fiftieth of a session, however much slower that is than before.
+    let night = Night::new(|minute| match minute {
+        182..187 => vec![
+            running(1, 40.0, 4000.0),
+            running(2, 1.0, 50.0),
+            blocks(2, 1000.0),
+            queued(400.0),
+            stolen(7.0),
+        ],
+        _ => vec![running(1, 0.8, 4000.0), running(2, 0.002, 50.0), blocks(2, 100.0)],
+    });
+    assert_only(&night, "cpu 03:02 to 03:07", &["the hypervisor stole"]);
 }

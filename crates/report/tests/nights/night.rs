@@ -18,6 +18,7 @@ pub const MINUTE: i64 = 60_000_000;
 pub const ORDERS: Relation = Relation { database: 5, id: 7 };
 pub const ORDERS_2024: Relation = Relation { database: 5, id: 8 };
 const STOLEN: &str = "stolen";
+const BLOCKS: &str = "Hit";
 const CONNECTS: &str = "connects";
 
 /// What one statement spends on one event.
@@ -58,6 +59,11 @@ pub fn queued(processes: f64) -> Load {
 
 pub fn stolen(cores: f64) -> Load {
     Load { application: "", ..load(0, STOLEN, cores, 0.0) }
+}
+
+/// Those that a statement finds in shared buffers.
+pub fn blocks(statement: u64, each_second: f64) -> Load {
+    load(statement, BLOCKS, each_second / 1e6, 0.0)
 }
 
 /// With the postmaster's time for them.
@@ -213,6 +219,7 @@ fn key(event: &str) -> NamedKey {
         None if event == STOLEN => return Metric::Stolen.key(),
         None if event == CONNECTS => return Metric::Connects.key(),
         None if event == POSTMASTER => return cpu::key(POSTMASTER, ON_CORE),
+        None if event == BLOCKS => (Phase::Untracked, ("Work", event)),
         None => (Phase::Untracked, ("None", event)),
         Some(parts @ (_, "WALSync" | "WALWrite" | "SyncRep")) => (Phase::Commit, parts),
         Some(parts @ ("Activity", _)) => (Phase::Idle, parts),

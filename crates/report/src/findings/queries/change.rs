@@ -133,7 +133,13 @@ impl<'a> QueryChange<'a> {
     /// is enough, since the caller has a reason to give for it.
     pub fn is_slower_itself(&self) -> bool {
         let factor = ratio(self.means()) / self.stretch();
-        self.is_slower() && factor >= 1.5 || factor >= 5.0 && self.is_plain_to_see()
+        (self.is_slower() && factor >= 1.5 || factor >= 5.0 && self.is_plain_to_see())
+            && self.matters_on_free_cores()
+    }
+
+    /// A lack of CPU stretches a trifling loss as it does all time. That loss is then part of the shortage.
+    pub fn matters_on_free_cores(&self) -> bool {
+        is_notable(self.words, self.episode, PLAIN * self.loss(is_own) / self.stretch())
     }
 
     /// Whether its loss is worth a finding for a query that has changed beyond doubt. A query that runs far more rarely

@@ -24,7 +24,7 @@ pub fn slowed<'a>(words: &'a Words<'a>) -> io::Result<Vec<QueryChange<'a>>> {
         let query = QueryChange::new(words, change, id)?;
         let [rows, usual] = query.each(|figures| figures.work.rows);
         if query.has_baseline()
-            && (query.is_slower() || query.is_slower_itself())
+            && (query.is_slower() && query.matters_on_free_cores() || query.is_slower_itself())
             && rows <= 2.0 * usual.max(1.0)
             && !has_flipped(&query)?
         {
